@@ -1,0 +1,1 @@
+"""Publish a custom tokenizer as a Hugging Face repo that gives every reader the training-time ids."""

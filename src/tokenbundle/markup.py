@@ -1,0 +1,16 @@
+"""Keeps users' text as text, in Markdown and in a terminal."""
+
+import re
+
+
+def printable(text: str) -> str:
+    """The text on one line, with each character that a terminal would act on spelled as an escape."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def code_span(text: str) -> str:
+    """The text as Markdown inline code. In a table cell, the caller must also escape `|`."""
+    text = printable(text)
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    margin = " " if len(fence) > 1 or not text else ""
+    return f"{fence}{margin}{text}{margin}{fence}"

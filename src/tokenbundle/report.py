@@ -1,0 +1,48 @@
+"""What a verification compared and what it found, as plain data."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fault, or a warning. Where a text shows it, `text` is the smallest that was found."""
+
+    problem: str
+    remedy: str
+    text: str | None = None
+    expected: list[int] | None = None
+    found: list[int] | None = None
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class Check:
+    """One comparison over `count` things of `unit`. `reader` says how the repo was loaded for it, if it was."""
+
+    name: str
+    count: int
+    unit: str
+    findings: tuple[Finding, ...] = ()
+    reader: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.warning for finding in self.findings)
+
+
+@dataclass(frozen=True)
+class VerifyReport:
+    """`ok` is false when any check has a finding that is not a warning."""
+
+    target: str
+    ok: bool
+    reference: str | None
+    engine: str | None
+    transformers: str | None
+    checks: tuple[Check, ...]
+    left_out: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for check in self.checks for finding in check.findings]
