@@ -1,0 +1,238 @@
+// The engine as the module `tokenbundle._engine`. Published bundles call it, so within one INTERFACE number nothing
+// here may change or go; additions are fine.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <optional>
+
+#include "decoder.h"
+#include "encoder.h"
+
+namespace py = pybind11;
+using namespace py::literals;
+using namespace tokenbundle;
+
+namespace {
+
+constexpr int kInterface = 1;
+constexpr size_t kMaxTextChars = 1'000'000'000;
+constexpr size_t kShortChars = 1 << 12;  // Shorter work keeps the GIL: giving it up would cost more.
+
+using Ids = std::vector<Id>;
+
+py::object checked(PyObject* object) {
+    if (!object) throw py::error_already_set();
+    return py::reinterpret_steal<py::object>(object);
+}
+
+Text text_of(PyObject* object) {
+    if (!PyUnicode_Check(object)) throw py::type_error(std::string("text must be a str, not ") + Py_TYPE(object)->tp_name);
+#if PY_VERSION_HEX < 0x030c0000
+    if (PyUnicode_READY(object) < 0) throw py::error_already_set();
+#endif
+    const auto length = static_cast<size_t>(PyUnicode_GET_LENGTH(object));
+    if (length > kMaxTextChars) throw py::value_error("a text is over the limit of 1,000,000,000 characters; cut it up");
+    return {PyUnicode_DATA(object), length, static_cast<uint8_t>(PyUnicode_KIND(object)), PyUnicode_IS_ASCII(object) != 0};
+}
+
+// Views of a list of bytes or None. They hold while the list is unchanged.
+std::vector<std::string_view> views_of(const py::list& tokens) {
+    std::vector<std::string_view> views;
+    for (const py::handle token : tokens)
+        views.push_back(token.is_none() ? std::string_view() : std::string_view(token.cast<py::bytes>()));
+    return views;
+}
+
+template <class Value>
+Value named(const std::string& name, std::initializer_list<std::pair<const char*, Value>> values) {
+    for (const auto& [known, value] : values)
+        if (name == known) return value;
+    throw py::value_error("unknown name: " + name);
+}
+
+Pattern pattern_named(const std::string& name) {
+    return named<Pattern>(name, {{"nanochat", Pattern::kNanochat}, {"gpt2", Pattern::kGpt2}, {"curriculum", Pattern::kCurriculum}});
+}
+
+// Makes lists of ids from a table of int objects, which is several times cheaper than making new ones.
+class ListMaker {
+public:
+    explicit ListMaker(size_t size) : numbers_(size) {
+        for (size_t id = 0; id < size; ++id) PyTuple_SET_ITEM(numbers_.ptr(), id, py::int_(id).release().ptr());
+    }
+
+    py::object list(std::span<const Id> prefix, std::span<const Id> ids, std::span<const Id> suffix) const {
+        py::object list = checked(PyList_New(static_cast<Py_ssize_t>(prefix.size() + ids.size() + suffix.size())));
+        PyObject** out = PySequence_Fast_ITEMS(list.ptr());
+        PyObject* const* const numbers = PySequence_Fast_ITEMS(numbers_.ptr());
+        const size_t known = numbers_.size();
+        for (const std::span<const Id> part : {prefix, ids, suffix})
+            for (const Id id : part) *out++ = id < known ? Py_NewRef(numbers[id]) : py::int_(id).release().ptr();
+        return list;
+    }
+
+private:
+    py::tuple numbers_;
+};
+
+struct BoundRows {
+    Rows rows;
+    std::shared_ptr<const ListMaker> maker;
+
+    py::list lists(const Ids& prefix, const Ids& suffix) const {
+        py::list lists(rows.size());
+        for (size_t row = 0; row < rows.size(); ++row)
+            PyList_SET_ITEM(lists.ptr(), row, maker->list(prefix, rows[row], suffix).release().ptr());
+        return lists;
+    }
+
+    py::list ones(size_t extra) const {
+        const py::list one = py::cast(Ids{1});
+        py::list lists(rows.size());
+        for (size_t row = 0; row < rows.size(); ++row) {
+            py::object list = checked(PySequence_Repeat(one.ptr(), static_cast<Py_ssize_t>(rows[row].size() + extra)));
+            PyList_SET_ITEM(lists.ptr(), row, list.release().ptr());
+        }
+        return lists;
+    }
+
+    py::tuple matrix(const Ids& prefix, const Ids& suffix, size_t width, int64_t pad, bool left) const {
+        if (rows.size() && width < prefix.size() + rows.longest() + suffix.size()) throw py::value_error("a row is too long");
+        py::array_t<int64_t> ids({rows.size(), width}), mask({rows.size(), width});
+        rows.write_matrix(prefix, suffix, width, pad, left, ids.mutable_data(), mask.mutable_data());
+        return py::make_tuple(ids, mask);
+    }
+
+    // Hands the memory over to NumPy, which leaves no rows here.
+    py::tuple arrays() {
+        auto taken = std::make_unique<Rows>(std::exchange(rows, {}));
+        taken->ids.shrink();
+        const py::capsule owner(taken.get(), [](void* memory) { delete static_cast<Rows*>(memory); });
+        const Rows& kept = *taken.release();
+        return py::make_tuple(py::array_t<Id>(static_cast<py::ssize_t>(kept.ids.size()), kept.ids.data(), owner),
+                              py::array_t<int64_t>(static_cast<py::ssize_t>(kept.offsets.size()), kept.offsets.data(), owner));
+    }
+};
+
+class BoundEncoder {
+public:
+    BoundEncoder(const py::list& tokens, const std::vector<std::array<Id, 3>>& triples, const std::string& rule,
+                 const std::string& pattern)
+        : pattern_(pattern_named(pattern)), maker_(std::make_shared<ListMaker>(tokens.size())) {
+        std::vector<Merge> merges;
+        for (const auto& [left, right, result] : triples) merges.push_back({left, right, result});
+        vocabulary_ = std::make_shared<Vocabulary>(
+            views_of(tokens), merges,
+            named<MergeRule>(rule, {{"ranks", MergeRule::kByRank}, {"lowest", MergeRule::kLowestFirst}, {"order", MergeRule::kInOrder}}));
+        reset_cache(std::nullopt);
+    }
+
+    // Calls that are under way keep the encoder that they began with.
+    void reset_cache(std::optional<size_t> capacity) {
+        capacity_ = capacity.value_or(kMaxCacheEntries * usable_cores());
+        encoder_ = std::make_shared<Encoder>(vocabulary_, pattern_, capacity_);
+    }
+
+    py::dict cache_info() const {
+        const CacheCounts counts = encoder_->cache_counts();
+        return py::dict("capacity"_a = capacity_, "entries"_a = counts.entries, "hits"_a = counts.hits,
+                        "misses"_a = counts.misses, "payload_bytes"_a = counts.payload_bytes,
+                        "max_payload_bytes"_a = PieceCache::max_payload_bytes(capacity_));
+    }
+
+    py::object encode(py::handle object) {
+        const Item item{text_of(object.ptr())};
+        if (item.text.length > kShortChars) return maker_->list({}, encode_items({&item, 1}, kNoLimit, 0)[0], {});
+        const std::shared_ptr<Encoder> encoder = encoder_;
+        const Encoder::Loan worker(*encoder);
+        Buffer<Id>& ids = worker->scratch_ids;
+        ids.resize(0);
+        worker->encode(item.text, kNoLimit, ids);
+        return maker_->list({}, {ids.data(), ids.size()}, {});
+    }
+
+    BoundRows encode_rows(const py::object& sequence, std::optional<size_t> limit, size_t threads) {
+        const py::tuple kept(sequence);  // Another thread may change the caller's list while this one reads the texts.
+        std::vector<Item> items;
+        items.reserve(kept.size());
+        for (const py::handle item : kept)
+            items.push_back(PyLong_CheckExact(item.ptr()) ? Item{{}, item.cast<Id>()} : Item{text_of(item.ptr())});
+        return {encode_items(items, limit.value_or(kNoLimit), threads), maker_};
+    }
+
+private:
+    Rows encode_items(std::span<const Item> items, size_t limit, size_t threads) {
+        size_t chars = 0;
+        for (const Item& item : items) chars += item.text.length;
+        // The switch that people already set to keep transformers' tokenizers on one thread.
+        if (const char* parallel = threads ? nullptr : std::getenv("TOKENIZERS_PARALLELISM"))
+            if (std::strchr("fFnN0", *parallel)) threads = 1;
+        const std::shared_ptr<Encoder> encoder = encoder_;
+        std::optional<py::gil_scoped_release> released;
+        if (chars > kShortChars) released.emplace();
+        return encoder->encode(items, limit, threads);
+    }
+
+    Pattern pattern_;
+    std::shared_ptr<const ListMaker> maker_;
+    std::shared_ptr<const Vocabulary> vocabulary_;
+    std::shared_ptr<Encoder> encoder_;
+    size_t capacity_ = 0;
+};
+
+// The text of a list of plain ints that are all in the table. For anything else it gives None, and the caller says why.
+py::object decode(const Decoder& decoder, const py::list& ids) {
+    PyObject* const* const items = PySequence_Fast_ITEMS(ids.ptr());
+    const auto id_at = [&](size_t i) {
+        int overflow;
+        return static_cast<uint64_t>(PyLong_CheckExact(items[i]) ? PyLong_AsLongAndOverflow(items[i], &overflow) : -1);
+    };
+    Buffer<char> bytes;
+    if (!decoder.decode(ids.size(), id_at, bytes)) return py::none();
+    return checked(PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace"));
+}
+
+// The byte offset of each piece of a text, and last its size.
+py::array_t<uint32_t> split(py::handle text, const std::string& pattern) {
+    Buffer<uint8_t> utf8;
+    Splitter splitter;
+    to_utf8(text_of(text.ptr()), utf8);
+    const Buffer<uint32_t>& offsets = splitter.split(utf8.data(), utf8.size(), pattern_named(pattern));
+    return py::array_t<uint32_t>(static_cast<py::ssize_t>(offsets.size()), offsets.data());
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_engine, module) {
+    module.attr("INTERFACE") = kInterface;
+    py::register_local_exception<SurrogateError>(module, "SurrogateError", PyExc_UnicodeError);
+
+    py::class_<BoundRows>(module, "Rows")
+        .def("longest", [](const BoundRows& self) { return self.rows.longest(); })
+        .def("join", [](BoundRows& self, const std::vector<size_t>& ends) { self.rows.join(ends); })
+        .def("truncate", [](BoundRows& self, size_t limit, bool left) { self.rows.truncate(limit, left); })
+        .def("filled", [](const BoundRows& self, const Ids& values) { return BoundRows{self.rows.filled(values), self.maker}; })
+        .def("lists", &BoundRows::lists)
+        .def("ones", &BoundRows::ones)
+        .def("matrix", &BoundRows::matrix)
+        .def("arrays", &BoundRows::arrays);
+
+    py::class_<BoundEncoder>(module, "Encoder")
+        .def(py::init<const py::list&, const std::vector<std::array<Id, 3>>&, const std::string&, const std::string&>())
+        .def("encode", &BoundEncoder::encode)
+        .def("encode_rows", &BoundEncoder::encode_rows)
+        .def("reset_cache", &BoundEncoder::reset_cache)
+        .def("cache_info", &BoundEncoder::cache_info);
+
+    py::class_<Decoder>(module, "Decoder")
+        .def(py::init([](const py::list& tokens) { return Decoder(views_of(tokens)); }))
+        .def("decode", &decode);
+
+    module.def("split", &split);
+    module.def("instruction_sets", [] { return has_avx2() ? std::vector{"plain", "avx2"} : std::vector{"plain"}; });
+    module.def("use_instruction_set", [](const std::string& name) {
+        if (name != "plain" && (name != "avx2" || !has_avx2())) throw py::value_error("this processor lacks " + name);
+        use_avx2 = name == "avx2";
+    });
+}

@@ -1,0 +1,150 @@
+// A short piece is merged by scanning for its lowest rank, in vector registers where there are some.
+//
+// A long piece is merged a short window at a time. A row of tokens is the right encoding exactly when each two
+// neighbours, encoded by themselves, stay those two tokens: the first merge to cross a boundary in the whole piece
+// would cross it in that pair as well. So it is enough to check where windows meet. When the check fails the window
+// steps back and doubles, and wide windows use a heap. That is linear on all but contrived input, and O(n log n) there.
+#include "merger.h"
+
+#include <functional>
+
+namespace tokenbundle {
+namespace {
+
+constexpr size_t kMaxScan = 62;
+constexpr size_t kWindow = 31;
+constexpr size_t kUnsettled = 4;  // The tokens in this many bytes at a window's end often change with what follows.
+
+// Positions count from 1, between two sentinels that merge with nothing. A key is a rank and then a position.
+template <size_t kKeys>
+TB_INLINE Id* merge_by_scan(const Vocabulary& vocabulary, const uint8_t* data, size_t size, Id* out) {
+    constexpr uint32_t kNone = ~uint32_t{0};
+    alignas(32) uint32_t keys[kKeys];
+    Id ids[kKeys + 1];
+    std::fill_n(keys, kKeys, kNone);
+    ids[0] = ids[size + 1] = kNoId;
+    ids[size] = vocabulary.byte_id(data[size - 1]);
+    uint32_t lowest = kNone;
+    for (uint32_t at = 1; at < size; ++at) {
+        ids[at] = vocabulary.byte_id(data[at - 1]);
+        keys[at] = vocabulary.byte_pair_rank(data + at - 1) << 8 | at;
+        lowest = std::min(lowest, keys[at]);
+    }
+    uint64_t alive = ~uint64_t{0} >> (62 - size);
+    while (lowest >> 8 != kNoRank) {
+        const uint32_t rank = lowest >> 8, at = lowest & 255;
+        const uint64_t later = alive & ~uint64_t{1} << at;
+        const uint32_t gone = std::countr_zero(later), next = std::countr_zero(later & (later - 1));
+        const uint32_t previous = std::bit_width(alive & ((uint64_t{1} << at) - 1)) - 1;
+        alive ^= uint64_t{1} << gone;
+        ids[at] = vocabulary.result(rank);
+        const uint32_t left = vocabulary.rank(ids[previous], ids[at], rank) << 8 | previous;
+        const uint32_t right = vocabulary.rank(ids[at], ids[next], rank) << 8 | at;
+        // The scan leaves the two new keys out, so that it runs while their look-ups are in flight.
+        keys[previous] = keys[at] = keys[gone] = lowest = kNone;
+        for (const uint32_t key : keys) lowest = std::min(lowest, key);
+        keys[previous] = left;
+        keys[at] = right;
+        lowest = std::min({lowest, left, right});
+    }
+    for (alive ^= uint64_t{2} << size | 1; alive; alive &= alive - 1) *out++ = ids[std::countr_zero(alive)];
+    return out;
+}
+
+}  // namespace
+
+Id* Merger::merge(const uint8_t* data, size_t size, Id* out) {
+    return size <= kMaxScan ? merge_window(data, size, out) : merge_by_windows(data, size, out);
+}
+
+Id* Merger::merge_window(const uint8_t* data, size_t size, Id* out) {
+    if (size > kMaxScan) return merge_by_heap(data, size, out);
+    return dispatch([&](auto) {
+        if (size < 16) return merge_by_scan<16>(vocabulary_, data, size, out);
+        if (size < 32) return merge_by_scan<32>(vocabulary_, data, size, out);
+        return merge_by_scan<64>(vocabulary_, data, size, out);
+    });
+}
+
+Id* Merger::merge_by_heap(const uint8_t* data, size_t size, Id* out) {
+    struct Node {
+        Id id;
+        uint32_t rank, previous, next;  // `rank` is that of this token with the next.
+    };
+    std::vector<Node> nodes(size + 2, {kNoId, kNoRank, 0, 0});
+    std::vector<uint64_t> heap;
+    const auto offer = [&](uint32_t at, uint32_t rank) {
+        nodes[at].rank = rank;
+        if (rank == kNoRank) return;
+        heap.push_back(uint64_t{rank} << 32 | at);
+        std::push_heap(heap.begin(), heap.end(), std::greater());
+    };
+    for (uint32_t at = 1; at <= size; ++at) {
+        nodes[at] = {vocabulary_.byte_id(data[at - 1]), kNoRank, at - 1, at + 1};
+        if (at < size) offer(at, vocabulary_.byte_pair_rank(data + at - 1));
+    }
+    while (!heap.empty()) {
+        std::pop_heap(heap.begin(), heap.end(), std::greater());
+        const auto rank = static_cast<uint32_t>(heap.back() >> 32), at = static_cast<uint32_t>(heap.back());
+        heap.pop_back();
+        Node& node = nodes[at];
+        if (node.rank != rank) continue;
+        nodes[node.next].rank = kNoRank;
+        node.id = vocabulary_.result(rank);
+        node.next = nodes[node.next].next;
+        nodes[node.next].previous = at;
+        offer(node.previous, vocabulary_.rank(nodes[node.previous].id, node.id, rank));
+        offer(at, vocabulary_.rank(node.id, nodes[node.next].id, rank));
+    }
+    for (uint32_t at = 1; at <= size; at = nodes[at].next) *out++ = nodes[at].id;
+    return out;
+}
+
+bool Merger::stay_apart(Id left, Id right, const uint8_t* boundary) {
+    if (!vocabulary_.joinable(boundary - 1) || last_apart_ == std::array{left, right}) return true;
+    const size_t before = vocabulary_.token(left).size(), size = before + vocabulary_.token(right).size();
+    Id* const ids = pair_ids_.room(size);
+    if (merge_window(boundary - before, size, ids) != ids + 2 || ids[0] != left) return false;
+    last_apart_ = {left, right};
+    return true;
+}
+
+Id* Merger::merge_by_windows(const uint8_t* data, size_t size, Id* out) {
+    const Id* const first = out;
+    size_t width = kWindow, streak = 0;
+    size_t last_bytes = 0, last_ids = 0;  // what the window before gave; none if it had another width
+    for (size_t at = 0; at < size;) {
+        const size_t taken = std::min(width, size - at);
+        size_t bytes = taken;
+        Id* end;
+        // In a run of one character or phrase, a window often holds just what the one before it held.
+        const bool repeat = last_bytes && at + width < size && !std::memcmp(data + at, data + at - last_bytes, width);
+        if (repeat) {
+            end = std::copy_n(out - last_ids, last_ids, out);
+            bytes = last_bytes;
+        } else {
+            end = merge_window(data + at, taken, out);
+            while (at + taken < size && taken - bytes < kUnsettled + width / 16 &&
+                   bytes - vocabulary_.token(end[-1]).size() >= width / 2)
+                bytes -= vocabulary_.token(*--end).size();
+        }
+        if (out != first && !stay_apart(out[-1], *out, data + at)) {
+            for (const size_t from = at; out != first && from - at < width / 2;) at -= vocabulary_.token(*--out).size();
+            width *= 2;
+            streak = last_bytes = 0;
+            continue;
+        }
+        last_bytes = bytes;
+        last_ids = static_cast<size_t>(end - out);
+        at += bytes;
+        out = end;
+        // Narrowing waits for more progress than the step back lost, so the loop always ends.
+        if (!repeat && width > kWindow && ++streak == 4) {
+            width /= 2;
+            streak = last_bytes = 0;
+        }
+    }
+    return out;
+}
+
+}  // namespace tokenbundle

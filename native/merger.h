@@ -1,0 +1,26 @@
+// Byte-pair merging of one piece, with no cache.
+#pragma once
+
+#include "vocabulary.h"
+
+namespace tokenbundle {
+
+class Merger {
+public:
+    explicit Merger(const Vocabulary& vocabulary) : vocabulary_(vocabulary) {}
+
+    // Writes the ids of `size` bytes (at least one) to `out`, which has room for `size`, and gives their end.
+    Id* merge(const uint8_t* data, size_t size, Id* out);
+
+private:
+    Id* merge_window(const uint8_t* data, size_t size, Id* out);
+    Id* merge_by_heap(const uint8_t* data, size_t size, Id* out);
+    Id* merge_by_windows(const uint8_t* data, size_t size, Id* out);
+    bool stay_apart(Id left, Id right, const uint8_t* boundary);
+
+    const Vocabulary& vocabulary_;
+    Buffer<Id> pair_ids_;
+    std::array<Id, 2> last_apart_{kNoId, kNoId};
+};
+
+}  // namespace tokenbundle
