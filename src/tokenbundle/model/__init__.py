@@ -1,0 +1,65 @@
+"""Whole nanochat models: finding a checkpoint, writing it into a bundle, checking it and exporting it again.
+
+Choosing a checkpoint needs no third-party package. The functions below import torch when they are called.
+"""
+
+import importlib.util
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..errors import BundleError
+from ..report import Check
+from .discovery import Checkpoint, find_checkpoint, needed_files
+from .options import ModelOptions
+from .results import ExportReport, PackedModel
+
+__all__ = [
+    "Checkpoint",
+    "ExportReport",
+    "ModelOptions",
+    "PackedModel",
+    "check_model",
+    "export",
+    "find_checkpoint",
+    "needed_files",
+    "write_model",
+]
+
+
+def write_model(
+    checkpoint: Checkpoint, folder: Path, options: ModelOptions, *, vocab_size: int, control_ids: Mapping[str, int]
+) -> PackedModel:
+    """Adds the weights, configs and model code to a staging folder that holds the tokenizer's files."""
+    _require_torch(f"{checkpoint.weights}: packing a model", ", or pass --tokenizer-only")
+    from . import writing
+
+    return writing.write_model(checkpoint, folder, options, vocab_size, control_ids)
+
+
+def check_model(
+    folder: Path, record: Mapping[str, Any], *, source: Path | None, nanochat_code: Path | None, python: str
+) -> list[Check]:
+    """Compares a bundle's model with its record, and with the source and a nanochat checkout where they are given.
+
+    The bundle's code is run, so the caller must trust it.
+    """
+    _require_torch(f"{folder}: checking a model")
+    from . import checking
+
+    return checking.check_model(folder, record, source, nanochat_code, python)
+
+
+def export(bundle: str | os.PathLike[str], out: str | os.PathLike[str]) -> ExportReport:
+    """Writes a local bundle, fine-tuned or not, as a nanochat directory. None of the bundle's code is run."""
+    _require_torch(f"{bundle}: exporting")
+    from . import exporting
+
+    return exporting.export(Path(bundle), Path(out))
+
+
+def _require_torch(task: str, alternative: str = "") -> None:
+    for package in ("torch", "safetensors"):
+        if importlib.util.find_spec(package) is None:
+            raise BundleError(f"{task} needs {package}; install tokenbundle[model]{alternative}.")

@@ -1,0 +1,68 @@
+"""The model's part of a bundle's card."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..markup import code_span
+from .discovery import Checkpoint
+from .loading import Source, dtype_name
+from .options import ModelOptions, spell_settings
+
+_FIGURE_NAMES = {"val_bpb": "Validation bits per byte", "val_loss": "Validation loss"}
+_MOST_FIGURES = 40
+
+
+def card_section(checkpoint: Checkpoint, source: Source, options: ModelOptions) -> str:
+    network = source.network
+    dtypes = [options.dtype] if options.dtype else sorted(set(map(dtype_name, source.tensors.values())))
+    rows = {
+        "Checkpoint": code_span(str(checkpoint)),
+        "Network": f"nanochat, generation {source.generation}",
+        "Weights": f"{sum(tensor.numel() for tensor in source.tensors.values()):,} ({' and '.join(dtypes)})",
+        "Layers": network.n_layer,
+        "Width": network.n_embd,
+        "Heads": f"{network.n_head} for queries, {network.n_kv_head} for keys and values",
+        "Context": f"{network.sequence_len:,} tokens",
+    }
+    if network.window_pattern:
+        rows["Windows"] = f"{network.window_pattern}, where S is {network.short_window:,} tokens"
+    if source.settings:
+        rows["Constants set"] = code_span(spell_settings(source.settings))
+    rows.update(list(_figures(source.meta))[:_MOST_FIGURES])
+    cells = [[str(cell).replace("|", "\\|") for cell in row] for row in rows.items()]
+    table = "".join(f"| {name} | {value} |\n" for name, value in cells)
+    return (
+        f"## Model\n\n| | |\n|---|---|\n{table}\n"
+        "Generation stops at `<|assistant_end|>` or `<|bos|>`, and by default samples at temperature 0.6 "
+        "from the 50 likeliest tokens.\n"
+    )
+
+
+def card_example(checkpoint: Checkpoint, options: ModelOptions) -> str:
+    """A base model continues a text; any other is taken to chat."""
+    trust = not options.stock
+    if checkpoint.stage == "base":
+        prompt = 'inputs = tokenizer("The capital of France is", return_tensors="pt")'
+    else:
+        prompt = (
+            'messages = [{"role": "user", "content": "Why is the sky blue?"}]\n'
+            "inputs = tokenizer.apply_chat_template(\n"
+            '    messages, add_generation_prompt=True, return_dict=True, return_tensors="pt"\n'
+            ")"
+        )
+    return (
+        "from transformers import AutoModelForCausalLM, AutoTokenizer\n\n"
+        f"tokenizer = AutoTokenizer.from_pretrained(repo, trust_remote_code={trust})\n"
+        f"model = AutoModelForCausalLM.from_pretrained(repo, trust_remote_code={trust})\n"
+        f"{prompt}\n"
+        "output = model.generate(**inputs, max_new_tokens=16)\n"
+        'print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))\n'
+    )
+
+
+def _figures(meta: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """The run's numbers. Its other options stay out: they may hold private names and paths."""
+    metrics = meta["metrics"] if isinstance(meta.get("metrics"), dict) else {}
+    for key, value in {**meta, **metrics}.items():
+        if key != "step" and type(value) in (int, float):
+            yield _FIGURE_NAMES.get(key) or code_span(key), f"{value:,}" if type(value) is int else f"{value:.6g}"

@@ -1,0 +1,147 @@
+"""Checks a bundle's model: its tensors against the source's, and its logits against another implementation's."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..child import run_child
+from ..errors import BundleError
+from ..files import read_json
+from ..report import Check, Finding
+from .discovery import find_checkpoint
+from .formats import bundle_name, nanochat_name, read_config
+from .loading import Source, load_source
+from .network import Network, has_token_rows, name_list
+from .options import SETTINGS, ModelOptions
+from .probes import Probe, long_probe
+from .reference import reference_logits
+from .shards import read_shards, shard_files
+
+# Both sides run in float32. Rounding moves a logit by up to about 2e-5; the smallest edit of a constant that
+# nanochat has made (qk_scale from 1.15 to 1.2) moves one by more than 0.1.
+TOLERANCE = 1e-3
+_PACK_AGAIN = "pack it again from the source"
+
+
+def check_model(
+    folder: Path, record: Mapping[str, Any], source: Path | None, nanochat_code: Path | None, python: str
+) -> list[Check]:
+    if nanochat_code is not None and not (nanochat_code / "nanochat" / "gpt.py").is_file():
+        raise BundleError(f"{nanochat_code}: no nanochat/gpt.py here; give --nanochat-code the root of a checkout.")
+    options, recorded, top_ids, top_logits = _read_record(record, folder)
+    original = None if source is None else _load_original(source, options)
+    try:
+        tensors = read_shards(folder)
+        sizes, constants = read_config(read_json(folder / "config.json"), folder / "config.json")
+    except BundleError as error:
+        return [_not_loaded(str(error))]
+    checks = [] if original is None else [_compare_tensors(tensors, original, options)]
+
+    network = replace(sizes, **constants) if original is None else original.network
+    probe = long_probe(network)
+    probes = [recorded, probe] if source or nanochat_code else [recorded]
+    request = {"folder": str(folder.absolute()), "stock": options.stock, "probes": list(map(asdict, probes))}
+    response = run_child(Path(__file__).with_name("run_bundle.py"), request, python=python)
+    if "error" in response:
+        return [*checks, _not_loaded(response["error"])]
+    logits = [torch.tensor(each) for each in response["logits"]]
+
+    found = logits[0].gather(1, top_ids.clamp(0, logits[0].shape[1] - 1))
+    checks.append(_compare_logits("the recorded ones", found, top_logits, recorded, _PACK_AGAIN))
+    if nanochat_code is not None:
+        checks.append(_compare_with_checkout(nanochat_code, folder, list(tensors), network, probe, logits[1], python))
+    elif original is not None:
+        expected = reference_logits(original.tensors, network, probe.ids, probe.positions, options.dtype)
+        checks.append(_compare_logits("the plain formulas'", logits[1], expected, probe, _PACK_AGAIN))
+    return checks
+
+
+def _read_record(record: Mapping[str, Any], folder: Path) -> tuple[ModelOptions, Probe, torch.Tensor, torch.Tensor]:
+    try:
+        options = ModelOptions(**{key: record[key] for key in ("stage", "tag", "step", "dtype", "settings", "stock")})
+        saved = record["probe"]
+        probe = Probe(list(map(int, saved["ids"])), list(map(int, saved["positions"])))
+        top_ids = torch.tensor(saved["top_ids"], dtype=torch.long).view(len(probe.positions), -1)
+        return options, probe, top_ids, torch.tensor(saved["top_logits"]).view(top_ids.shape)
+    except (BundleError, AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise BundleError(f"{folder}: the manifest's model entry is damaged ({error!r}); {_PACK_AGAIN}.") from error
+
+
+def _load_original(source: Path, options: ModelOptions) -> Source:
+    try:
+        checkpoint = find_checkpoint(source, options)
+    except BundleError:
+        # The same files may since have been copied into a flat folder.
+        checkpoint = find_checkpoint(source, ModelOptions(step=options.step))
+        if checkpoint is not None and checkpoint.stage is not None:
+            raise
+    assert checkpoint is not None, "the options name a step"
+    return load_source(checkpoint, options.settings)
+
+
+def _not_loaded(reason: str) -> Check:
+    finding = Finding(f"the model does not load: {' '.join(reason.split())}", _PACK_AGAIN)
+    return Check("the model loads", 1, "models", (finding,))
+
+
+def _compare_tensors(tensors: Mapping[str, torch.Tensor], source: Source, options: ModelOptions) -> Check:
+    names = {bundle_name(name, options.stock): name for name in source.tensors}
+
+    def arrived(name: str) -> bool:
+        expected = source.tensors[names[name]]
+        if options.stock and has_token_rows(names[name]):
+            expected = expected[: source.network.vocab_size]
+        if options.dtype:
+            expected = expected.to(getattr(torch, options.dtype))
+        found = tensors[name]
+        same_kind = (found.dtype, found.shape) == (expected.dtype, expected.shape)
+        return same_kind and torch.equal(found.view(torch.uint8), expected.contiguous().view(torch.uint8))
+
+    faults = {
+        "the bundle lacks": [name for name in names if name not in tensors],
+        "the source has no": [name for name in tensors if name not in names],
+        "the bundle and the source differ in": [name for name in names if name in tensors and not arrived(name)],
+    }
+    remedy = f"check that this is the run that was packed, or {_PACK_AGAIN}"
+    findings = tuple(Finding(f"{fault} {name_list(found)}", remedy) for fault, found in faults.items() if found)
+    return Check("weights equal the source's, bit for bit", len(names), "tensors", findings)
+
+
+def _compare_logits(other: str, found: torch.Tensor, expected: torch.Tensor, probe: Probe, remedy: str) -> Check:
+    problem = None
+    if found.shape != expected.shape:
+        problem = f"the model gives {found.shape[-1]} logits at a position, and {other} number {expected.shape[-1]}"
+    elif (gaps := (found - expected).abs().nan_to_num(torch.inf).amax(-1)).max() > TOLERANCE:
+        position = probe.positions[int((gaps > TOLERANCE).nonzero()[0])]
+        problem = f"the model's logits differ from {other} by up to {gaps.max():.3g}, first seen at position {position}"
+    return Check(f"logits equal {other}", expected.numel(), "logits", (Finding(problem, remedy),) if problem else ())
+
+
+def _compare_with_checkout(
+    checkout: Path, folder: Path, names: list[str], network: Network, probe: Probe, found: torch.Tensor, python: str
+) -> Check:
+    request = {
+        "checkout": str(checkout.absolute()),
+        "files": [str(path.absolute()) for path in shard_files(folder)],
+        "names": {name: nanochat_name(name) for name in names},
+        "token_tables": list(filter(has_token_rows, map(nanochat_name, names))),
+        "model_config": network.model_config,
+        "probe": asdict(probe),
+    }
+    env = {"NANOCHAT_DTYPE": "float32", "CUDA_VISIBLE_DEVICES": ""}
+    try:
+        response = run_child(Path(__file__).with_name("run_checkout.py"), request, python=python, env=env)
+    except BundleError as error:
+        raise BundleError(
+            f"{checkout}: its nanochat/gpt.py did not run on the CPU ({error}); "
+            "install what it imports, or leave out --nanochat-code."
+        ) from error
+    remedy = "give the checkout that trained the model"
+    if "different" in response:
+        problem = f"the checkout's network and the bundle do not agree on {name_list(response['different'])}"
+        return Check("the checkout has the bundle's tensors", len(names), "tensors", (Finding(problem, remedy),))
+    remedy += f"; if its constants are not those in config.json, pack again with --set ({', '.join(SETTINGS)})"
+    return _compare_logits("the nanochat checkout's", found, torch.tensor(response["logits"]), probe, remedy)

@@ -1,0 +1,25 @@
+"""What packing and exporting a model give back, as plain data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class PackedModel:
+    """`record` goes into the manifest and `notes` to the user. `example` uses a variable `repo`, as the card does."""
+
+    record: dict[str, Any]
+    notes: list[str]
+    card: str
+    example: str
+
+
+@dataclass(frozen=True)
+class ExportReport:
+    """`files` are relative to `out`. `generation` is None when the bundle holds only a tokenizer."""
+
+    out: str
+    files: list[str]
+    vocab_size: int
+    generation: str | None
+    notes: list[str]

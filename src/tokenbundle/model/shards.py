@@ -1,0 +1,78 @@
+"""A bundle's weights on disk: safetensors files, with an index when there are several."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from huggingface_hub import split_state_dict_into_shards_factory
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from tqdm import tqdm
+
+from ..errors import BundleError
+from ..files import read_json, write_json
+
+SINGLE_FILE = "model.safetensors"
+INDEX_FILE = "model.safetensors.index.json"
+# One shard at a time is copied in memory, so this bounds what packing needs beyond the mapped checkpoint.
+MAX_SHARD_BYTES = 400_000_000
+
+
+def write_shards(tensors: Mapping[str, torch.Tensor], folder: Path, dtype: str | None) -> None:
+    """Writes each tensor as it is, or rounded to `dtype`."""
+
+    def size(tensor: torch.Tensor) -> int:
+        return tensor.numel() * (getattr(torch, dtype) if dtype else tensor.dtype).itemsize
+
+    split = split_state_dict_into_shards_factory(
+        dict(tensors),
+        get_storage_size=size,
+        filename_pattern="model{suffix}.safetensors",
+        max_shard_size=MAX_SHARD_BYTES,
+    )
+    with tqdm(
+        desc="Writing weights", total=split.metadata["total_size"], unit="B", unit_scale=True, disable=None
+    ) as bar:
+        for file, names in split.filename_to_tensors.items():
+            try:
+                save_file(
+                    {name: _stored(name, tensors[name], dtype) for name in names}, folder / file, {"format": "pt"}
+                )
+            except SafetensorError as error:
+                raise BundleError(f"{file}: not written ({error}); check the free space and run it again.") from error
+            # safetensors makes its files private, whatever the umask says.
+            (folder / file).chmod(folder.stat().st_mode & 0o666)
+            bar.update(sum(size(tensors[name]) for name in names))
+    if split.is_sharded:
+        write_json(folder / INDEX_FILE, {"metadata": split.metadata, "weight_map": split.tensor_to_filename})
+
+
+def shard_files(folder: Path) -> list[Path]:
+    """The files that transformers would load; none when the folder has no safetensors weights."""
+    if (folder / SINGLE_FILE).exists():
+        return [folder / SINGLE_FILE]
+    if not (folder / INDEX_FILE).exists():
+        return []
+    places = read_json(folder / INDEX_FILE).get("weight_map")
+    if not isinstance(places, dict) or any(Path(str(name)).name != name for name in places.values()):
+        raise BundleError(f"{folder / INDEX_FILE}: weight_map must name files in the same folder; restore the file.")
+    return [folder / name for name in sorted(set(places.values()))]
+
+
+def read_shards(folder: Path) -> dict[str, torch.Tensor]:
+    """The tensors under their names in the bundle, mapped from the files."""
+    tensors = {}
+    for path in shard_files(folder):
+        try:
+            tensors.update(load_file(path))
+        except (OSError, SafetensorError) as error:
+            raise BundleError(f"{path}: missing, cut off or damaged ({error}); copy or download it again.") from error
+    return tensors
+
+
+def _stored(name: str, tensor: torch.Tensor, dtype: str | None) -> torch.Tensor:
+    # Always a copy, because safetensors refuses tensors that share memory or have gaps.
+    copy = tensor.to(getattr(torch, dtype) if dtype else tensor.dtype, memory_format=torch.contiguous_format, copy=True)
+    if dtype == "float16" and torch.stack(copy.aminmax()).isinf().any():
+        raise BundleError(f"--dtype float16: {name} has values beyond its range; use bfloat16 or leave --dtype out.")
+    return copy
