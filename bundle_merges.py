@@ -1,0 +1,190 @@
+"""Reads and checks `vocab.json` with `merges.txt`, in the curriculum format and in GPT-2's."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+HEADER = "#version: curriculum-bpe-id-v1"
+MAX_IDS = 1_000_000
+MAX_TOKEN_BYTES = 16_384
+
+Merge = tuple[int, int, int]  # left, right, result
+
+
+def spell_escaped(data: bytes) -> str:
+    """A token in the curriculum format: printable ASCII but for `<`, and `<0xNN>` for every other byte."""
+    return re.sub(rb"[^ -;=-~]", lambda byte: b"<0x%02X>" % byte[0][0], data).decode()
+
+
+def read_escaped(spelling: str) -> bytes:
+    return re.sub(rb"<0x([0-9A-Fa-f]{2})>", lambda escape: bytes([int(escape[1], 16)]), spelling.encode())
+
+
+class MergeVocabulary(NamedTuple):
+    own_format: bool
+    spellings: list[str | None]
+    tokens: list[bytes | None]  # None for control tokens and retired ids
+    merges: list[Merge]
+    control_ids: dict[str, int]
+
+
+def _lines(data: bytes, path: Any) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
+        try:
+            if line.strip():
+                yield number, line.decode().strip(" \t")
+        except UnicodeDecodeError as error:
+            raise ValueError(f"{path} line {number}: not UTF-8; save the file as UTF-8.") from error
+
+
+def _line_of(spelling: str, data: bytes, path: Any) -> str:
+    """Where vocab.json has a token, for a message."""
+    keys = (json.dumps(spelling, ensure_ascii=escaped).encode("utf-8", "replace") for escaped in (True, False))
+    at = max(data.find(key) for key in keys)
+    return f"{path} line {len(data[: at + 1].splitlines())}" if at >= 0 else str(path)
+
+
+def _is_id(value: Any) -> bool:
+    return type(value) is int and 0 <= value < MAX_IDS
+
+
+def _control_tokens(
+    config: Mapping[str, Any], vocab: dict[str, int], path: Any
+) -> tuple[dict[str, int], dict[int, str]]:
+    """The control tokens' ids, and the names of retired ids."""
+    names = config.get("special_tokens", ["<|endoftext|>"])
+    given = config.get("special_token_ids") or config.get("reserved_token_ids") or {}
+    retired = config.get("compatibility_reserved_ids") or {}
+    where = "tokenizer_config.json"
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) and name for name in names):
+        raise ValueError(f"{where}: special_tokens must be a list of names.")
+    if len(set(names)) < len(names):
+        raise ValueError(f"{where}: special_tokens has the duplicate {max(names, key=names.count)!r}; list it once.")
+    for key, table in (("special_token_ids", given), ("compatibility_reserved_ids", retired)):
+        if not isinstance(table, Mapping) or not all(map(_is_id, table.values())):
+            raise ValueError(f"{where}: {key} must map names to ids below the limit of {MAX_IDS:,}.")
+        if undeclared := table.keys() - set(names):
+            raise ValueError(f"{where}: {key} has the undeclared name {min(undeclared)!r}; add it to special_tokens.")
+    control_ids = {}
+    for name in names:
+        if name not in given and name not in vocab:
+            raise ValueError(f"{path}: it lacks the control token {name!r}; set special_tokens or special_token_ids.")
+        control_ids[name] = given[name] if name in given else vocab[name]
+        if vocab.get(name, control_ids[name]) not in (control_ids[name], retired.get(name)):
+            raise ValueError(
+                f"{where}: {name!r} has the id {given[name]}, but {path} gives it {vocab[name]}; mend one."
+            )
+    owners = {i: spelling for spelling, i in vocab.items()}
+    taken = set()
+    for name, i in [*control_ids.items(), *retired.items()]:
+        if i in taken:
+            raise ValueError(f"{where}: the id {i} of {name!r} is a duplicate; give each control token its own.")
+        if owners.get(i, name) not in (name, spell_escaped(name.encode("utf-8", "replace"))):
+            raise ValueError(f"{where}: the id {i} of {name!r} belongs to {owners[i]!r} in {path}; give it a free id.")
+        taken.add(i)
+    return control_ids, {i: name for name, i in retired.items()}
+
+
+def _own_merges(lines: list[tuple[int, str]], tokens: list[bytes | None], path: Any) -> list[Merge]:
+    merges, counts = [], []
+    for number, line in lines:
+        if line.startswith("#"):
+            counts += [(number, int(found)) for found in re.findall(r"^#\s*merge_count:\s*([0-9]{1,18})$", line)]
+            continue
+        if not (found := re.fullmatch(r"([0-9]{1,9})\s+([0-9]{1,9})\s+([0-9]{1,9})", line)):
+            raise ValueError(f"{path} line {number}: not three ids, `left right result`; the file may be cut off.")
+        left, right, result = merge = int(found[1]), int(found[2]), int(found[3])
+        if wrong := [i for i in merge if i >= len(tokens) or not tokens[i]]:
+            raise ValueError(f"{path} line {number}: id {wrong[0]} is a control token or is not in the vocabulary.")
+        if tokens[left] + tokens[right] != tokens[result]:  # type: ignore[operator]
+            raise ValueError(f"{path} line {number}: token {result} is not tokens {left} and {right} joined.")
+        merges.append(merge)
+    for number, count in counts:
+        if count != len(merges):
+            raise ValueError(
+                f"{path} line {number}: merge_count is {count}, but there are {len(merges)}; it may be cut off."
+            )
+    return merges
+
+
+def _gpt2_merges(lines: list[tuple[int, str]], ids: dict[str, int], path: Any) -> list[Merge]:
+    merges: dict[tuple[int, int], Merge] = {}
+    for number, line in lines[1:] if lines and lines[0][1].startswith("#version") else lines:
+        if len(pair := line.split()) != 2:
+            raise ValueError(f"{path} line {number}: not two tokens with a space between; the file may be cut off.")
+        try:
+            merge = ids[pair[0]], ids[pair[1]], ids[pair[0] + pair[1]]
+        except KeyError as error:
+            raise ValueError(
+                f"{path} line {number}: {error} is a control token or is not in the vocabulary."
+            ) from error
+        merges.pop(merge[:2], None)  # Of a repeated pair, `tokenizers` takes the last.
+        merges[merge[:2]] = merge
+    return list(merges.values())
+
+
+def parse_merge_files(
+    vocab: dict[str, Any], files: Mapping[str, tuple[Any, bytes]], config: Mapping[str, Any], alphabet: str
+) -> MergeVocabulary:
+    """`files` has the path and bytes of "vocab.json" and "merges.txt"; `vocab` is the first, parsed."""
+    (vocab_path, vocab_data), (merges_path, merges_data) = files["vocab.json"], files["merges.txt"]
+
+    def refusal(spelling: str, cause: str) -> ValueError:
+        return ValueError(f"{_line_of(spelling, vocab_data, vocab_path)}: {spelling[:40]!r} {cause}.")
+
+    table: dict[int, str] = {}
+    for spelling, i in vocab.items():
+        if not _is_id(i):
+            raise refusal(spelling, f"needs an id from 0 to the limit of {MAX_IDS:,}")
+        if table.setdefault(i, spelling) is not spelling:
+            raise refusal(spelling, f"has the id {i}, and so has {table[i][:40]!r}; give each token its own")
+    lines = list(_lines(merges_data, merges_path))
+    header = lines[0][1] if lines else ""
+    if header.startswith("#version: curriculum") and header != HEADER:
+        raise ValueError(
+            f"{merges_path} line {lines[0][0]}: {header[:60]!r} is newer than this code; upgrade tokenbundle."
+        )
+    own_format = header == HEADER or table.get(0) in ("<0x00>", "\0")
+
+    control_ids, retired = _control_tokens(config, vocab, vocab_path)
+    reserved = {i: name for name, i in control_ids.items()} | retired
+    table |= reserved
+    if gap := next((f"id {i}" for i in range(len(table)) if i not in table), None):
+        raise ValueError(f"{vocab_path}: there is a gap at {gap}; ids must run from 0 without one.")
+    if config.get("vocab_size") not in (None, len(table)):
+        raise ValueError(
+            f"tokenizer_config.json: vocab_size is {config['vocab_size']!r}, but there are {len(table)} ids."
+        )
+
+    to_bytes = codecs.charmap_build(alphabet)
+    tokens: list[bytes | None] = [None] * len(table)
+    for i in table.keys() - reserved.keys():
+        try:
+            token = read_escaped(table[i]) if own_format else codecs.charmap_encode(table[i], "strict", to_bytes)[0]
+        except UnicodeError as error:
+            raise refusal(table[i], "spells no bytes; if it is a control token, list it in special_tokens") from error
+        if not 0 < len(token) <= MAX_TOKEN_BYTES:
+            raise refusal(table[i], f"must have 1 to {MAX_TOKEN_BYTES} bytes")
+        tokens[i] = token
+    present = set(tokens)
+    for byte in range(256):
+        if bytes([byte]) not in (tokens[byte : byte + 1] if own_format else present):
+            raise ValueError(
+                f"{vocab_path}: byte {byte:#04x} is missing{f' at id {byte}' * own_format}; restore the file."
+            )
+
+    if own_format:
+        merges = _own_merges(lines, tokens, merges_path)
+    else:
+        merges = _gpt2_merges(lines, {spelling: i for spelling, i in vocab.items() if tokens[i]}, merges_path)
+    # A merge count has vouched for the file, if it has one, and that format may keep tokens that nothing builds.
+    if not (own_format and any(re.match(r"#\s*merge_count:\s*[0-9]{1,18}$", line) for _, line in lines)):
+        built = {result for _, _, result in merges}
+        if unbuilt := [i for i, token in enumerate(tokens) if token and len(token) > 1 and i not in built]:
+            raise ValueError(
+                f"{merges_path} line {lines[-1][0] if lines else 1}: the file ends, and no merge builds "
+                f"{table[unbuilt[0]][:40]!r} ({len(unbuilt)} such tokens); it is cut off, or special_tokens must list them."
+            )
+    return MergeVocabulary(own_format, [table[i] for i in range(len(table))], tokens, merges, control_ids)

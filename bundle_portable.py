@@ -1,0 +1,114 @@
+"""The C++ engine's interface in Python, for families and machines that do without the engine."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+
+Item = str | int  # a text to encode, or an id to pass through
+
+
+class ListRows:
+    """Rows of ids, as lists. The engine's `Rows` has the same methods on one flat array."""
+
+    def __init__(self, rows: list[list[int]]) -> None:
+        self.rows = rows
+
+    def longest(self) -> int:
+        return max(map(len, self.rows), default=0)
+
+    def join(self, ends: list[int]) -> None:
+        self.rows = [list(chain.from_iterable(self.rows[start:end])) for start, end in pairwise([0, *ends])]
+
+    def truncate(self, limit: int, left: bool) -> None:
+        self.rows = [row[max(len(row) - limit, 0) :] if left else row[:limit] for row in self.rows]
+
+    def filled(self, values: list[int]) -> "ListRows":
+        return ListRows([[value] * len(row) for row, value in zip(self.rows, values, strict=True)])
+
+    def lists(self, prefix: list[int], suffix: list[int]) -> list[list[int]]:
+        return [prefix + row + suffix for row in self.rows] if prefix or suffix else self.rows
+
+    def ones(self, extra: int) -> list[list[int]]:
+        return [[1] * (len(row) + extra) for row in self.rows]
+
+    def matrix(self, prefix: list[int], suffix: list[int], width: int, pad: int, left: bool) -> tuple[Any, Any]:
+        ids, mask = np.full((len(self.rows), width), pad, np.int64), np.zeros((len(self.rows), width), np.int64)
+        for i, row in enumerate(self.lists(prefix, suffix)):
+            start = width - len(row) if left else 0
+            ids[i, start : start + len(row)], mask[i, start : start + len(row)] = row, 1
+        return ids, mask
+
+    def arrays(self) -> tuple[Any, Any]:
+        offsets = np.cumsum([0, *map(len, self.rows)], dtype=np.int64)
+        return np.fromiter(chain.from_iterable(self.rows), np.uint32, offsets[-1]), offsets
+
+
+class PortableEncoder:
+    """The engine's interface over a function from text to ids. `releases_gil` says that threads would help it."""
+
+    name = "portable"
+
+    def __init__(self, encode: Callable[[str], list[int]], *, releases_gil: bool = False) -> None:
+        self._encode, self._releases_gil = encode, releases_gil
+
+    def encode(self, text: str) -> list[int]:
+        if not isinstance(text, str):
+            raise TypeError(f"text must be a str, not {type(text).__name__}")
+        if not text.isascii():
+            text.encode()  # raises on a surrogate, as the engine does
+        return self._encode(text)
+
+    def _encode_all(self, items: Sequence[Item]) -> list[list[int]]:
+        return [[item] if isinstance(item, int) else self.encode(item) for item in items]
+
+    def encode_rows(self, items: Sequence[Item], limit: int | None, threads: int) -> ListRows:
+        if not threads and os.environ.get("TOKENIZERS_PARALLELISM", "true")[:1] not in "fFnN0":
+            threads = min(os.cpu_count() or 1, sum(len(item) for item in items if isinstance(item, str)) >> 17)
+        if threads < 2 or len(items) < 2 or not self._releases_gil:
+            return ListRows(self._encode_all(items))
+        step = len(items) // (threads * 8) + 1
+        with ThreadPoolExecutor(threads) as pool:
+            parts = pool.map(self._encode_all, [items[i : i + step] for i in range(0, len(items), step)])
+            return ListRows(list(chain.from_iterable(parts)))
+
+
+class PieceEncoder(PortableEncoder):
+    """Splits text and merges each piece, behind a cache with the engine's controls. A full cache starts again."""
+
+    MAX_PIECE = 256
+    MAX_ENTRY_BYTES = 5 * MAX_PIECE
+
+    def __init__(self, split: Callable[[str], Iterable[Any]], merge: Callable[[Any], list[int]]) -> None:
+        super().__init__(self._encode_pieces)
+        self._split, self._merge = split, merge
+        self.reset_cache(1 << 16)
+
+    def reset_cache(self, capacity: int) -> None:
+        self._cache: dict[Any, list[int]] = {}
+        self._capacity, self._hits, self._misses = capacity, 0, 0
+
+    def cache_info(self) -> dict[str, int]:
+        cache = self._cache.copy()
+        info = {"capacity": self._capacity, "entries": len(cache), "hits": self._hits, "misses": self._misses}
+        payload = sum(len(piece) + 4 * len(ids) for piece, ids in cache.items())
+        return {**info, "payload_bytes": payload, "max_payload_bytes": self._capacity * self.MAX_ENTRY_BYTES}
+
+    def _encode_pieces(self, text: str) -> list[int]:
+        ids: list[int] = []
+        cache = self._cache
+        for piece in self._split(text):
+            if (found := cache.get(piece)) is not None:
+                self._hits += 1
+            else:
+                self._misses += 1
+                found = self._merge(piece)
+                if self._capacity and len(piece) <= self.MAX_PIECE:
+                    if len(cache) >= self._capacity:
+                        cache.clear()
+                    cache[piece] = found
+            ids += found
+        return ids
