@@ -1,0 +1,88 @@
+"""Finds the family of a source, and reads it.
+
+A family is a module here with `WORD` (a name that stands for it, or None), `FILES` (names that mark a folder as one of
+its own), `claims(file)` and `read(path)`.
+"""
+
+import dataclasses
+import os
+from pathlib import Path
+from types import ModuleType
+
+from ..errors import BundleError
+from ..files import read_json
+from . import character, curriculum, dendro, nanochat, spiece, stock
+from .source import Reference, Source
+
+__all__ = ["FAMILIES", "Reference", "Source", "bundle_family", "read_reference", "read_source"]
+
+FAMILIES: tuple[ModuleType, ...] = (nanochat, dendro, character, curriculum, spiece)
+
+
+def bundle_family(folder: Path) -> ModuleType | None:
+    """The family whose class a folder's `auto_map` names, if it is one of ours."""
+    config = folder / "tokenizer_config.json"
+    auto_map = read_json(config).get("auto_map") if config.is_file() else None
+    names = auto_map.get("AutoTokenizer") if isinstance(auto_map, dict) else None
+    for family in FAMILIES:
+        if isinstance(names, list) and family.AUTO_NAME in names and (folder / family.FILES[0]).is_file():
+            return family
+    return None
+
+
+def _family_of(path: Path) -> ModuleType:
+    if path.is_dir():
+        found = (family for family in FAMILIES if any((path / name).is_file() for name in family.FILES))
+        if family := bundle_family(path) or next(found, None):
+            return family
+        raise BundleError(
+            f"{path}: no tokenizer is in this folder; it needs a tokenizer.pkl, a SentencePiece model, "
+            "or vocab.json with merges.txt."
+        )
+    if not path.exists():
+        raise BundleError(f"{path}: no such file or folder; give a path, hf://owner/name, 'dendro' or 'character'.")
+    if family := next((family for family in FAMILIES if family.claims(path)), None):
+        return family
+    raise BundleError(f"{path}: not a kind of file that can be packed; give a .pkl, a .model, or a tokenizer's folder.")
+
+
+def read_source(source: str | os.PathLike[str]) -> Source:
+    """Reads a file, a folder or a family's word. No code from it is run."""
+    if family := next((family for family in FAMILIES if family.WORD == source), None):
+        return family.read(None)
+    path = Path(source).expanduser()
+    try:
+        found: Source = _family_of(path).read(path)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}; check the path." if error.filename else str(error)
+        raise BundleError(cause) from error
+    except ValueError as error:
+        raise BundleError(str(error) if str(path) in str(error) else f"{path}: {error}") from error
+    except (TypeError, AttributeError) as error:
+        if not (path / "tokenizer_config.json").is_file():
+            raise
+        raise BundleError(f"{path / 'tokenizer_config.json'}: a setting has the wrong type ({error}).") from error
+    if path.is_dir() and bundle_family(path):
+        found = _as_saved(found)
+    return found
+
+
+def _as_saved(source: Source) -> Source:
+    """A bundle's owner may have chosen other markers or another chat template, and then those are the right ones."""
+    tokenizer, reference = source.tokenizer, source.reference
+    framed = tokenizer.build_inputs_with_special_tokens([-1])
+    frame = framed[: framed.index(-1)], framed[framed.index(-1) + 1 :]
+    chat = reference.chat if nanochat.has_own_template(tokenizer) else None
+    return dataclasses.replace(source, reference=dataclasses.replace(reference, frame=frame, chat=chat))
+
+
+def read_reference(source: str | os.PathLike[str]) -> Reference:
+    """The right ids for a source. A stock `tokenizer.json` will do here, though it cannot be packed."""
+    path = Path(source).expanduser()
+    if path.is_file() and stock.claims(path):
+        return stock.read(path)
+    # vocab.json and merges.txt do not hold the split pattern, so a tokenizer.json beside them knows better.
+    exact = (*nanochat.FILES, *spiece.FILES, *dendro.FILES)
+    if (path / "tokenizer.json").is_file() and not bundle_family(path) and not any((path / n).exists() for n in exact):
+        return stock.read(path / "tokenizer.json")
+    return read_source(source).reference

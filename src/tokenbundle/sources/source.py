@@ -1,0 +1,43 @@
+"""What a reader gives for a family: our tokenizer, and an independent reference to hold it to."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Frame = tuple[list[int], list[int]]  # the ids that a plain call puts before and behind a text
+Chat = Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The source's own library. None of it may go through our tokenizer classes or the engine."""
+
+    library: str
+    encode: Callable[[str], list[int]]  # for ordinary text: nothing is added or recognised
+    decode: Callable[[list[int]], str]
+    tokens: Mapping[int, bytes]  # the ordinary ids, and the text that each stands for
+    spellings: Mapping[int, str]  # their usual names
+    control_ids: Mapping[str, int]
+    frame: Frame | None = None  # None where the source's files do not say
+    chat: Callable[[Chat], tuple[list[int], list[int]]] | None = None  # ids and mask
+    accepted: Callable[[str], str] = str  # a text without the characters that the family refuses
+
+    def digest(self) -> str:
+        table = [sorted((i, token.hex()) for i, token in self.tokens.items()), sorted(self.control_ids.items())]
+        return hashlib.sha256(json.dumps(table).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Source:
+    family: str
+    title: str  # for the model card
+    tokenizer: Any
+    reference: Reference
+    notes: tuple[str, ...] = ()
+    config: Mapping[str, Any] | None = None  # the config.json of a bundle with no weights, if the family has one
+
+
+def decoder_of(tokens: Mapping[int, bytes]) -> Callable[[list[int]], str]:
+    return lambda ids: b"".join(tokens[i] for i in ids).decode("utf-8", "replace")

@@ -1,0 +1,50 @@
+"""SentencePiece: a `.model` file, or a folder that holds one. The reference is the sentencepiece library."""
+
+from pathlib import Path
+from typing import Any
+
+from sentencepiece import SentencePieceProcessor
+
+from ..remote.tokenization_spiece import SPieceHFTokenizer
+from .source import Reference, Source
+
+WORD = None
+AUTO_NAME = SPieceHFTokenizer.auto_name
+FILES = ("tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
+
+_CHANGES = {"runs of spaces": " a  b ", "tabs or line ends": "a\tb\n", "Unicode forms": "ﬁ e\u0301 ①", "case": "Ab"}
+
+
+def claims(file: Path) -> bool:
+    return ".model" in file.suffixes or file.suffix == ".spm"
+
+
+def read(path: Path) -> Source:
+    config = path / "tokenizer_config.json"
+    if path.is_dir() and not (config.is_file() and AUTO_NAME.encode() in config.read_bytes()):
+        path = next(path / name for name in FILES if (path / name).is_file())  # Another class's config does not apply.
+    return source_of(SPieceHFTokenizer.from_pretrained(path))
+
+
+def without_dummy_prefix(source: Source) -> Source:
+    source.tokenizer.set_add_dummy_prefix(False)
+    return source_of(source.tokenizer, source.reference.frame)
+
+
+def source_of(tokenizer: Any, frame: Any = None) -> Source:
+    model = SentencePieceProcessor(model_proto=tokenizer.sp_model.serialized_model_proto())
+    pieces = dict(enumerate(model.id_to_piece(list(range(model.get_piece_size())))))
+    control_ids = {piece: i for i, piece in pieces.items() if model.is_control(i) or model.is_unknown(i)}
+    spellings = {i: piece for i, piece in pieces.items() if piece not in control_ids}
+    tokens = {
+        i: bytes.fromhex(piece[3:5]) if model.is_byte(i) else piece.replace("▁", " ").encode()
+        for i, piece in spellings.items()
+    }
+    notes = [f"The dummy prefix, a space before each text, is {'on' if tokenizer.has_dummy_prefix else 'off'}."]
+    normalised = {name: model.normalize(text).replace("▁", " ") for name, text in _CHANGES.items()}
+    if changed := [name for name, text in _CHANGES.items() if normalised[name] not in (text, f" {text}", f"{text} ")]:
+        notes.append(f"This model normalises text ({', '.join(changed)}), so decoding cannot give the text back.")
+    if model.unk_id() in model.encode("\U0010fffd"):
+        notes.append("This model has no byte fallback: a character that it does not know decodes as the unknown token.")
+    reference = Reference("sentencepiece", model.encode, model.decode, tokens, spellings, control_ids, frame)
+    return Source("spiece", "SentencePiece", tokenizer, reference, tuple(notes))
