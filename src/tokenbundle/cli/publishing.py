@@ -1,0 +1,145 @@
+"""The arguments and the printed reports of `pack`, `verify`, `upload` and `export`."""
+
+import argparse
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..markup import printable
+from ..model.options import DTYPES, STAGE_FOLDERS
+from ..report import Check, Finding, VerifyReport
+
+_SOURCE = (
+    "a tokenizer.pkl, a nanochat directory, a SentencePiece .model, a folder with vocab.json and merges.txt, a bundle, "
+    "hf://owner/name, or the word dendro or character"
+)
+
+
+class _Setting(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, found: argparse.Namespace, value: Any, _: Any = None) -> None:
+        key, equals, text = value.partition("=")
+        if not equals:
+            parser.error(f"--set takes KEY=VALUE, not {value!r}")
+        found.settings = {**(found.settings or {}), key: text}
+
+
+def _add_packing(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--no-dummy-prefix", action="store_true", help="SentencePiece: put no space before a text")
+    group = command.add_argument_group(
+        "nanochat checkpoints (by default the most tuned, then the deepest, then the latest)"
+    )
+    group.add_argument("--tokenizer-only", action="store_true", help="leave the model out")
+    group.add_argument("--stage", help=", ".join(STAGE_FOLDERS))
+    group.add_argument("--tag", help="the model's folder, such as d20")
+    group.add_argument("--step", type=int)
+    group.add_argument("--dtype", choices=DTYPES, help="convert the weights; by default they stay as they are")
+    group.add_argument(
+        "--set", dest="settings", action=_Setting, metavar="KEY=VALUE", help="a constant that you edited"
+    )
+    group.add_argument("--stock", action="store_true", help="write transformers' own model (October 2025 network only)")
+
+
+def add_commands(commands: Any) -> None:
+    def add(name: str, summary: str, describe: Callable[[Any], Iterator[str]]) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.set_defaults(describe=lambda report: map(printable, describe(report)))
+        return command
+
+    pack = add("pack", "turn a tokenizer, or a whole nanochat model, into a bundle", _packed)
+    pack.add_argument("source", metavar="SOURCE", help=_SOURCE)
+    pack.add_argument("out", metavar="OUT", help="the bundle's folder")
+    _add_packing(pack)
+
+    verify = add("verify", "check a bundle, or anybody's repo, as its readers will load it", describe_verified)
+    verify.add_argument("target", metavar="BUNDLE_OR_REPO", help="a folder, or owner/name on the Hub")
+    verify.add_argument(
+        "--against", metavar="SOURCE", help="the training-time tokenizer: a source, or a tokenizer.json"
+    )
+    verify.add_argument("--corpus", action="append", default=[], metavar="FILE", help="also compare ids on this text")
+    verify.add_argument("--field", default="text", help="the corpus's text field (default: text)")
+    verify.add_argument("--revision", help="the repo's branch, tag or commit")
+    verify.add_argument("--trust-remote-code", action="store_true", help="run the repo's code even if it is not ours")
+    verify.add_argument("--python", metavar="PATH", help="load it in another environment, to try another transformers")
+
+    upload = add("upload", "pack, verify, commit to the Hub, download that commit and verify it", _uploaded)
+    upload.add_argument("source", metavar="SOURCE", help=_SOURCE)
+    upload.add_argument("repo_id", metavar="REPO_ID", help="owner/name")
+    upload.add_argument("--rehearse", action="store_true", help="use a built-in local Hub: no account, no network")
+    upload.add_argument("--public", action="store_true", help="make a new repo public; it is private otherwise")
+    upload.add_argument("--revision", help="the branch to commit to; it is made if need be")
+    upload.add_argument("--create-pr", action="store_true", help="open a pull request instead")
+    _add_packing(upload)
+    for command in (verify, upload):
+        command.add_argument("--nanochat-code", metavar="DIR", help="compare logits with your own nanochat checkout")
+
+    export = add("export", "write a nanochat bundle back in nanochat's own layout", _exported)
+    export.add_argument("bundle", metavar="BUNDLE", help="a folder, or hf://owner/name")
+    export.add_argument("out", metavar="OUT", help="a new folder")
+
+
+def _packed(report: Any) -> Iterator[str]:
+    yield f"Packed {report.out}: {report.family}, {report.vocab_size:,} ids, {len(report.files)} files, {_path(report.engine)}."
+    yield from report.notes
+
+
+def _path(engine: str) -> str:
+    return "on the native engine" if engine == "native" else "on the portable path"
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    yield f"      {'warning: ' * finding.warning}{finding.problem}"
+    for name in ("text", "expected", "found"):
+        if (value := getattr(finding, name)) is not None:
+            yield f"        {name + ':':9} {value!r}"
+    yield f"        remedy:   {finding.remedy}"
+
+
+def _check(check: Check) -> Iterator[str]:
+    status = "FAIL" if not check.ok else "warn" if check.findings else "ok"
+    yield f"  {status:4}  {check.name}: {check.count:,} {check.unit.removesuffix('s') if check.count == 1 else check.unit}"
+    for finding in check.findings:
+        yield from _finding(finding)
+
+
+def _verdict(report: VerifyReport) -> str:
+    if not report.ok:
+        return f"Not verified: {sum(not check.ok for check in report.checks)} of {len(report.checks)} checks failed."
+    against = f" against {report.reference}" if report.reference else " with no source to compare with"
+    engine = f", {_path(report.engine)}" if report.engine else ""
+    return (
+        f"Verified {report.target}{against}{engine} (transformers {report.transformers}, {len(report.checks)} checks)."
+    )
+
+
+def describe_verified(report: VerifyReport) -> Iterator[str]:
+    for reader in dict.fromkeys(check.reader for check in report.checks):
+        yield f"Loaded {reader}:" if reader else "Files and weights:"
+        for check in report.checks:
+            if check.reader == reader:
+                yield from _check(check)
+    yield from report.notes
+    yield from (f"Left out: {part}" for part in report.left_out)
+    yield _verdict(report)
+
+
+def _uploaded(report: Any) -> Iterator[str]:
+    packed, published = report.packed, report.published
+    yield f"Packed {packed.family}, {packed.vocab_size:,} ids."
+    yield from (note for note in packed.notes if note not in report.before.notes)
+    yield from describe_verified(report.before)
+    if not published:
+        yield "Nothing was uploaded."
+        return
+    where = "a local Hub, as a rehearsal" if report.rehearsal else published.pull_request or published.url
+    yield f"Uploaded {len(published.files)} files to {where} ({'private' if published.private else 'public'}), in one commit."
+    yield from published.notes
+    yield from (f"Removed {name}, which an earlier bundle put there." for name in published.removed)
+    yield from (
+        f"Warning: {name} is not the bundle's, and may shadow its files; delete it." for name in published.shadowing
+    )
+    yield "Downloaded that commit into an empty cache."
+    yield from [_verdict(report.after)] if report.ok else describe_verified(report.after)
+
+
+def _exported(report: Any) -> Iterator[str]:
+    yield f"Exported {report.out}: {', '.join(report.files)}."
+    yield from report.notes

@@ -1,0 +1,62 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Set before transformers is imported: tests neither read nor write the user's caches and login.
+_HOME = tempfile.TemporaryDirectory(prefix="tokenbundle-tests-")
+os.environ |= {"HF_HOME": _HOME.name, "HF_MODULES_CACHE": f"{_HOME.name}/modules", "HF_HUB_DISABLE_TELEMETRY": "1"}
+os.environ.pop("TOKENBUNDLE_ENGINE", None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--shared-data", type=Path, metavar="DIR", help="also run the tests on the reference data there")
+    parser.addoption("--published-repo", metavar="OWNER/NAME", help="run the download tests on this Hub repo instead")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--shared-data"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("shared")])
+        items[:] = [item for item in items if not item.get_closest_marker("shared")]
+
+
+@pytest.fixture(scope="session")
+def shared_data(request):
+    return request.config.getoption("--shared-data").resolve()
+
+
+@pytest.fixture(scope="session")
+def sources(tmp_path_factory):
+    """A tiny source of each kind, by name."""
+    import vocabularies
+
+    folder = tmp_path_factory.mktemp("sources")
+    return {
+        "nanochat": vocabularies.write_pickle(
+            folder / "nanochat", vocabularies.encoding_of(vocabularies.trained_ranks())
+        ),
+        "dendro": "dendro",
+        "spiece": vocabularies.write_spiece(folder / "spiece", user_defined_symbols=vocabularies.EXTRA_TOKENS),
+        "curriculum": vocabularies.write_curriculum(folder / "curriculum"),
+        "gpt2": vocabularies.write_gpt2(folder / "gpt2"),
+        "character": "character",
+    }
+
+
+@pytest.fixture(scope="session")
+def bundles(sources, tmp_path_factory):
+    """Those sources, packed. Tests that change a bundle take a copy."""
+    import tokenbundle
+
+    folder = tmp_path_factory.mktemp("bundles")
+    for name, source in sources.items():
+        tokenbundle.pack(source, folder / name)
+    return {name: folder / name for name in sources}
+
+
+@pytest.fixture(params=["native", "portable"])
+def engine(request, monkeypatch):
+    """Forces each path in turn, so that a missing build fails."""
+    monkeypatch.setenv("TOKENBUNDLE_ENGINE", request.param)
+    return request.param
