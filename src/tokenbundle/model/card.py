@@ -62,7 +62,7 @@ def card_example(checkpoint: Checkpoint, options: ModelOptions) -> str:
 
 def _figures(meta: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """The run's numbers. Its other options stay out: they may hold private names and paths."""
-    metrics = meta["metrics"] if isinstance(meta.get("metrics"), dict) else {}
-    for key, value in {**meta, **metrics}.items():
+    groups = (group for group in (meta, meta.get("metrics"), meta.get("loop_state")) if isinstance(group, dict))
+    for key, value in (item for group in groups for item in group.items()):
         if key != "step" and type(value) in (int, float):
             yield _FIGURE_NAMES.get(key) or code_span(key), f"{value:,}" if type(value) is int else f"{value:.6g}"

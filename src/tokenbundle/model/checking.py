@@ -14,7 +14,7 @@ from ..report import Check, Finding
 from .discovery import find_checkpoint
 from .formats import bundle_name, nanochat_name, read_config
 from .loading import Source, load_source
-from .network import Network, has_token_rows, name_list
+from .network import has_token_rows, name_list
 from .options import SETTINGS, ModelOptions
 from .probes import Probe, long_probe
 from .reference import reference_logits
@@ -52,7 +52,10 @@ def check_model(
     found = logits[0].gather(1, top_ids.clamp(0, logits[0].shape[1] - 1))
     checks.append(_compare_logits("the recorded ones", found, top_logits, recorded, _PACK_AGAIN))
     if nanochat_code is not None:
-        checks.append(_compare_with_checkout(nanochat_code, folder, list(tensors), network, probe, logits[1], python))
+        # A fork may keep its constants in the meta file, and its checkout then needs them.
+        model_config = ({} if original is None else original.meta["model_config"]) | network.model_config
+        response = _run_checkout(nanochat_code, folder, list(tensors), model_config, probe, python)
+        checks.append(_compare_with_checkout(response, logits[1], probe))
     elif original is not None:
         expected = reference_logits(original.tensors, network, probe.ids, probe.positions, options.dtype)
         checks.append(_compare_logits("the plain formulas'", logits[1], expected, probe, _PACK_AGAIN))
@@ -120,28 +123,31 @@ def _compare_logits(other: str, found: torch.Tensor, expected: torch.Tensor, pro
     return Check(f"logits equal {other}", expected.numel(), "logits", (Finding(problem, remedy),) if problem else ())
 
 
-def _compare_with_checkout(
-    checkout: Path, folder: Path, names: list[str], network: Network, probe: Probe, found: torch.Tensor, python: str
-) -> Check:
+def _run_checkout(
+    checkout: Path, folder: Path, names: list[str], model_config: dict[str, Any], probe: Probe, python: str
+) -> dict[str, Any]:
     request = {
         "checkout": str(checkout.absolute()),
         "files": [str(path.absolute()) for path in shard_files(folder)],
         "names": {name: nanochat_name(name) for name in names},
         "token_tables": list(filter(has_token_rows, map(nanochat_name, names))),
-        "model_config": network.model_config,
+        "model_config": model_config,
         "probe": asdict(probe),
     }
     env = {"NANOCHAT_DTYPE": "float32", "CUDA_VISIBLE_DEVICES": ""}
     try:
-        response = run_child(Path(__file__).with_name("run_checkout.py"), request, python=python, env=env)
+        return run_child(Path(__file__).with_name("run_checkout.py"), request, python=python, env=env)
     except BundleError as error:
         raise BundleError(
             f"{checkout}: its nanochat/gpt.py did not run on the CPU ({error}); "
             "install what it imports, or leave out --nanochat-code."
         ) from error
+
+
+def _compare_with_checkout(response: Mapping[str, Any], found: torch.Tensor, probe: Probe) -> Check:
     remedy = "give the checkout that trained the model"
     if "different" in response:
         problem = f"the checkout's network and the bundle do not agree on {name_list(response['different'])}"
-        return Check("the checkout has the bundle's tensors", len(names), "tensors", (Finding(problem, remedy),))
+        return Check("the checkout has the bundle's tensors", 1, "networks", (Finding(problem, remedy),))
     remedy += f"; if its constants are not those in config.json, pack again with --set ({', '.join(SETTINGS)})"
     return _compare_logits("the nanochat checkout's", found, torch.tensor(response["logits"]), probe, remedy)

@@ -14,7 +14,11 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
         sys.exit(f"transformers {transformers.__version__} has no nanochat class, which --stock needs; install 5.x.")
     try:
         model, loading = transformers.AutoModelForCausalLM.from_pretrained(
-            request["folder"], trust_remote_code=not request["stock"], dtype=torch.float32, output_loading_info=True
+            request["folder"],
+            trust_remote_code=not request["stock"],
+            dtype=torch.float32,
+            use_safetensors=True,
+            output_loading_info=True,
         )
         for kind in ("missing_keys", "unexpected_keys"):
             if loading[kind]:
