@@ -21,10 +21,30 @@ from .configuration_nanochat import NanoChatConfig
 # "past_key_values", or "cache" in later releases of transformers 5. Both are accepted as arguments.
 CACHE_FIELD = fields(BaseModelOutputWithPast)[1].name
 NORM_EPSILON = torch.finfo(torch.float32).eps
+ROW_BLOCKS = 32
 
 
 def norm(x: Tensor) -> Tensor:
     return functional.rms_norm(x.float(), x.shape[-1:], eps=NORM_EPSILON).to(x.dtype)
+
+
+def project(layer: nn.Module, x: Tensor) -> Tensor:
+    """`layer(x)`, but faster for the few tokens of a decoding step where there is no accelerator.
+
+    There, torch multiplies a large matrix by a few vectors on one thread, or at a fraction of the memory's speed. As a
+    batch of row blocks it took 50 to 80% of the time on two AMD cores. A layer that anything has wrapped, quantized or
+    hooked is called as usual; a subclass of Linear would hide the layers from quantizers.
+    """
+    if type(layer) is not nn.Linear or layer.in_features < 512 or layer.out_features % ROW_BLOCKS:
+        return layer(x)
+    is_hooked = layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer)
+    is_plain = type(layer.weight) is nn.Parameter and layer.weight.dtype == torch.float32 and layer.bias is None
+    is_decoding = x.shape[:-1].numel() <= 64 and not torch.is_grad_enabled()
+    if is_hooked or not (is_plain and is_decoding and x.is_cpu) or torch.is_autocast_enabled(x.device.type):
+        return layer(x)
+    blocks = layer.weight.unflatten(0, (ROW_BLOCKS, -1))
+    products = torch.bmm(x.flatten(0, -2).expand(ROW_BLOCKS, -1, -1), blocks.mT)
+    return products.transpose(0, 1).reshape(*x.shape[:-1], layer.out_features)
 
 
 def rotation(config: NanoChatConfig, position_ids: Tensor) -> tuple[Tensor, Tensor]:
@@ -107,7 +127,7 @@ class NanoChatAttention(nn.Module):
     def forward(
         self, x: Tensor, value: Tensor | None, cos: Tensor, sin: Tensor, mask: Tensor | None, cache: DynamicCache | None
     ) -> Tensor:
-        q, k, v = self.c_q(x), self.c_k(x), self.heads(self.c_v(x))
+        q, k, v = project(self.c_q, x), project(self.c_k, x), self.heads(project(self.c_v, x))
         if value is not None:
             gate = self.gate_scale * self.ve_gate(x[..., : self.gate_channels]).sigmoid()
             v = (v + gate.transpose(1, 2)[..., None] * self.heads(value)).to(v.dtype)
@@ -120,7 +140,7 @@ class NanoChatAttention(nn.Module):
         y = functional.scaled_dot_product_attention(
             q, k, v, attn_mask=mask, is_causal=is_causal, scale=self.scale, enable_gqa=self.is_grouped
         )
-        return self.c_proj(y.transpose(1, 2).flatten(2))
+        return project(self.c_proj, y.transpose(1, 2).flatten(2))
 
 
 class NanoChatMLP(nn.Module):
@@ -130,7 +150,7 @@ class NanoChatMLP(nn.Module):
         self.c_proj = nn.Linear(4 * config.n_embd, config.n_embd, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.c_proj(self.c_fc(x).relu().square())
+        return project(self.c_proj, project(self.c_fc, x).relu().square())
 
 
 class NanoChatBlock(GradientCheckpointingLayer):
@@ -309,7 +329,7 @@ class NanoChatForCausalLM(NanoChatPreTrainedModel, GenerationMixin):
             **kwargs,
         )
         kept = slice(-logits_to_keep, None) if isinstance(logits_to_keep, int) else logits_to_keep
-        logits = self.lm_head(outputs.last_hidden_state[:, kept])[..., : self.config.vocab_size].float()
+        logits = project(self.lm_head, outputs.last_hidden_state[:, kept])[..., : self.config.vocab_size].float()
         logits = self.config.logit_softcap * torch.tanh(logits / self.config.logit_softcap)
         loss = None if labels is None else self.loss_function(logits, labels, self.config.vocab_size, **kwargs)
         return CausalLMOutputWithPast(loss, logits, getattr(outputs, CACHE_FIELD), outputs.hidden_states)

@@ -26,7 +26,7 @@ from tokenbundle.model.network import Network, tensor_shapes
 NETWORK = Network(sequence_len=2048, vocab_size=65536, n_layer=20, n_head=10, n_kv_head=10, n_embd=1280)
 WEIGHTS = "base_checkpoints/d20/model_000001.pt"
 # Rows, prompt tokens and new tokens.
-WORKLOADS = [(1, 16, 12), (1, 256, 4), (8, 16, 4)]
+WORKLOADS = [(1, 16, 16), (1, 256, 8), (8, 16, 8)]
 
 
 def write_source(folder: Path) -> None:
@@ -55,7 +55,7 @@ def measure_pack(source: Path, scratch: Path) -> bool:
     print(
         f"Checkpoint: {size / 1e9:.2f} GB\n\n| Options | Peak memory | Over the checkpoint | Time |\n|---|---|---|---|"
     )
-    peaks = []
+    peaks: list[int] = []
     for options in ([], ["--dtype", "bfloat16"]):
         command = [sys.executable, "-m", "tokenbundle", "pack", source, scratch / f"bundle{len(peaks)}", *options]
         start = time.perf_counter()
@@ -74,7 +74,7 @@ def measure_generation(source: Path, scratch: Path, rounds: int) -> bool:
     import torch
     import transformers
 
-    models = []
+    models: list[transformers.PreTrainedModel] = []
     for stock in (False, True):
         tokenbundle.pack(source, scratch / f"bundle{len(models)}", stock=stock)
         models.append(
@@ -105,7 +105,7 @@ def measure_generation(source: Path, scratch: Path, rounds: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["pack", "generate"])
-    parser.add_argument("--rounds", type=int, default=9, help="timed runs of each class; the median is reported")
+    parser.add_argument("--rounds", type=int, default=5, help="timed runs of each class; the median is reported")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)

@@ -6,17 +6,16 @@
 
 #include <optional>
 
+#include "bindings.h"
 #include "decoder.h"
 #include "encoder.h"
 
-namespace py = pybind11;
 using namespace py::literals;
 using namespace tokenbundle;
 
 namespace {
 
 constexpr int kInterface = 1;
-constexpr size_t kMaxTextChars = 1'000'000'000;
 constexpr size_t kShortChars = 1 << 12;  // Shorter work keeps the GIL: giving it up would cost more.
 
 using Ids = std::vector<Id>;
@@ -24,16 +23,6 @@ using Ids = std::vector<Id>;
 py::object checked(PyObject* object) {
     if (!object) throw py::error_already_set();
     return py::reinterpret_steal<py::object>(object);
-}
-
-Text text_of(PyObject* object) {
-    if (!PyUnicode_Check(object)) throw py::type_error(std::string("text must be a str, not ") + Py_TYPE(object)->tp_name);
-#if PY_VERSION_HEX < 0x030c0000
-    if (PyUnicode_READY(object) < 0) throw py::error_already_set();
-#endif
-    const auto length = static_cast<size_t>(PyUnicode_GET_LENGTH(object));
-    if (length > kMaxTextChars) throw py::value_error("a text is over the limit of 1,000,000,000 characters; cut it up");
-    return {PyUnicode_DATA(object), length, static_cast<uint8_t>(PyUnicode_KIND(object)), PyUnicode_IS_ASCII(object) != 0};
 }
 
 // Views of a list of bytes or None. They hold while the list is unchanged.

@@ -20,7 +20,7 @@ from transformers import DynamicCache
 from tokenbundle.model import ModelOptions, find_checkpoint
 from tokenbundle.model.loading import load_source
 from tokenbundle.model.reference import reference_logits
-from tokenbundle.remote.modeling_nanochat import CACHE_FIELD, NanoChatForCausalLM
+from tokenbundle.remote.modeling_nanochat import CACHE_FIELD, NanoChatForCausalLM, project
 
 GREEDY = {"do_sample": False, "eos_token_id": BOS, "max_new_tokens": 12}
 every_generation = pytest.mark.parametrize("model", GENERATIONS, indirect=True)
@@ -194,6 +194,18 @@ def test_resizing_keeps_the_old_logits_and_takes_new_ids(model, size, multiple, 
     logits = again(torch.cat([ids, torch.tensor([[rows - 1]])], 1)).logits
     assert logits.shape == (1, 10, rows)
     assert_close(logits[:, :9, :VOCAB_SIZE], before)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("shape", [(1, 1), (3, 5), (2, 0)])
+def test_the_blocked_product_of_a_wide_layer_is_the_plain_one(shape, monkeypatch):
+    layer, x = torch.nn.Linear(512, 96, bias=False), torch.randn(*shape, 512)
+    expected = layer(x)
+    with monkeypatch.context() as patch:
+        patch.delattr(torch.nn.Linear, "forward")
+        assert_close(project(layer, x), expected)
+    layer.register_forward_hook(lambda module, inputs, output: -output)
+    assert_close(project(layer, x), -expected)
 
 
 def test_kept_logits_hidden_states_and_tuples(model):
