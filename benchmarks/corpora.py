@@ -18,7 +18,9 @@ OTHER_SCRIPTS = ("ar-MA", "fa-IR", "ja-JP", "ko-KR", "ru-RU", "zh-CN", "zh-TW", 
 
 def _files(folder: Path, glob: str) -> list[Path]:
     if not (paths := sorted(folder.rglob(glob))):
-        raise SystemExit(f"{folder}: no {glob}; apt-get install python3.11-doc linux-doc-6.1 dict-gcide debian-handbook")
+        raise SystemExit(
+            f"{folder}: no {glob}; apt-get install python3.11-doc linux-doc-6.1 dict-gcide debian-handbook"
+        )
     return paths
 
 
