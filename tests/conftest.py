@@ -12,13 +12,15 @@ os.environ.pop("TOKENBUNDLE_ENGINE", None)
 
 def pytest_addoption(parser):
     parser.addoption("--shared-data", type=Path, metavar="DIR", help="also run the tests on the reference data there")
+    parser.addoption("--hub", action="store_true", help="also run the tests that download public tokenizers")
     parser.addoption("--published-repo", metavar="OWNER/NAME", help="run the download tests on this Hub repo instead")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--shared-data"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("shared")])
-        items[:] = [item for item in items if not item.get_closest_marker("shared")]
+    for marker, option in (("shared", "--shared-data"), ("hub", "--hub")):
+        if not config.getoption(option):
+            config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 @pytest.fixture(scope="session")
