@@ -10,10 +10,21 @@ from .errors import BundleError
 
 if TYPE_CHECKING:
     from .commands import export, pack, upload, verify
+    from .corpus.encoding import encode
+    from .corpus.shards import Shards
+    from .corpus.showing import show
+    from .corpus.training import train
 
-__all__ = ["BundleError", "export", "pack", "upload", "verify"]
+__all__ = ["BundleError", "Shards", "encode", "export", "pack", "show", "train", "upload", "verify"]
 
-_MODULES = dict.fromkeys(("export", "pack", "upload", "verify"), "commands")
+# No submodule may have one of these names: importing it would put the module in the function's place.
+_MODULES = {
+    **dict.fromkeys(("export", "pack", "upload", "verify"), "commands"),
+    "Shards": "corpus.shards",
+    "encode": "corpus.encoding",
+    "show": "corpus.showing",
+    "train": "corpus.training",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -15,9 +15,9 @@ import tokenbundle
 
 from ..errors import BundleError
 from ..markup import printable
-from . import publishing
+from . import corpus, publishing
 
-COMMAND_GROUPS = (publishing,)
+COMMAND_GROUPS = (publishing, corpus)
 
 
 def _parser() -> argparse.ArgumentParser:

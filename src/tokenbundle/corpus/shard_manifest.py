@@ -1,0 +1,112 @@
+"""`manifest.json`: what a folder of shards was made from, and what it holds. It is written last."""
+
+import dataclasses
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import BundleError
+from .indexed import DTYPES, index_size_bytes
+
+NAME = "manifest.json"
+FORMAT_VERSION = 1
+MASKS = "masks"
+
+
+@dataclass(frozen=True)
+class Input:
+    path: str
+    format: str
+    size_bytes: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides the shards' bytes."""
+
+    bundle: str  # only a name for people; the fingerprint is what counts
+    family: str
+    fingerprint: str
+    vocab_size: int
+    dtype: str
+    prefix: list[int]  # the ids before each document
+    suffix: list[int]  # and behind it
+    field: str
+    chat: bool
+    lines: bool
+    shard_bytes: int
+    inputs: list[Input]
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One with no documents has no files, since NumPy cannot map an empty one."""
+
+    name: str
+    documents: int
+    tokens: int
+    trained_tokens: int
+    skipped_count: int
+    skipped: list[str]
+
+    def file_sizes(self, recipe: Recipe) -> dict[str, int]:
+        sizes = {}
+        for prefix, dtype in stream_dtypes(recipe).items() if self.documents else ():
+            sizes[f"{prefix}{self.name}.bin"] = self.tokens * DTYPES[dtype].itemsize
+            sizes[f"{prefix}{self.name}.idx"] = index_size_bytes(self.documents)
+        return sizes
+
+
+def stream_dtypes(recipe: Recipe) -> dict[str, str]:
+    """The ids, and for chats their masks, by the prefix of their files' names."""
+    return {"": recipe.dtype, **({f"{MASKS}/": "uint8"} if recipe.chat else {})}
+
+
+def shard_name(index: int) -> str:
+    return f"shard-{index:05d}"
+
+
+def json_bytes(data: Any) -> bytes:
+    return (json.dumps(data, indent=2, sort_keys=True, default=dataclasses.asdict) + "\n").encode()
+
+
+def manifest_bytes(recipe: Recipe, shards: list[Shard]) -> bytes:
+    totals = {key: sum(getattr(shard, key) for shard in shards) for key in ("documents", "tokens", "skipped_count")}
+    return json_bytes({"format_version": FORMAT_VERSION, **dataclasses.asdict(recipe), **totals, "shards": shards})
+
+
+def _built(kind: Any, value: Any, key: str) -> Any:
+    """A JSON value as a dataclass, a list of one type, or a plain type. Numbers are counts."""
+    if dataclasses.is_dataclass(kind) and isinstance(kind, type) and type(value) is dict:
+        return kind(**{f.name: _built(f.type, value.get(f.name), f.name) for f in dataclasses.fields(kind)})
+    if getattr(kind, "__origin__", None) is list and type(value) is list:
+        return [_built(kind.__args__[0], item, key) for item in value]
+    if type(value) is not kind or (kind is int and not 0 <= value < 1 << 62):
+        raise ValueError(f"its {key!r} is missing or malformed")
+    return value
+
+
+def parse_shard(data: bytes) -> Shard:
+    """Raises ValueError for anything else."""
+    shard: Shard = _built(Shard, json.loads(data), "shard")
+    return shard
+
+
+def parse_manifest(data: bytes, path: object) -> tuple[Recipe, list[Shard]]:
+    try:
+        found = json.loads(data)
+        version = _built(int, found.get("format_version") if type(found) is dict else None, "format_version")
+        if version > FORMAT_VERSION:
+            raise BundleError(f"{path}: format {version} is newer than this release reads; upgrade tokenbundle.")
+        recipe, shards = _built(Recipe, found, "recipe"), _built(list[Shard], found.get("shards"), "shards")
+        if recipe.dtype not in DTYPES:
+            raise ValueError("its 'dtype' is unknown")
+        if not all(re.fullmatch("shard-[0-9]{5,12}", shard.name) for shard in shards):
+            raise ValueError("a shard's name is malformed")
+        if not all(shard.documents <= shard.tokens and (shard.documents or not shard.tokens) for shard in shards):
+            raise ValueError("a shard's counts disagree")
+    except (ValueError, RecursionError) as error:
+        raise BundleError(f"{path}: not a manifest of shards ({error}); restore it, or name another folder.") from error
+    return recipe, shards
