@@ -39,6 +39,13 @@ class StreamDecoder:
         return self._utf8.decode(b"", True)
 
 
+class Derived(dict[Any, Any]):
+    """Pickles and copies as an empty one. `datasets` hashes a tokenizer's `__dict__`, passing over `__getstate__`."""
+
+    def __reduce__(self) -> Any:
+        return Derived, ()
+
+
 class BundleTable(PreTrainedTokenizerBase):
     """`spellings` and `data` give each id's name and its bytes, or None for an id that is not used.
 
@@ -51,7 +58,7 @@ class BundleTable(PreTrainedTokenizerBase):
     def __init__(
         self, spellings: list[str | None], data: list[bytes | None], control_ids: Mapping[str, int], **kwargs: Any
     ) -> None:
-        self._derived: dict[Any, Any] = {}
+        self._derived = Derived()
         self._spellings, self._data, self._base_size = spellings, data, len(spellings)
         self._ids = {spelling: i for i, spelling in enumerate(spellings) if spelling is not None} | dict(control_ids)
         self._added = {i: AddedToken(name, special=True, normalized=False) for name, i in control_ids.items()}
@@ -94,7 +101,7 @@ class BundleTable(PreTrainedTokenizerBase):
             derived.pop(key, None)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_derived": {}, "deprecation_warnings": {}}
+        return {**self.__dict__, "_derived": Derived(), "deprecation_warnings": {}}
 
     def __len__(self) -> int:
         return len(self._spellings)
@@ -187,7 +194,7 @@ class BundleTable(PreTrainedTokenizerBase):
             ids = ids["input_ids"] if isinstance(ids, Mapping) else ids
             ids = ids.tolist() if hasattr(ids, "tolist") else ids
             ids = list(ids) if isinstance(ids, Iterable) else [ids]
-        if ids and (isinstance(ids[0], list | tuple) or getattr(ids[0], "ndim", 0)):
+        if ids and (isinstance(ids[0], list | tuple) or getattr(ids[0], "ndim", None)):
             return self.batch_decode(ids, skip_special_tokens)
         return self._decode(ids, skip_special_tokens)
 

@@ -3,7 +3,7 @@
 import codecs
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
@@ -27,7 +27,7 @@ ALPHABET = "".join(chr(256 + _MOVED.index(byte) if byte in _MOVED else byte) for
 
 
 def spell(data: bytes) -> str:
-    return codecs.charmap_decode(data, "strict", ALPHABET)[0]  # type: ignore[arg-type]
+    return codecs.charmap_decode(data, "strict", ALPHABET)[0]
 
 
 def native_encoder(tokens: list[bytes | None], merges: list[Any], rule: str, splitter: str | None) -> Any:
@@ -49,21 +49,26 @@ def _pre_tokenizer(pattern: str) -> Any:
     return pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(pattern), "isolated"), to_bytes])
 
 
-def library_tokenizer(
-    vocab: Mapping[str, int], merges: Iterable[tuple[str, str]], pattern: str, *, whole_pieces: bool = False
-) -> Tokenizer:
-    """A `tokenizers` tokenizer for ordinary text. With `whole_pieces`, a piece that is a token is never merged."""
-    tokenizer = Tokenizer(models.BPE(dict(vocab), list(merges), ignore_merges=whole_pieces))
+def library_model(
+    vocab: dict[str, int], merges: list[tuple[str, str]], *, whole_pieces: bool = False
+) -> dict[str, Any]:
+    """The arguments of a `tokenizers` BPE model. With `whole_pieces`, a piece that is a token is never merged."""
+    return {"vocab": vocab, "merges": merges, "ignore_merges": whole_pieces}
+
+
+def library_tokenizer(model: Mapping[str, Any], pattern: str) -> Tokenizer:
+    """A `tokenizers` tokenizer for ordinary text."""
+    tokenizer = Tokenizer(models.BPE(**model))
     tokenizer.pre_tokenizer = _pre_tokenizer(pattern)
     return tokenizer
 
 
 class BytePairs(PreTrainedTokenizerBase):
-    """A family gives `_library_pattern`, its pattern as `tokenizers` reads it, and `_new_library_tokenizer`."""
+    """A family gives `_library_pattern`, its pattern as `tokenizers` reads it, and `_library_model`."""
 
     _library_pattern: str | None  # None where `tokenizers` cannot split as the family does
 
-    def _new_library_tokenizer(self) -> Tokenizer:
+    def _library_model(self) -> dict[str, Any]:
         raise NotImplementedError
 
     def _word_starts(self, text: str) -> list[int]:
@@ -85,7 +90,9 @@ class BytePairs(PreTrainedTokenizerBase):
         """`tokenizer.json`, for readers that run no remote code, if it can be exact."""
         if self._library_pattern is None:
             return {}
-        stock = json.loads(self._new_library_tokenizer().to_str())
+        # The model is filled in afterwards, since the library prints a warning when it writes ids with gaps.
+        stock = json.loads(library_tokenizer({}, self._library_pattern).to_str())
+        stock["model"] |= self._library_model()
         vocab = stock["model"]["vocab"]
         # `tokenizers` numbers added tokens on from the model's own, so ids with gaps must be in the model.
         outside = {token.content: i for i, token in self.added_tokens_decoder.items() if token.content not in vocab}

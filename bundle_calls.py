@@ -14,6 +14,8 @@ from tokenizers import AddedToken
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 Item = str | int  # a text to encode, or an id to pass through
+# Unicode's White_Space. Python's own also has \x1c to \x1f.
+WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 
 
 def _padded(rows: list[list[int]], width: int, pad: int, left: bool) -> list[list[int]]:
@@ -71,8 +73,8 @@ class Markers:
         for match in regex.finditer(text):
             start, end = max(match.start(), at), match.end()
             if token := self._strips.get(match[0]):
-                start = at + len(text[at:start].rstrip()) if token.lstrip else start
-                while token.rstrip and text[end : end + 1].isspace():
+                start = at + len(text[at:start].rstrip(WHITE_SPACE)) if token.lstrip else start
+                while token.rstrip and end < len(text) and text[end] in WHITE_SPACE:
                     end += 1
             if start > at:
                 yield text[at:start], start - at
@@ -351,5 +353,5 @@ class BundleCalls(PreTrainedTokenizerBase):
     ) -> list[int]:
         if already_has_special_tokens:
             return super().get_special_tokens_mask(token_ids_0, token_ids_1, True)
-        blanks = [None if ids is None else [-1] * len(ids) for ids in (token_ids_0, token_ids_1)]
+        blanks = [[-1] * len(ids) for ids in (token_ids_0, token_ids_1) if ids is not None]
         return [int(i >= 0) for i in self.build_inputs_with_special_tokens(*blanks)]

@@ -1,7 +1,7 @@
 """nanochat's chat format, with the ids and the mask that training used.
 
 A Jinja template cannot be exact: neighbouring parts would merge, and a marker typed in a message would become a
-control token. So ids come from `chat_items`, which keeps each text apart. The template is for readers without this code.
+control token. So ids come from `chat_items`, which keeps each text apart. The template serves readers without it.
 """
 
 import functools
@@ -203,7 +203,7 @@ class NanoChatFormat(PreTrainedTokenizerBase):
 
         first = conversation[0] if isinstance(conversation, list | tuple) and conversation else None
         batched = isinstance(first, list | tuple) or hasattr(first, "messages")
-        chats = []
+        chats: list[tuple[list[str | int], list[int]]] = []
         for messages in conversation if batched else [conversation]:
             try:
                 items, trained = chat_items(messages if type(messages) is list else _messages(messages))

@@ -19,11 +19,11 @@ MAX_FILE_BYTES = 64 << 20
 ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
 HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
 # Arguments that say how to load, and config keys that are written afresh. Neither is kept as a setting.
-NOT_SETTINGS = frozenset(
-    "trust_remote_code code_revision use_auth_token use_fast resume_download config device_map dtype torch_dtype "
-    "name_or_path is_local local_files_only backend tokenizer_class auto_map tokenizer_file chat_template "
-    "extra_special_tokens model_specific_special_tokens model_max_length".split()
-)
+NOT_SETTINGS = {
+    *("trust_remote_code", "code_revision", "use_auth_token", "use_fast", "resume_download", "config", "device_map"),
+    *("dtype", "torch_dtype", "name_or_path", "is_local", "local_files_only", "backend", "tokenizer_class", "auto_map"),
+    *("tokenizer_file", "chat_template", "extra_special_tokens", "model_specific_special_tokens", "model_max_length"),
+}
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:

@@ -185,6 +185,7 @@ def parse_merge_files(
         if unbuilt := [i for i, token in enumerate(tokens) if token and len(token) > 1 and i not in built]:
             raise ValueError(
                 f"{merges_path} line {lines[-1][0] if lines else 1}: the file ends, and no merge builds "
-                f"{table[unbuilt[0]][:40]!r} ({len(unbuilt)} such tokens); it is cut off, or special_tokens must list them."
+                f"{table[unbuilt[0]][:40]!r} ({len(unbuilt)} such tokens); "
+                "it is cut off, or special_tokens must list them."
             )
     return MergeVocabulary(own_format, [table[i] for i in range(len(table))], tokens, merges, control_ids)

@@ -1,4 +1,4 @@
-"""Byte-level BPE from `vocab.json` and `merges.txt`: the curriculum format, whose merges came in stages, and GPT-2's."""
+"""Byte-level BPE from `vocab.json` and `merges.txt`: the curriculum format, learned in stages, and GPT-2's."""
 
 import operator
 import os
@@ -7,19 +7,16 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tokenizers import Tokenizer
-
 from .bundle_base import BundleTable
-from .bundle_bpe import ALPHABET, GPT2_PATTERN, BytePairs, library_tokenizer, native_encoder
-from .bundle_calls import BundleCalls
+from .bundle_bpe import ALPHABET, GPT2_PATTERN, BytePairs, library_model, library_tokenizer, native_encoder
+from .bundle_calls import WHITE_SPACE, BundleCalls
 from .bundle_files import ROLES, BundleFiles, parse_json, read_bytes
 from .bundle_merges import Merge, parse_merge_files
 from .bundle_offsets import BundleOffsets
 from .bundle_portable import PieceEncoder
 
 MAX_RUN_BYTES = 256
-_WHITE_SPACE = "\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"  # Python's \s also has \x1c to \x1f.
-_OWN_PIECE = re.compile(f"(?=.)([{_WHITE_SPACE}]*)([^{_WHITE_SPACE}]*)", re.DOTALL)
+_OWN_PIECE = re.compile(f"(?=.)([{WHITE_SPACE}]*)([^{WHITE_SPACE}]*)", re.DOTALL)
 
 
 def _own_pieces(text: str) -> Iterator[bytes]:
@@ -99,16 +96,16 @@ class CurriculumTokenizer(BytePairs, BundleCalls, BundleOffsets, BundleFiles, Bu
             return native
         if self._own_format:
             return PieceEncoder(_own_pieces, _merger_in_order(self._merges))
-        library = self._new_library_tokenizer()
+        library = library_tokenizer(self._library_model(), GPT2_PATTERN)
         split, merge = library.pre_tokenizer.pre_tokenize_str, library.model.tokenize
         return PieceEncoder(
             lambda text: (piece for piece, _ in split(text)), lambda piece: [t.id for t in merge(piece)]
         )
 
-    def _new_library_tokenizer(self) -> Tokenizer:
+    def _library_model(self) -> dict[str, Any]:
         names = self._spellings
         vocab = {names[i]: i for i, token in enumerate(self._tokens) if token}
-        return library_tokenizer(vocab, [(names[left], names[right]) for left, right, _ in self._merges], GPT2_PATTERN)
+        return library_model(vocab, [(names[left], names[right]) for left, right, _ in self._merges])
 
     def _unknown_id(self, token: str) -> int:
         if (by_bytes := self._derived.get("by bytes")) is None:
@@ -136,7 +133,7 @@ class CurriculumTokenizer(BytePairs, BundleCalls, BundleOffsets, BundleFiles, Bu
         return self._decode(ids.tolist() if hasattr(ids, "tolist") else list(ids), skip_special_tokens)
 
     def set_cache_capacity(self, capacity: int) -> None:
-        """Empties the piece cache and bounds its entries, over all threads. 0 turns it off. It is not saved or pickled."""
+        """Empties the piece cache and bounds its entries over all threads; 0 turns it off. Saves do not keep it."""
         if isinstance(capacity, bool) or not 0 <= operator.index(capacity) < 1 << 48:
             raise ValueError(f"capacity is {capacity!r}; give a number of entries, or 0 for no cache.")
         self._encoder.reset_cache(operator.index(capacity))

@@ -236,7 +236,8 @@ class _Bytes:
             raise ValueError(f"text_pair must be a list as long as text, which has {len(text)}.")
         if single:
             text, text_pair = [text], [text_pair] if text_pair else None
-        rows, types, marks = [], [], []
+        rows: list[bytes] = []
+        types, marks = [], []
         for row in text if text_pair is None else zip(text, text_pair, strict=True):
             if not all(isinstance(side, str) for side in (row if isinstance(row, list | tuple) else [row])):
                 raise ValueError(f"text {len(rows)} must be a str or a pair of them.")
@@ -286,6 +287,9 @@ class _Bytes:
         files = {name: json.dumps(data, indent=2, sort_keys=True).encode() + b"\n" for name, data in tables.items()}
         files[Path(__file__).name] = Path(__file__).read_bytes()
         return [_write(Path(folder, name), data) for name, data in files.items()]
+
+
+_BYTE_OPTIONS = set(_Bytes._call_bytes.__kwdefaults__ or ())
 
 
 def _write(path: Path, data: bytes) -> str:
@@ -378,7 +382,7 @@ if PreTrainedTokenizerFast is not None:
             return BatchEncoding, (self.data, self._encodings)
 
     class DendroByteTokenizer(_Bytes, PreTrainedTokenizerFast):
-        """Ordinary calls translate whole buffers. Others go to a private copy of the backend, so threads can share one."""
+        """Ordinary calls translate whole buffers. Others get their own copy of the backend, so threads are safe."""
 
         vocab_files_names = {"vocab_file": VOCAB_NAME}
 
@@ -403,10 +407,7 @@ if PreTrainedTokenizerFast is not None:
             return len(self._tokenizer.get_added_tokens_decoder()) > len(_CONTROLS)
 
         def __call__(self, text: Any = None, text_pair: Any = None, *args: Any, **options: Any) -> Any:
-            plain = (
-                options.keys() <= self._call_bytes.__kwdefaults__.keys()
-                and self.model_input_names == _Bytes.model_input_names
-            )
+            plain = options.keys() <= _BYTE_OPTIONS and self.model_input_names == _Bytes.model_input_names
             if args or not plain or self._has_added_tokens():
                 return self._stock_call(text, text_pair, *args, **options)
             out = _Encoded(self._call_bytes(text, text_pair, **options), n_sequences=1)
@@ -435,11 +436,8 @@ if PreTrainedTokenizerFast is not None:
 
         def decode(self, token_ids: Any, skip_special_tokens: bool = False, *_: Any, **kwargs: Any) -> Any:
             ids = token_ids.tolist() if hasattr(token_ids, "tolist") else token_ids
-            if (
-                isinstance(ids, list | tuple)
-                and ids
-                and (isinstance(ids[0], list | tuple) or getattr(ids[0], "ndim", 0))
-            ):
+            first = ids[0] if isinstance(ids, list | tuple) and ids else None
+            if isinstance(first, list | tuple) or getattr(first, "ndim", None):
                 return self.batch_decode(ids, skip_special_tokens)
             return self.raw_decode(ids, skip_special_tokens)
 

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast
 
 from .bundle_base import BundleTable
-from .bundle_bpe import SPLITTERS, BytePairs, library_tokenizer, native_encoder, spell
+from .bundle_bpe import SPLITTERS, BytePairs, library_model, library_tokenizer, native_encoder, spell
 from .bundle_calls import BundleCalls
 from .bundle_chat import CHAT_TEMPLATE, SPECIAL_TOKENS, NanoChatFormat
 from .bundle_files import ROLES, BundleFiles, read_bytes
@@ -60,16 +60,20 @@ def _tiktoken_encoder(vocabulary: RankVocabulary) -> Callable[[str], list[int]]:
     return encode
 
 
+def _library_model(ranks: dict[bytes, int]) -> dict[str, Any]:
+    merges = [(spell(left), spell(right)) for left, right in merges_of(ranks)]
+    vocab = {spell(token): rank for token, rank in ranks.items()}
+    return library_model(vocab, merges, whole_pieces=len(merges) + 256 < len(vocab))
+
+
 def _library_tokenizer(vocabulary: RankVocabulary) -> Tokenizer:
     if (pattern := library_pattern(vocabulary.pattern)) is None:
         raise ValueError("only tiktoken reads this split pattern; install it, and keep runs of spaces under 100,000")
-    merges = [(spell(left), spell(right)) for left, right in merges_of(vocabulary.ranks)]
-    vocab = {spell(token): rank for token, rank in vocabulary.ranks.items()}
-    return library_tokenizer(vocab, merges, pattern, whole_pieces=len(merges) + 256 < len(vocab))
+    return library_tokenizer(_library_model(vocabulary.ranks), pattern)
 
 
 def _portable_encoder(vocabulary: RankVocabulary) -> Callable[[str], list[int]]:
-    """tiktoken where it is installed and copes, since it is faster; otherwise `tokenizers`, which transformers brings."""
+    """tiktoken, which is faster, where it is installed and copes; otherwise transformers' own `tokenizers`."""
     quick = tiktoken and _tiktoken_encoder(vocabulary)
     sturdy = functools.cache(lambda: _library_tokenizer(vocabulary))
 
@@ -159,8 +163,8 @@ class NanoChatTokenizer(
         native = native_encoder(self._ordinary_tokens(), [], "ranks", SPLITTERS.get(self._pattern))
         return native or PortableEncoder(_portable_encoder(self._vocabulary()), releases_gil=True)
 
-    def _new_library_tokenizer(self) -> Tokenizer:
-        return _library_tokenizer(self._vocabulary())
+    def _library_model(self) -> dict[str, Any]:
+        return _library_model(self._vocabulary().ranks)
 
     def _mended(self, text: str) -> str:
         """As in tiktoken: a pair of surrogates is its character, and a lone one is U+FFFD."""

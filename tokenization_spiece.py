@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -21,14 +22,16 @@ SPACE = "▁"
 
 
 def _read_model(path: str | os.PathLike[str]) -> SentencePieceProcessor:
-    model = SentencePieceProcessor()
+    refusal = f"{path}: cut off, or not a SentencePiece model; pass the .model that training wrote."
+    model, data = SentencePieceProcessor(), read_bytes(path)
     try:
-        model.LoadFromSerializedProto(read_bytes(path))
-        model.id_to_piece(list(range(model.get_piece_size())))
+        model.LoadFromSerializedProto(data)
+        last_piece = model.id_to_piece(list(range(model.get_piece_size())))[-1]
     except (RuntimeError, UnicodeDecodeError) as error:
-        raise ValueError(
-            f"{path}: cut off, or not a SentencePiece model; pass the .model that training wrote."
-        ) from error
+        raise ValueError(refusal) from error
+    # The settings follow the pieces. The library loads a file that ends with a piece's score and type, but wrongly.
+    if re.search(re.escape(last_piece.encode()) + rb"\x15.{4}(\x18.)?\Z", data[-9000:], re.DOTALL):
+        raise ValueError(refusal)
     return model
 
 
@@ -60,7 +63,7 @@ def _decode(model: SentencePieceProcessor, ids: list[int], spelled: dict[int, st
 
 
 class SPieceStream:
-    """Decodes id by id. The library strips a space at the start of a text, so each step decodes after a little context."""
+    """Decodes id by id. The library strips a text's first space, so each step decodes after a little context."""
 
     def __init__(self, tokenizer: "SPieceHFTokenizer", skip_special_tokens: bool) -> None:
         self._tokenizer, self._skip = tokenizer, skip_special_tokens

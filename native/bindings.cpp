@@ -218,6 +218,7 @@ PYBIND11_MODULE(_engine, module) {
         .def(py::init([](const py::list& tokens) { return Decoder(views_of(tokens)); }))
         .def("decode", &decode);
 
+    bind_trainer(module);
     module.def("split", &split);
     module.def("instruction_sets", [] { return has_avx2() ? std::vector{"plain", "avx2"} : std::vector{"plain"}; });
     module.def("use_instruction_set", [](const std::string& name) {

@@ -22,4 +22,6 @@ inline Text text_of(PyObject* object) {
     return {PyUnicode_DATA(object), length, static_cast<uint8_t>(PyUnicode_KIND(object)), PyUnicode_IS_ASCII(object) != 0};
 }
 
+void bind_trainer(py::module_& module);
+
 }  // namespace tokenbundle

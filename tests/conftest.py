@@ -13,7 +13,7 @@ os.environ.pop("TOKENBUNDLE_ENGINE", None)
 def pytest_addoption(parser):
     parser.addoption("--shared-data", type=Path, metavar="DIR", help="also run the tests on the reference data there")
     parser.addoption("--hub", action="store_true", help="also run the tests that download public tokenizers")
-    parser.addoption("--published-repo", metavar="OWNER/NAME", help="run the download tests on this Hub repo instead")
+    parser.addoption("--published-repo", action="append", metavar="OWNER/NAME", help="download this from the Hub")
 
 
 def pytest_collection_modifyitems(config, items):

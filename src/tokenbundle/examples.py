@@ -46,16 +46,22 @@ def _characters() -> Any:
     return CharacterTokenizer()
 
 
+def _role_id(tokenizer: Any, role: str) -> int | None:
+    """From a transformers class, or from the Megatron-style one, which has other names and -1 for none."""
+    found = getattr(tokenizer, f"{role}_token_id", getattr(tokenizer, f"{role}_id", None))
+    return None if found is None or found < 0 else found
+
+
 def _checked(tokenizer: Any, context_length: int) -> tuple[Any, int, int]:
     """The tokenizer to use, and its BOS and EOS ids."""
     if type(context_length) is not int or context_length < 3:
         raise ValueError(f"context_length is {context_length!r}; it must be an int of at least 3.")
     tokenizer = _characters() if tokenizer is None else tokenizer
-    ids = [getattr(tokenizer, f"{role}_token_id", getattr(tokenizer, f"{role}_id", None)) for role in ("bos", "eos")]
-    for role, found in zip(("BOS", "EOS"), ids, strict=True):
-        if found is None or found < 0:
-            raise ValueError(f"{type(tokenizer).__name__} has no {role} token, which training examples need.")
-    return tokenizer, ids[0], ids[1]
+    bos, eos = _role_id(tokenizer, "bos"), _role_id(tokenizer, "eos")
+    if bos is None or eos is None:
+        role = "BOS" if bos is None else "EOS"
+        raise ValueError(f"{type(tokenizer).__name__} has no {role} token, which training examples need.")
+    return tokenizer, bos, eos
 
 
 def _ordinary_ids(text: str, tokenizer: Any) -> list[int]:
@@ -135,15 +141,10 @@ def make_batch(
     tokenizer, bos, eos = _checked(tokenizer, context_length)
     if not (examples := list(examples)):
         raise ValueError("the batch is empty.")
-    pad = tokenizer.pad_token_id
-    pad = eos if pad is None or pad < 0 else pad
+    pad = eos if (pad := _role_id(tokenizer, "pad")) is None else pad
     size = len(tokenizer) if hasattr(tokenizer, "__len__") else tokenizer.vocab_size
-    unknown = getattr(tokenizer, "unk_token_id", getattr(tokenizer, "unk_id", None))  # Text may give this one.
-    controls = {*getattr(tokenizer, "all_special_ids", getattr(tokenizer, "special_ids", ()))} - {unknown} | {
-        bos,
-        eos,
-        pad,
-    }
+    special = set(getattr(tokenizer, "all_special_ids", getattr(tokenizer, "special_ids", ())))
+    controls = (special - {_role_id(tokenizer, "unk")}) | {bos, eos, pad}  # Text may give the unknown token.
     for example in examples:
         inputs, targets = tuple(example.input_ids), tuple(example.target_ids)
         if len(inputs) + 1 > context_length:
@@ -153,7 +154,8 @@ def make_batch(
         ordinary = all(type(i) is int and 0 <= i < size and i not in controls for i in inputs[1:])
         if not ordinary or inputs[:1] != (bos,) or targets != (*inputs[1:], eos):
             raise ValueError(
-                f"example {example.id!r}: its targets must be its inputs moved one place, from BOS through ordinary ids to EOS."
+                f"example {example.id!r}: its targets must be its inputs moved one place, "
+                "from BOS through ordinary ids to EOS."
             )
     lengths = torch.tensor([len(example.input_ids) for example in examples], device=device)
     width = max(len(example.input_ids) for example in examples)

@@ -1,0 +1,130 @@
+"""Our tokenizer and its peers behind one interface, for the same vocabulary."""
+
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tiktoken
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
+
+import tokenbundle
+from tokenbundle.remote.bundle_bpe import GPT2_PATTERN
+from tokenbundle.sources import read_source
+
+OURS = "tokenbundle"
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    name: str
+    bundle: Path
+    bare_json: Path  # a tokenizer.json with no control tokens
+    ranks: dict[bytes, int]
+    pattern: str
+
+    @staticmethod
+    def packed(name: str, source: str, scratch: Path) -> "Vocabulary":
+        bundle = scratch / name
+        tokenbundle.pack(source, bundle, tokenizer_only=True)
+        found = read_source(bundle)
+        stock = json.loads((bundle / "tokenizer.json").read_bytes()) | {"added_tokens": [], "post_processor": None}
+        (bare_json := scratch / f"{name}.json").write_text(json.dumps(stock))
+        ranks = {token: i for i, token in found.reference.tokens.items()}
+        if found.family == "nanochat":
+            shutil.copyfile(bundle / "tokenizer/ranks.tiktoken", bare_json.with_suffix(".tiktoken"))
+        return Vocabulary(name, bundle, bare_json, ranks, getattr(found.tokenizer, "_pattern", GPT2_PATTERN))
+
+    def ours(self) -> Any:
+        return AutoTokenizer.from_pretrained(self.bundle, trust_remote_code=True)
+
+    def stock(self) -> Any:
+        return PreTrainedTokenizerFast.from_pretrained(self.bundle)
+
+    def tiktoken(self) -> tiktoken.Encoding:
+        return tiktoken.Encoding(self.name, pat_str=self.pattern, mergeable_ranks=self.ranks, special_tokens={})
+
+
+@dataclass(frozen=True)
+class Encoder:
+    one: Callable[[str], Any]  # ordinary ids, as a list
+    lists: Callable[[list[str]], Any]
+    arrays: Callable[[list[str]], Any] | None = None
+
+
+def _ours(vocabulary: Vocabulary, threads: int) -> Encoder:
+    tokenizer = vocabulary.ours()
+    if tokenizer.engine != "native":
+        raise RuntimeError("the engine is not built")
+    return Encoder(tokenizer.encode_ordinary, tokenizer, lambda texts: tokenizer.encode_arrays(texts, threads))
+
+
+def _tiktoken(vocabulary: Vocabulary, threads: int) -> Encoder:
+    encode = vocabulary.tiktoken().encode_ordinary
+    return Encoder(encode, lambda texts: list(map(encode, texts)))
+
+
+def _gigatoken(vocabulary: Vocabulary, threads: int) -> Encoder:
+    import awkward  # noqa: F401  Its first batch would import this.
+    import gigatoken
+
+    if vocabulary.pattern == GPT2_PATTERN:
+        peer = gigatoken.Tokenizer(str(vocabulary.bare_json))
+    else:  # It lacks nanochat's pattern. GPT-4's is the nearest, and groups digits in threes.
+        peer = gigatoken.Tokenizer.from_tiktoken(
+            str(vocabulary.bare_json.with_suffix(".tiktoken")), pretokenizer="gpt4"
+        )
+    return Encoder(
+        lambda text: peer.encode(text).tolist(),
+        lambda texts: peer.encode_batch_list(texts, parallel=threads > 1),
+        lambda texts: peer.encode_batch(texts, parallel=threads > 1),
+    )
+
+
+def _fastokens(vocabulary: Vocabulary, threads: int) -> Encoder:
+    import fastokens
+
+    peer = fastokens.Tokenizer.from_file(str(vocabulary.bare_json))
+    return Encoder(
+        lambda text: peer.encode(text).ids,
+        lambda texts: [row.ids for row in peer.encode_batch(texts)],
+        peer.encode_batch_flat,
+    )
+
+
+def _tokie(vocabulary: Vocabulary, threads: int) -> Encoder:
+    import tokie
+
+    peer = tokie.Tokenizer.from_json(str(vocabulary.bare_json))
+    return Encoder(
+        lambda text: peer.encode(text, add_special_tokens=False).ids,
+        lambda texts: [row.ids for row in peer.encode_batch(texts, add_special_tokens=False)],
+        lambda texts: peer.encode_batch_flat(texts, add_special_tokens=False),
+    )
+
+
+def _splintr(vocabulary: Vocabulary, threads: int) -> Encoder:
+    import splintr
+
+    peer = splintr.from_json(str(vocabulary.bare_json))
+    return Encoder(peer.encode, peer.encode_batch, peer.encode_batch_flat)
+
+
+def _kitoken(vocabulary: Vocabulary, threads: int) -> Encoder:
+    import kitoken
+
+    peer = kitoken.Kitoken.from_tokenizers_file(str(vocabulary.bare_json))
+    return Encoder(peer.encode, peer.encode_all)
+
+
+ENCODERS: dict[str, Callable[[Vocabulary, int], Encoder]] = {
+    OURS: _ours,
+    "tiktoken": _tiktoken,
+    "gigatoken": _gigatoken,
+    "fastokens": _fastokens,
+    "tokie": _tokie,
+    "splintr": _splintr,
+    "kitoken": _kitoken,
+}
