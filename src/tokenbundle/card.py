@@ -1,14 +1,16 @@
 """The model card, and the examples in it that `verify` may run."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from .markup import code_span
-from .model import PackedModel
+from .model import PackedModel, card_examples
 from .sources import Source
 
+README = "README.md"
 PLACEHOLDER = "path/to/this/bundle"
+_MOST_CONTROLS = 32
 
 LOAD_EXAMPLE = """\
 from transformers import AutoTokenizer
@@ -30,20 +32,22 @@ print(chat["input_ids"], chat["assistant_masks"])
 def model_card(
     source: Source, repo_id: str | None, *, stock: bool, model: PackedModel | None, training: Mapping[str, Any] | None
 ) -> str:
+    """`stock` says whether the bundle has a `tokenizer.json`."""
+
     def block(example: str) -> str:
-        return f'```python\nrepo = "{repo_id or PLACEHOLDER}"\n\n{example.rstrip()}\n```'
+        return f'```python\nrepo = "{repo_id or PLACEHOLDER}"\n\n{example}```'
 
     tags = "".join(f"- {tag}\n" for tag in ("tokenizer", "tokenbundle", source.family))
     task = "pipeline_tag: text-generation\n" if model else ""
-    controls = [code_span(name) + f" {i}" for name, i in source.reference.control_ids.items()]
+    needs = "It needs transformers 4.57 or later" + (" and `sentencepiece`." if source.family == "spiece" else ".")
+    if stock:
+        needs += " Plain text gets the same ids with no remote code, from `tokenizer.json`."
     paragraphs = [
         f"---\nlibrary_name: transformers\n{task}tags:\n{tags}---",
         f"# {code_span(repo_id) if repo_id else source.title}",
         f"A tokenizer of {len(source.tokenizer):,} ids ({source.title}){', with its model' if model else ''}.",
         block(LOAD_EXAMPLE),
-        "It needs transformers 4.57 or later"
-        + (" and `sentencepiece`. " if source.family == "spiece" else ". ")
-        + ("Plain text gets the same ids with no remote code, from `tokenizer.json`." if stock else ""),
+        needs,
     ]
     if source.reference.chat:
         paragraphs += [
@@ -54,20 +58,26 @@ def model_card(
         ]
     if model:
         paragraphs += [model.card.strip(), block(model.example)]
-    paragraphs += ["## Tokenizer", f"Control tokens: {', '.join(controls[:32])}{' and more' * (len(controls) > 32)}."]
-    paragraphs += source.notes
+    paragraphs += ["## Tokenizer", _control_tokens(source.reference.control_ids), *source.notes]
     if training and training.get("description"):
         paragraphs.append(f"Trained on: {code_span(str(training['description']))}")
     paragraphs.append(
-        f"`tokenbundle.json` holds the hash of each file, and probe texts with the ids from {source.reference.library}. "
-        "`tokenbundle verify` checks a download against them."
+        "`tokenbundle.json` holds the hash of each file, and probe texts with the ids from "
+        f"{source.reference.library}. `tokenbundle verify` checks a download against them."
     )
-    return "\n\n".join(paragraph.rstrip() for paragraph in paragraphs) + "\n"
+    return "\n\n".join(paragraphs) + "\n"
 
 
-def examples_in(readme: str) -> Iterator[str]:
-    """The code of each example in a card that has the form of ours, without the line that sets `repo`."""
-    return (found[1] for found in re.finditer(r'(?ms)^```python\nrepo = "[^"\n]*"\n\n(.*?)^```$', readme))
+def _control_tokens(control_ids: Mapping[str, int]) -> str:
+    listed = [f"{code_span(name)} {i}" for name, i in list(control_ids.items())[:_MOST_CONTROLS]]
+    more = " and more" if len(control_ids) > _MOST_CONTROLS else ""
+    return f"Control tokens: {', '.join(listed) or 'none'}{more}."
+
+
+def examples_in(readme: str, *, with_model: bool) -> list[str]:
+    """Those of our own examples that a card holds, without the line that sets `repo`."""
+    known = [LOAD_EXAMPLE, CHAT_EXAMPLE, *(card_examples() if with_model else ())]
+    return [code for code in known if f'"\n\n{code}```' in readme]
 
 
 def with_repo(card: str, repo_id: str) -> str:

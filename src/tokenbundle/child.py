@@ -5,23 +5,26 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from .errors import BundleError
 
-PRIVATE_VARIABLES = ("HF_TOKEN", "HF_TOKEN_PATH", "HUGGING_FACE_HUB_TOKEN", "TOKENBUNDLE_ENGINE")
+_LOGINS = ("HF_TOKEN", "HF_TOKEN_PATH", "HUGGING_FACE_HUB_TOKEN")
+_CACHES = ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE", "TIKTOKEN_CACHE_DIR", "DATA_GYM_CACHE_DIR")
+_WITHHELD = (*_LOGINS, *_CACHES, "TOKENBUNDLE_ENGINE")
+_RUN = "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
 
 
 class Child:
     """A running script. Its error output goes to a file in `scratch`, a folder that it may also use."""
 
     def __init__(self, script: Path, python: str, env: Mapping[str, str], scratch: Path, *arguments: str) -> None:
-        self.scratch = scratch
-        variables = {name: value for name, value in os.environ.items() if name not in PRIVATE_VARIABLES}
+        self.scratch, self.python = scratch, python
+        variables = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
         variables |= {"HF_HOME": str(scratch / "home"), "HF_MODULES_CACHE": str(scratch / "modules")}
-        variables |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", **env}
+        variables |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "TMPDIR": str(scratch), **env}
         try:
             with (scratch / "log").open("wb") as log:
                 # Scripts run in the empty scratch folder, so nothing of a repo's can shadow a library.
@@ -39,21 +42,19 @@ class Child:
     def failure(self) -> BundleError:
         status = self.process.wait()
         lines = (self.scratch / "log").read_text("utf-8", "replace").strip().splitlines() or ["no message"]
-        return BundleError(f"the checking process ended with status {status}: {lines[-1]}")
-
-
-_RUN = "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
+        return BundleError(f"the checking process ({self.python}) ended with status {status}: {lines[-1]}")
 
 
 @contextmanager
 def started(script: Path, *arguments: str, python: str, env: Mapping[str, str] | None = None) -> Iterator[Child]:
     with tempfile.TemporaryDirectory(prefix="tokenbundle-") as scratch:
         child = Child(script, python, env or {}, Path(scratch), *arguments)
-        with child.process:
-            try:
-                yield child
-            finally:
-                child.process.kill()
+        try:
+            yield child
+        finally:
+            child.process.kill()
+            with suppress(BrokenPipeError), child.process:  # This closes the pipes, and waits.
+                pass
 
 
 def run_child(script: Path, request: Mapping[str, Any], *, python: str, env: Mapping[str, str] | None = None) -> Any:
@@ -63,6 +64,6 @@ def run_child(script: Path, request: Mapping[str, Any], *, python: str, env: Map
         asked.write_text(json.dumps(request), "utf-8")
         with started(script, str(asked), str(answered), python=python, env=env) as child:
             child.process.communicate()
-            if child.process.returncode:
+            if child.process.returncode or not answered.exists():
                 raise child.failure()
         return json.loads(answered.read_bytes())

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-from huggingface_hub import HfApi
+from typing import Any
 
 from . import hub, manifest, model
 from .errors import BundleError
@@ -43,18 +42,24 @@ def _scratch() -> Iterator[Path]:
 
 
 @contextmanager
+def _called(folder: Path, name: str) -> Iterator[None]:
+    """Errors name a download as the user knows it, and not by its temporary folder."""
+    try:
+        yield
+    except BundleError as error:
+        raise BundleError(str(error).replace(str(folder), name)) from error.__cause__
+
+
+@contextmanager
 def local_copy(place: Place, options: ModelOptions | None, token: str | None, *, bare: bool = False) -> Iterator[Place]:
     """A local place as it is, or a download of `hf://owner/name`, without weights if `options` is None."""
     if not (name := hub.remote_name(place, bare=bare)):
         yield place
         return
-    with _scratch() as scratch:
+    with _scratch() as scratch, _called(scratch / "source", str(place)):
         with hub.explained(name[0], ""):
-            folder = hub.Commit.at(HfApi(token=token), *name).as_source(scratch / "source", options)
-        try:
-            yield folder
-        except BundleError as error:
-            raise BundleError(str(error).replace(str(folder), str(place))) from error
+            folder = hub.Commit.at(hub.client(token), *name).as_source(scratch / "source", options)
+        yield folder
 
 
 def pack(
@@ -71,7 +76,7 @@ def pack(
     stock: bool = False,
     token: str | None = None,
 ) -> PackReport:
-    """Writes SOURCE as a bundle in OUT. On failure OUT is as it was, and files that are not a bundle's are never lost."""
+    """Writes SOURCE as a bundle in OUT. On failure OUT is as it was, and no file but a bundle's is ever lost."""
     chosen = ModelOptions(stage, tag, step, dtype, settings or {}, stock)
     with local_copy(source, None if tokenizer_only else chosen, token) as origin:
         return pack_local(origin, Path(out).expanduser(), PackOptions(chosen, tokenizer_only, no_dummy_prefix))
@@ -90,28 +95,43 @@ def verify(
     token: str | None = None,
 ) -> VerifyReport:
     """Checks a folder or a Hub repo. A fault is a finding in the report; BundleError means that it could not run."""
-    with ExitStack() as stack:
-        if name := hub.remote_name(target, bare=True):
-            with hub.explained(name[0], "If you meant a folder, there is none of that name."):
-                commit = hub.Commit.at(HfApi(token=token), name[0], revision or name[1])
-                repo = commit.as_repo(stack.enter_context(_scratch()) / "repo", f"{name[0]}@{commit.sha[:12]}")
-        elif not Path(target).expanduser().is_dir():
-            raise BundleError(f"{target}: not a folder; name a bundle, or a repo as owner/name.")
-        elif revision:
-            raise BundleError(f"{target}: a folder has no revisions; leave --revision out.")
-        else:
-            repo = Repo.local(Path(target).expanduser())
+    corpora = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
+    with _repo_at(target, revision, token) as repo, ExitStack() as stack:
         if against is not None:
-            found = manifest.read_manifest(repo.folder)
-            record = found.model if found else None
-            chosen = ModelOptions(record.get("stage"), record.get("tag"), record.get("step")) if record else None
-            against = stack.enter_context(local_copy(against, chosen, token))
-        corpora = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
-        checkout = Path(nanochat_code) if nanochat_code else None
+            against = stack.enter_context(local_copy(against, _packed_checkpoint(repo), token))
+        program = os.path.expanduser(python or sys.executable)
         return verify_repo(
-            repo,
-            VerifyOptions(against, corpora, field, trust_remote_code, os.fspath(python or sys.executable), checkout),
+            repo, VerifyOptions(against, corpora, field, trust_remote_code, program, _path(nanochat_code))
         )
+
+
+def _path(place: Place | None) -> Path | None:
+    return None if place is None else Path(place).expanduser()
+
+
+@contextmanager
+def _repo_at(target: Place, revision: str | None, token: str | None) -> Iterator[Repo]:
+    if name := hub.remote_name(target, bare=True):
+        repo_id, in_name = name
+        hint = "" if str(target).startswith(hub.SCHEME) else "If you meant a folder, there is none of that name."
+        with _scratch() as scratch, _called(scratch / "repo", repo_id):
+            with hub.explained(repo_id, hint):
+                repo = hub.Commit.at(hub.client(token), repo_id, revision or in_name).as_repo(scratch / "repo")
+            yield repo
+    elif not Path(target).expanduser().is_dir():
+        raise BundleError(f"{target}: not a folder; name a bundle, or a repo as owner/name.")
+    elif revision:
+        raise BundleError(f"{target}: a folder has no revisions; leave --revision out.")
+    else:
+        yield Repo.local(Path(target).expanduser())
+
+
+def _packed_checkpoint(repo: Repo) -> ModelOptions | None:
+    """The checkpoint that a bundle's model came from, so that no other is downloaded."""
+    found = manifest.read_manifest(repo.folder)
+    if not (found and (record := found.model)):
+        return None
+    return ModelOptions(record.get("stage"), record.get("tag"), record.get("step"))
 
 
 def upload(
@@ -140,32 +160,39 @@ def upload(
     repo_id = repo_id.removeprefix(hub.SCHEME)
     hub.check_repo_id(repo_id)
     chosen = ModelOptions(stage, tag, step, dtype, settings or {}, stock)
-    api = None if rehearse else hub.logged_in_api(token)
+    api = None if rehearse else hub.client(token, must_write=True)
     with ExitStack() as stack:
         origin = stack.enter_context(local_copy(source, None if tokenizer_only else chosen, token))
         scratch = stack.enter_context(_scratch())
         bundle = scratch / "bundle"
         packed = pack_local(origin, bundle, PackOptions(chosen, tokenizer_only, no_dummy_prefix, repo_id))
-        # With the prefix off, the source's own ids are no longer the right ones; the manifest has those that are.
-        options = VerifyOptions(
-            None if no_dummy_prefix else origin, nanochat_code=Path(nanochat_code) if nanochat_code else None
-        )
-        before = verify_repo(dataclasses.replace(Repo.local(bundle), label=f"the bundle for {repo_id}"), options)
+        packed = dataclasses.replace(packed, out=repo_id)
+        options = VerifyOptions(origin, nanochat_code=_path(nanochat_code))
+        before = verify_repo(Repo.local(bundle, f"the bundle for {repo_id}"), options)
         if not before.ok:
             return UploadReport(repo_id, False, rehearse, packed, before)
 
-        api = api or stack.enter_context(hub.client_for(stack.enter_context(LocalHub())))
+        if api is None:
+            api = stack.enter_context(hub.client_for(stack.enter_context(LocalHub())))
         published = publish(
             api, bundle, scratch / "head", repo_id, public=public, revision=revision, create_pr=create_pr
         )
-        with hub.explained(repo_id, "The upload is complete, but its download was not checked."):
-            commit = hub.Commit.at(api, repo_id, published.commit)
-            download = commit.as_repo(scratch / "download", f"{repo_id}@{commit.sha[:12]}")
-        if manifest.read_manifest(download.folder) != manifest.read_manifest(bundle):
-            raise BundleError(f"{download.label}: the Hub gives back another {manifest.NAME}; run it again.")
-        # The hashes tie the download to the bundle, whose tensors have just been compared with the checkpoint's.
-        after = verify_repo(download, VerifyOptions())
+        after = _verify_download(api, repo_id, published.commit, bundle, scratch / "download")
         return UploadReport(repo_id, after.ok, rehearse, packed, before, published, after)
+
+
+def _verify_download(api: Any, repo_id: str, sha: str, bundle: Path, folder: Path) -> VerifyReport:
+    """It needs no source: the hashes tie the download to the bundle, which has just been compared with one."""
+    try:
+        with _called(folder, repo_id):
+            with hub.explained(repo_id, ""):
+                download = hub.Commit.at(api, repo_id, sha).as_repo(folder)
+            if manifest.read_manifest(folder) != manifest.read_manifest(bundle):
+                raise BundleError(f"{download.label}: the Hub gives back another {manifest.NAME}; run it again.")
+            return verify_repo(download, VerifyOptions())
+    except BundleError as error:
+        state = f"The upload is complete, but its download was not checked: `tokenbundle verify {repo_id}` does that."
+        raise BundleError(f"{error} {state}") from None
 
 
 def export(bundle: Place, out: Place, *, token: str | None = None) -> ExportReport:

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,20 @@ from .errors import BundleError
 MAX_JSON_BYTES = 256 << 20
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """The JSON object in a file."""
+def read_bounded(path: Path) -> bytes:
+    """The bytes of a JSON file, if they are within the limit."""
     try:
         if path.stat().st_size > MAX_JSON_BYTES:
             raise BundleError(f"{path}: over the limit of {MAX_JSON_BYTES >> 20} MB for JSON; check the path.")
-        data = json.loads(path.read_bytes())
+        return path.read_bytes()
     except OSError as error:
         raise BundleError(f"{path}: {error.strerror}; check the path.") from error
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The JSON object in a file."""
+    try:
+        data = json.loads(read_bounded(path))
     except (ValueError, RecursionError) as error:
         raise BundleError(f"{path}: not valid JSON ({error}); restore the file.") from error
     if not isinstance(data, dict):
@@ -32,7 +38,8 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_json(path: Path, data: Any) -> None:
-    path.write_bytes((json.dumps(data, indent=2, sort_keys=True, ensure_ascii=False) + "\n").encode())
+    text = json.dumps(data, indent=2, sort_keys=True, ensure_ascii=False) + "\n"
+    path.write_bytes(text.encode("utf-8", "backslashreplace"))  # A lone surrogate becomes its JSON escape.
 
 
 def sha256(path: Path) -> str:
@@ -91,6 +98,9 @@ def move_files(staging: Path, out: Path, remove: tuple[str, ...] = ()) -> None:
         for origin, target in reversed(done):
             target.rename(origin)
         raise
+    for folder in {(out / name).parent for name in remove} - {out}:
+        with suppress(OSError):  # It goes only if it is empty.
+            folder.rmdir()
 
 
 @contextmanager

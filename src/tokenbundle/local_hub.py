@@ -226,11 +226,10 @@ class _Handler(BaseHTTPRequestHandler):
                     raise Refusal(404, "EntryNotFound")
             number = 1 + sum(ref.startswith("refs/pr/") for ref in repo.refs) if "create_pr" in self.query else None
             sha = repo.commit(f"refs/pr/{number}" if number else revision, tree)
-        url = f"{self.hub.url}/{name}"
         return {
             "commitOid": sha,
-            "commitUrl": f"{url}/commit/{sha}",
-            "pullRequestUrl": number and f"{url}/discussions/{number}",
+            "commitUrl": f"{name}/commit/{sha}",  # Client 0.36 parses a whole URL here only if it is the real Hub's.
+            "pullRequestUrl": number and f"{self.hub.url}/{name}/discussions/{number}",
         }
 
     def on_info(self, name: str, revision: str | None) -> Any:

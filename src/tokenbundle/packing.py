@@ -10,14 +10,14 @@ from typing import Any
 
 from . import manifest as manifests
 from . import probes
-from .card import model_card, with_repo
+from .card import README, model_card, with_repo
 from .errors import BundleError
 from .files import copy_remote_code, file_names, move_files, read_json, sha256, staging_folder, write_json
 from .manifest import Manifest, read_manifest
-from .model import ModelOptions, PackedModel, find_checkpoint, write_model
-from .sources import Source, bundle_family, read_source, spiece
+from .model import ModelOptions, find_checkpoint, write_model
+from .sources import Source, bundle_family, frame_of, local_folder, read_source, spiece
 
-README = "README.md"
+CONFIG = "config.json"
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,11 @@ class PackReport:
 
 
 def pack_local(origin: str | os.PathLike[str], out: Path, options: PackOptions) -> PackReport:
-    source = read_source(origin)
-    folder = Path(origin).expanduser() if origin != source.family and Path(origin).expanduser().is_dir() else None
+    source, folder = read_source(origin), local_folder(origin)
     bundle = folder if folder and bundle_family(folder) else None
     earlier = read_manifest(bundle) if bundle else None
-    if bundle and earlier and earlier.vocabulary != source.reference.digest():
-        raise _changed_since(bundle)
-    if bundle and earlier and any(source.reference.encode(p["text"]) != p["ids"] for p in earlier.probes):
-        raise _changed_since(bundle)
+    if earlier:
+        _check_unchanged(origin, source, earlier)
     if options.no_dummy_prefix:
         if source.family != "spiece":
             raise BundleError(f"{origin}: only SentencePiece has a dummy prefix; leave --no-dummy-prefix out.")
@@ -59,143 +56,143 @@ def pack_local(origin: str | os.PathLike[str], out: Path, options: PackOptions) 
         raise BundleError(f"{origin}: no nanochat checkpoint is being packed; leave out the options for one.")
     try:
         engine = source.tokenizer.engine
-    except (RuntimeError, ValueError) as error:
+    except (RuntimeError, ValueError) as error:  # TOKENBUNDLE_ENGINE asks for what is not there.
         raise BundleError(str(error)) from error
 
-    notes = list(source.notes)
+    notes, size = list(source.notes), len(source.tokenizer)
     with staging_folder(out) as staging:
         source.tokenizer.save_pretrained(staging)
         if source.config:
-            write_json(staging / "config.json", source.config)
+            write_json(staging / CONFIG, source.config)
         model, record = None, None
         if checkpoint:
-            sizes = {"vocab_size": len(source.tokenizer), "control_ids": source.reference.control_ids}
-            model = write_model(checkpoint, staging, options.model, **sizes)  # type: ignore[arg-type]
+            control_ids = source.reference.control_ids
+            model = write_model(checkpoint, staging, options.model, vocab_size=size, control_ids=control_ids)
             record = model.record
             notes += model.notes
         elif bundle and not options.tokenizer_only:
             record = _carry_model(bundle, earlier, staging)
-        training = options.training or (earlier and earlier.training) or None
-        manifest = _describe(source, staging, model, record, training, options.repo_id)
-        if bundle and _has_own_card(bundle, earlier, with_model=record is not None):
-            shutil.copyfile(bundle / README, staging / README)
-            manifest = _renamed_card(manifest, earlier, staging, options.repo_id)
+        manifest = _describe(source, staging, record, options, earlier)
+
+        stock = "tokenizer.json" in manifest.files
+        card = model_card(source, options.repo_id, stock=stock, model=model, training=manifest.training)
+        manifest = _write_card(staging, card, manifest, bundle, earlier, options.repo_id)
         manifest = _replace(staging, out, manifest, notes)
-    return PackReport(str(out), source.family, len(source.tokenizer), engine, tuple(manifest.files), tuple(notes))
+    return PackReport(str(out), source.family, size, engine, tuple(manifest.files), tuple(notes))
 
 
-def _changed_since(bundle: Path) -> BundleError:
-    return BundleError(
-        f"{bundle}: the vocabulary is not the one that {manifests.NAME} records; pack it again from the source, "
-        f"or delete {manifests.NAME} if you meant to change it."
-    )
+def _check_unchanged(origin: object, source: Source, earlier: Manifest) -> None:
+    """Packing a damaged bundle would give the damage a manifest that matches it."""
+    reference = source.reference
+    same_ids = all(reference.encode(probe["text"]) == probe["ids"] for probe in earlier.probes)
+    if not same_ids or earlier.vocabulary != reference.digest():
+        raise BundleError(
+            f"{origin}: the vocabulary is not the one that {manifests.NAME} records; pack it again from the source, "
+            f"or delete {manifests.NAME} if you meant to change it."
+        )
 
 
-def _is_model_file(name: str) -> bool:
+def is_weights(name: str) -> bool:
     return "/" not in name and name.startswith("model") and name.endswith((".safetensors", ".safetensors.index.json"))
 
 
 def has_weights(names: Iterable[str]) -> bool:
-    return any(map(_is_model_file, names))
+    return any(map(is_weights, names))
 
 
 def _carry_model(bundle: Path, earlier: Manifest | None, staging: Path) -> dict[str, Any] | None:
-    """Copies a bundle's weights, fine-tuned or not. Gives the manifest's record of them if it still holds."""
-    if not (weights := [name for name in sorted(os.listdir(bundle)) if _is_model_file(name)]):
+    """Copies a bundle's weights, fine-tuned or not. Gives the manifest's record of them if it has one."""
+    record = earlier.model if earlier else None
+    weights = list(filter(is_weights, sorted(os.listdir(bundle))))
+    if earlier and record:
+        for name in filter(is_weights, {*earlier.files, *weights}):
+            if name not in weights or earlier.files.get(name) != sha256(bundle / name):
+                raise BundleError(
+                    f"{bundle / name}: not the weights that {manifests.NAME} records; pack them again from the "
+                    f"source, or delete {manifests.NAME} if you have trained them further."
+                )
+    if not weights:
         return None
-    config = read_json(bundle / "config.json")
+    config = read_json(bundle / CONFIG)
     if config.get("model_type") == "nanochat_gpt":
         copy_remote_code("modeling_nanochat.py", staging)
     elif config.get("auto_map"):
         raise BundleError(f"{bundle}: its model has code of its own, which is not packed; pass --tokenizer-only.")
-    names = [*weights, *(name for name in ("config.json", "generation_config.json") if (bundle / name).is_file())]
-    for name in names:
-        shutil.copyfile(bundle / name, staging / name)
-    if not (earlier and earlier.model):
-        return None
-    if changed := [name for name in weights if earlier.files.get(name) != sha256(staging / name)]:
-        raise BundleError(
-            f"{bundle / changed[0]}: not the weights that {manifests.NAME} records; pack them again from the source, "
-            f"or delete {manifests.NAME} if you have trained them further."
-        )
-    return earlier.model
+    for name in (*weights, CONFIG, "generation_config.json"):
+        if (bundle / name).is_file():
+            shutil.copyfile(bundle / name, staging / name)
+    return record
 
 
 def _describe(
-    source: Source,
-    staging: Path,
-    model: PackedModel | None,
-    record: dict[str, Any] | None,
-    training: Mapping[str, Any] | None,
-    repo_id: str | None,
+    source: Source, staging: Path, record: dict[str, Any] | None, options: PackOptions, earlier: Manifest | None
 ) -> Manifest:
-    """Writes the card, and gives the manifest."""
     reference = source.reference
-    files = {name: sha256(staging / name) for name in file_names(staging)}
-    card = model_card(source, repo_id, stock="tokenizer.json" in files, model=model, training=training)
-    (staging / README).write_bytes(card.encode())
-    framed = source.tokenizer.build_inputs_with_special_tokens([-1])
     texts = dict.fromkeys(map(reference.accepted, probes.TEXTS))
-    chats = (
-        [dict(zip(("ids", "mask"), reference.chat(c), strict=True), messages=c) for c in probes.CHATS]
-        if reference.chat
-        else []
-    )
+    training = options.training or (earlier and earlier.training)
     return Manifest(
         family=source.family,
         library=reference.library,
-        files=files,
-        card=sha256(staging / README),
+        files={name: sha256(staging / name) for name in file_names(staging)},
+        card=None,
         vocabulary=reference.digest(),
-        frame=list(reference.frame or (framed[: framed.index(-1)], framed[framed.index(-1) + 1 :])),
+        frame=list(reference.frame or frame_of(source.tokenizer)),
         probes=[{"text": text, "ids": reference.encode(text)} for text in texts],
-        chats=chats,
+        chats=reference.chat_records(probes.CHATS),
         model=record,
         training=dict(training) if training else None,
+        no_dummy_prefix=options.no_dummy_prefix or bool(earlier and earlier.no_dummy_prefix),
     )
 
 
-def _has_own_card(bundle: Path, manifest: Manifest | None, *, with_model: bool) -> bool:
-    """Whether a bundle's README goes with it: one that its owner edited or wrote as a card, or one about its model."""
-    if not (readme := bundle / README).is_file():
-        return False
-    if manifest and manifest.card:
-        return with_model or manifest.card != sha256(readme)
-    return readme.read_bytes().removeprefix(b"\xef\xbb\xbf").startswith(b"---")
-
-
-def _renamed_card(manifest: Manifest, earlier: Manifest | None, staging: Path, repo_id: str | None) -> Manifest:
-    """A generated card that is carried over stays a generated one, and its examples get the repo's name."""
-    if not earlier or earlier.card != sha256(staging / README):
-        return manifest
-    if repo_id:
-        (staging / README).write_bytes(with_repo((staging / README).read_text("utf-8"), repo_id).encode())
+def _write_card(
+    staging: Path, card: str, manifest: Manifest, bundle: Path | None, earlier: Manifest | None, repo_id: str | None
+) -> Manifest:
+    """Writes the new `card`, unless the bundle that is being packed has a better one."""
+    readme = bundle / README if bundle and (bundle / README).is_file() else None
+    generated = earlier.card if earlier else None
+    if readme and generated == sha256(readme):
+        if manifest.model:  # The run's figures came from the checkpoint, and are nowhere else.
+            card = readme.read_text("utf-8")
+            card = with_repo(card, repo_id) if repo_id else card
+    elif readme and (generated or readme.read_bytes().removeprefix(b"\xef\xbb\xbf").startswith(b"---")):
+        # Its owner edited it, or wrote it as a card. Any other README is about something else, such as a project.
+        shutil.copyfile(readme, staging / README)
+        return dataclasses.replace(manifest, card=generated)
+    (staging / README).write_bytes(card.encode())
     return dataclasses.replace(manifest, card=sha256(staging / README))
 
 
 def _replace(staging: Path, out: Path, manifest: Manifest, notes: list[str]) -> Manifest:
     """Moves the bundle into OUT. Only files that an earlier pack wrote there are replaced or removed."""
     old = read_manifest(out)
-    written = old.files if old else {}
+    written, old_card = (old.files, old.card) if old else ({}, None)
+
+    def is_unchanged(name: str) -> bool:
+        return (out / name).is_file() and sha256(out / name) in (written.get(name), manifest.files.get(name))
 
     def is_foreign(name: str) -> bool:
-        if not os.path.lexists(out / name) or (name in written and not _is_model_file(name)):
-            return False
-        return not (out / name).is_file() or sha256(out / name) not in (written.get(name), manifest.files.get(name))
+        # Packing again mends a damaged file. But a model that was saved over the bundle's is its owner's work.
+        is_mended = name in written and (out / name).is_file() and not is_weights(name) and name != CONFIG
+        return os.path.lexists(out / name) and not is_mended and not is_unchanged(name)
 
-    if (out / README).exists() and sha256(out / README) not in (old and old.card, sha256(staging / README)):
+    if (out / README).exists() and sha256(out / README) not in (old_card, sha256(staging / README)):
         (staging / README).unlink()
-        manifest = dataclasses.replace(manifest, card=old.card if old else None)
+        manifest = dataclasses.replace(manifest, card=old_card)
         notes.append(f"{out / README} is yours, and was kept.")
-    if "config.json" in manifest.files and is_foreign("config.json") and not has_weights(manifest.files):
-        (staging / "config.json").unlink()
-        manifest = manifest.without("config.json")
-        notes.append(f"{out / 'config.json'} is yours, and was kept.")
-    if foreign := [name for name in manifest.files if is_foreign(name)]:
+    kept = []
+    if CONFIG in manifest.files and is_foreign(CONFIG) and not has_weights(manifest.files):
+        (staging / CONFIG).unlink()
+        manifest, kept = manifest.without(CONFIG), [CONFIG]
+    if foreign := list(filter(is_foreign, manifest.files)):
         raise BundleError(
-            f"{out / foreign[0]}: pack did not write this file, and would replace it; name another folder."
+            f"{out / foreign[0]}: pack did not write this file, and would replace it; name another folder, or move it."
         )
-    stale = [name for name in written.keys() - manifest.files.keys() if (out / name).is_file()]
+    stale = [name for name in written if name not in manifest.files and (out / name).is_file()]
+    removed = tuple(filter(is_unchanged, stale))
+    notes += [f"{out / name} is yours, and was kept." for name in dict.fromkeys(kept + stale) if name not in removed]
     manifest.write(staging)
-    move_files(staging, out, tuple(name for name in stale if sha256(out / name) == written[name]))
+    move_files(staging, out, removed)
+    for name in manifest.shadowed_by(file_names(out)):
+        notes.append(f"Warning: {out / name} is not the bundle's, and may shadow its files; delete it.")
     return manifest

@@ -1,6 +1,5 @@
 """Texts and chats that tell apart tokenizers which agree on "Hello world"."""
 
-import random
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,7 +35,7 @@ CHATS: tuple[list[dict[str, Any]], ...] = (
     [_USER, {"role": "assistant", "content": _TOOL_PARTS}],
 )
 # These need code: parts that would merge, and a marker that is typed.
-ADJACENT_PARTS = [
+ADJACENT_PARTS: list[dict[str, Any]] = [
     _USER,
     {"role": "assistant", "content": [{"type": "text", "text": text} for text in ("t", "he", " ", "a")]},
 ]
@@ -46,19 +45,7 @@ def typed_marker_chat(marker: str) -> list[dict[str, Any]]:
     return [{"role": "user", "content": f"a{marker}b"}, _ANSWER]
 
 
-def generated_texts(words: list[str], count: int) -> Iterator[str]:
-    """The same texts on every run: characters of every class, and a vocabulary's own tokens, in every order."""
-    rng = random.Random(0)
-    bits = [
-        *"aZé中я1٣²'’.!_-\t\r\n   \x0b\x1c\x85\xa0\u2028\u3000\u0301😀",
-        "'s",
-        "'LL",
-        " the",
-        "42",
-        "2025",
-        "\r\n",
-        "  ",
-    ]
-    for _ in range(count):
-        pool = bits + rng.choices(words, k=rng.choice((0, 20, 200)) if words else 0)
-        yield "".join(rng.choices(pool, k=rng.randint(1, 12)))
+def texts_of(messages: list[dict[str, Any]]) -> Iterator[str]:
+    for message in messages:
+        content = message["content"]
+        yield from [content] if isinstance(content, str) else (part["text"] for part in content)

@@ -1,6 +1,6 @@
 """What a verification compared and what it found, as plain data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,10 @@ class Check:
     unit: str
     findings: tuple[Finding, ...] = ()
     reader: str | None = None
+    ok: bool = field(init=False)  # a field, so that it is in the JSON
 
-    @property
-    def ok(self) -> bool:
-        return all(finding.warning for finding in self.findings)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ok", all(finding.warning for finding in self.findings))
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,20 @@ from pathlib import Path
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
 from . import manifest as manifests
+from .card import README
 from .errors import BundleError
 from .files import sha256
 from .hub import Commit, explained
-from .packing import README, has_weights
-from .verification import shadowing
+from .manifest import Manifest
+from .packing import CONFIG, has_weights
 
 
 @dataclass(frozen=True)
 class Published:
+    """`changed` is false if the repo held all of it already, so that no commit was made."""
+
     commit: str
+    changed: bool
     url: str
     pull_request: str | None
     private: bool | None
@@ -26,56 +30,92 @@ class Published:
     notes: tuple[str, ...]
 
 
-def _head(api: HfApi, repo_id: str, public: bool, revision: str | None) -> Commit:
-    api.create_repo(repo_id, private=not public, exist_ok=True)
-    if revision and not api.revision_exists(repo_id, revision) and not revision.startswith("refs/"):
-        api.create_branch(repo_id, branch=revision, exist_ok=True)
-    return Commit.at(api, repo_id, revision)
+@dataclass(frozen=True)
+class _Plan:
+    manifest: Manifest
+    added: list[str]
+    removed: list[str]
+    notes: list[str]
 
 
 def publish(
     api: HfApi, bundle: Path, scratch: Path, repo_id: str, *, public: bool, revision: str | None, create_pr: bool
 ) -> Published:
     """`bundle` is a private copy: its manifest is changed to leave out what the repo's owner wrote."""
-    manifest = manifests.read_manifest(bundle)
-    assert manifest
     with explained(repo_id, "No file in the repo was changed."):
         head = _head(api, repo_id, public, revision)
-        head.download([manifests.NAME, README], scratch)
-    try:
-        earlier = manifests.read_manifest(scratch)
-    except BundleError as error:
-        cause = str(error).removeprefix(f"{scratch}/")
-        raise BundleError(f"{repo_id}: {cause} To replace it, delete that file from the repo first.") from error
-    written = earlier.files if earlier else {}
-
-    notes, names = [], [README]
+        plan = _plan(bundle, head, scratch)
     if head.private is not None and head.private == public:
         kind = "private" if public else "public"
-        notes.append(f"The repo already exists and is {kind}; it stays so. Its settings page can change that.")
-    if README in head.sizes and sha256(scratch / README) not in (earlier and earlier.card, sha256(bundle / README)):
-        notes.append(f"The repo's {README} was written by hand, and is kept.")
-        manifest, names = dataclasses.replace(manifest, card=earlier.card if earlier else None), []
-    if "config.json" in manifest.files.keys() & head.sizes.keys() - written.keys() and not has_weights(manifest.files):
-        notes.append("The repo's config.json describes a model of its own, and is kept.")
-        manifest = manifest.without("config.json")
-    manifest.write(bundle)
-    names += [*manifest.files, manifests.NAME]
-    removed = [name for name in written if name in head.sizes and name not in manifest.files]
+        plan.notes.append(f"The repo already exists and is {kind}; it stays so. Its settings page can change that.")
+    plan.manifest.write(bundle)
 
-    operations = [CommitOperationAdd(name, str(bundle / name)) for name in names]
-    operations += [CommitOperationDelete(name, is_folder=False) for name in removed]
+    operations = [CommitOperationAdd(name, str(bundle / name)) for name in plan.added]
+    operations += [CommitOperationDelete(name, is_folder=False) for name in plan.removed]
     with explained(repo_id, "The repo is either as it was or complete, and the same command finishes the job."):
         commit = api.create_commit(
             repo_id,
             operations,
-            commit_message=f"Upload a {manifest.family} bundle with tokenbundle",
+            commit_message=f"Upload a {plan.manifest.family} bundle with tokenbundle",
             revision=revision,
             create_pr=create_pr,
             parent_commit=head.sha,
         )
-    shadows = shadowing([name for name in head.sizes if name not in removed], manifest)
-    url = f"{api.endpoint}/{repo_id}"
     return Published(
-        commit.oid, url, commit.pr_url, head.private, tuple(names), tuple(removed), tuple(shadows), tuple(notes)
+        commit=commit.oid,
+        changed=commit.oid != head.sha,
+        url=f"{api.endpoint}/{repo_id}",
+        pull_request=commit.pr_url,
+        private=head.private,
+        files=tuple(plan.added),
+        removed=tuple(plan.removed),
+        shadowing=tuple(plan.manifest.shadowed_by(name for name in head.sizes if name not in plan.removed)),
+        notes=tuple(plan.notes),
     )
+
+
+def _head(api: HfApi, repo_id: str, public: bool, revision: str | None) -> Commit:
+    api.create_repo(repo_id, private=not public, exist_ok=True)
+    if revision and not revision.startswith("refs/") and not api.revision_exists(repo_id, revision):
+        api.create_branch(repo_id, branch=revision, exist_ok=True)
+    return Commit.at(api, repo_id, revision)
+
+
+def _plan(bundle: Path, head: Commit, scratch: Path) -> _Plan:
+    manifest, earlier = manifests.read_manifest(bundle), _earlier_manifest(head, scratch)
+    assert manifest
+    written, earlier_card = (earlier.files, earlier.card) if earlier else ({}, None)
+
+    def is_owners(name: str, *ours: str | None) -> bool:
+        return name in head.sizes and head.sha256(name, scratch) not in ours
+
+    added, notes = [README], []
+    if is_owners(README, earlier_card, sha256(bundle / README)):
+        notes.append(f"The repo's {README} was written or edited by hand, and is kept.")
+        manifest, added = dataclasses.replace(manifest, card=earlier_card), []
+    has_own_config = CONFIG in manifest.files and is_owners(CONFIG, written.get(CONFIG), manifest.files[CONFIG])
+    if has_own_config and not has_weights(manifest.files):
+        notes.append(f"The repo's {CONFIG} describes a model of its own, and is kept.")
+        manifest, written = manifest.without(CONFIG), {name: written[name] for name in written if name != CONFIG}
+
+    removed = []
+    for name, digest in written.items():
+        if name in manifest.files or name not in head.sizes:
+            continue
+        if is_owners(name, digest):
+            notes.append(f"The repo's {name} has changed since an earlier bundle put it there, and is kept.")
+        else:
+            removed.append(name)
+    return _Plan(manifest, [*added, *manifest.files, manifests.NAME], removed, notes)
+
+
+def _earlier_manifest(head: Commit, scratch: Path) -> Manifest | None:
+    head.download([manifests.NAME], scratch)
+    try:
+        return manifests.read_manifest(scratch)
+    except BundleError as error:
+        cause = str(error).removeprefix(f"{scratch / manifests.NAME}: ").rpartition("; ")[0]
+        raise BundleError(
+            f"{head.repo_id}: its {manifests.NAME} cannot be read ({cause}); upgrade tokenbundle, or delete that file "
+            "from the repo. No file in the repo was changed."
+        ) from error

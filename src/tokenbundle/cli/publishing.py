@@ -77,7 +77,10 @@ def add_commands(commands: Any) -> None:
 
 
 def _packed(report: Any) -> Iterator[str]:
-    yield f"Packed {report.out}: {report.family}, {report.vocab_size:,} ids, {len(report.files)} files, {_path(report.engine)}."
+    yield (
+        f"Packed {report.out}: {report.family}, {report.vocab_size:,} ids, {len(report.files)} files, "
+        f"{_path(report.engine)}."
+    )
     yield from report.notes
 
 
@@ -85,17 +88,25 @@ def _path(engine: str) -> str:
     return "on the native engine" if engine == "native" else "on the portable path"
 
 
+def _shown(value: str | list[int]) -> str:
+    """Both ends of a long value. The JSON has all of it."""
+    text = repr(value)
+    unit = "characters" if isinstance(value, str) else "ids"
+    return text if len(text) <= 400 else f"{text[:240]} ... {text[-120:]} ({len(value):,} {unit})"
+
+
 def _finding(finding: Finding) -> Iterator[str]:
-    yield f"      {'warning: ' * finding.warning}{finding.problem}"
+    yield f"      {'warning: ' if finding.warning else ''}{finding.problem}"
     for name in ("text", "expected", "found"):
         if (value := getattr(finding, name)) is not None:
-            yield f"        {name + ':':9} {value!r}"
+            yield f"        {name + ':':9} {_shown(value)}"
     yield f"        remedy:   {finding.remedy}"
 
 
 def _check(check: Check) -> Iterator[str]:
     status = "FAIL" if not check.ok else "warn" if check.findings else "ok"
-    yield f"  {status:4}  {check.name}: {check.count:,} {check.unit.removesuffix('s') if check.count == 1 else check.unit}"
+    unit = check.unit.removesuffix("s") if check.count == 1 else check.unit
+    yield f"  {status:4}  {check.name}: {check.count:,} {unit}"
     for finding in check.findings:
         yield from _finding(finding)
 
@@ -112,7 +123,7 @@ def _verdict(report: VerifyReport) -> str:
 
 def describe_verified(report: VerifyReport) -> Iterator[str]:
     for reader in dict.fromkeys(check.reader for check in report.checks):
-        yield f"Loaded {reader}:" if reader else "Files and weights:"
+        yield f"Loaded in a new process, {reader}:" if reader else "Files:"
         for check in report.checks:
             if check.reader == reader:
                 yield from _check(check)
@@ -130,14 +141,21 @@ def _uploaded(report: Any) -> Iterator[str]:
         yield "Nothing was uploaded."
         return
     where = "a local Hub, as a rehearsal" if report.rehearsal else published.pull_request or published.url
-    yield f"Uploaded {len(published.files)} files to {where} ({'private' if published.private else 'public'}), in one commit."
+    where += " (private)" if published.private else " (public)"
+    if published.changed:
+        yield f"Uploaded {len(published.files)} files to {where}, in one commit."
+    else:
+        yield f"All {len(published.files)} files are already in {where}, so no commit was made."
     yield from published.notes
-    yield from (f"Removed {name}, which an earlier bundle put there." for name in published.removed)
-    yield from (
-        f"Warning: {name} is not the bundle's, and may shadow its files; delete it." for name in published.shadowing
-    )
+    for name in published.removed:
+        yield f"Removed {name}, which an earlier bundle put there."
+    for name in published.shadowing:
+        yield f"Warning: {name} is not the bundle's, and may shadow its files; delete it."
     yield "Downloaded that commit into an empty cache."
-    yield from [_verdict(report.after)] if report.ok else describe_verified(report.after)
+    if report.after.findings:
+        yield from describe_verified(report.after)
+    else:
+        yield _verdict(report.after)
 
 
 def _exported(report: Any) -> Iterator[str]:

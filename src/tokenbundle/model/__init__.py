@@ -11,6 +11,7 @@ from typing import Any
 
 from ..errors import BundleError
 from ..report import Check
+from .card_examples import card_examples
 from .discovery import Checkpoint, find_checkpoint, needed_files
 from .options import ModelOptions
 from .results import ExportReport, PackedModel
@@ -20,6 +21,7 @@ __all__ = [
     "ExportReport",
     "ModelOptions",
     "PackedModel",
+    "card_examples",
     "check_model",
     "export",
     "find_checkpoint",

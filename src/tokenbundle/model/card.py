@@ -38,28 +38,6 @@ def card_section(checkpoint: Checkpoint, source: Source, options: ModelOptions) 
     )
 
 
-def card_example(checkpoint: Checkpoint, options: ModelOptions) -> str:
-    """A base model continues a text; any other is taken to chat."""
-    trust = not options.stock
-    if checkpoint.stage == "base":
-        prompt = 'inputs = tokenizer("The capital of France is", return_tensors="pt")'
-    else:
-        prompt = (
-            'messages = [{"role": "user", "content": "Why is the sky blue?"}]\n'
-            "inputs = tokenizer.apply_chat_template(\n"
-            '    messages, add_generation_prompt=True, return_dict=True, return_tensors="pt"\n'
-            ")"
-        )
-    return (
-        "from transformers import AutoModelForCausalLM, AutoTokenizer\n\n"
-        f"tokenizer = AutoTokenizer.from_pretrained(repo, trust_remote_code={trust})\n"
-        f"model = AutoModelForCausalLM.from_pretrained(repo, trust_remote_code={trust})\n"
-        f"{prompt}\n"
-        "output = model.generate(**inputs, max_new_tokens=16)\n"
-        'print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))\n'
-    )
-
-
 def _figures(meta: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """The run's numbers. Its other options stay out: they may hold private names and paths."""
     groups = (group for group in (meta, meta.get("metrics"), meta.get("loop_state")) if isinstance(group, dict))

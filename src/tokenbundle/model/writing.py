@@ -7,7 +7,8 @@ from typing import Any
 
 from ..errors import BundleError
 from ..files import copy_remote_code, write_json
-from .card import card_example, card_section
+from .card import card_section
+from .card_examples import card_example
 from .discovery import Checkpoint
 from .formats import ORIGIN, bundle_name, remote_config, stock_config
 from .loading import Source, load_source
@@ -55,7 +56,8 @@ def write_model(
     if options.stock:
         notes.append("This is transformers' own nanochat class: readers need transformers 5, and no trust flag.")
     card = card_section(checkpoint, source, options)
-    return PackedModel(record, notes + source.notes, card, card_example(checkpoint, options))
+    example = card_example(chats=checkpoint.stage != "base", stock=options.stock)
+    return PackedModel(record, notes + source.notes, card, example)
 
 
 def _write_configs(

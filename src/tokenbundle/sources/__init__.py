@@ -12,9 +12,18 @@ from types import ModuleType
 from ..errors import BundleError
 from ..files import read_json
 from . import character, curriculum, dendro, nanochat, spiece, stock
-from .source import Reference, Source
+from .source import Reference, Source, frame_of
 
-__all__ = ["FAMILIES", "Reference", "Source", "bundle_family", "read_reference", "read_source"]
+__all__ = [
+    "FAMILIES",
+    "Reference",
+    "Source",
+    "bundle_family",
+    "frame_of",
+    "local_folder",
+    "read_reference",
+    "read_source",
+]
 
 FAMILIES: tuple[ModuleType, ...] = (nanochat, dendro, character, curriculum, spiece)
 
@@ -35,6 +44,8 @@ def _family_of(path: Path) -> ModuleType:
         found = (family for family in FAMILIES if any((path / name).is_file() for name in family.FILES))
         if family := bundle_family(path) or next(found, None):
             return family
+        if others := [file.name for file in sorted(path.iterdir()) if any(each.claims(file) for each in FAMILIES)]:
+            raise BundleError(f"{path}: no file here has a usual name; give the one to pack, such as {others[0]}.")
         raise BundleError(
             f"{path}: no tokenizer is in this folder; it needs a tokenizer.pkl, a SentencePiece model, "
             "or vocab.json with merges.txt."
@@ -46,9 +57,15 @@ def _family_of(path: Path) -> ModuleType:
     raise BundleError(f"{path}: not a kind of file that can be packed; give a .pkl, a .model, or a tokenizer's folder.")
 
 
+def local_folder(source: str | os.PathLike[str]) -> Path | None:
+    """The folder that a source names, if it is neither a file nor a family's word."""
+    path = Path(source).expanduser()
+    return path if path.is_dir() and source not in (family.WORD for family in FAMILIES) else None
+
+
 def read_source(source: str | os.PathLike[str]) -> Source:
     """Reads a file, a folder or a family's word. No code from it is run."""
-    if family := next((family for family in FAMILIES if family.WORD == source), None):
+    if family := next((family for family in FAMILIES if source == family.WORD), None):
         return family.read(None)
     path = Path(source).expanduser()
     try:
@@ -70,19 +87,21 @@ def read_source(source: str | os.PathLike[str]) -> Source:
 def _as_saved(source: Source) -> Source:
     """A bundle's owner may have chosen other markers or another chat template, and then those are the right ones."""
     tokenizer, reference = source.tokenizer, source.reference
-    framed = tokenizer.build_inputs_with_special_tokens([-1])
-    frame = framed[: framed.index(-1)], framed[framed.index(-1) + 1 :]
     chat = reference.chat if nanochat.has_own_template(tokenizer) else None
-    return dataclasses.replace(source, reference=dataclasses.replace(reference, frame=frame, chat=chat))
+    return dataclasses.replace(source, reference=dataclasses.replace(reference, frame=frame_of(tokenizer), chat=chat))
 
 
-def read_reference(source: str | os.PathLike[str]) -> Reference:
+def read_reference(source: str | os.PathLike[str], *, no_dummy_prefix: bool = False) -> Reference:
     """The right ids for a source. A stock `tokenizer.json` will do here, though it cannot be packed."""
-    path = Path(source).expanduser()
+    path, folder = Path(source).expanduser(), local_folder(source)
     if path.is_file() and stock.claims(path):
         return stock.read(path)
-    # vocab.json and merges.txt do not hold the split pattern, so a tokenizer.json beside them knows better.
-    exact = (*nanochat.FILES, *spiece.FILES, *dendro.FILES)
-    if (path / "tokenizer.json").is_file() and not bundle_family(path) and not any((path / n).exists() for n in exact):
-        return stock.read(path / "tokenizer.json")
-    return read_source(source).reference
+    if folder and (folder / "tokenizer.json").is_file() and not bundle_family(folder):
+        # vocab.json and merges.txt do not hold the split pattern, so a tokenizer.json beside them knows better.
+        exact = (*nanochat.FILES, *spiece.FILES, *dendro.FILES)
+        if not any((folder / name).exists() for name in exact):
+            return stock.read(folder / "tokenizer.json")
+    found = read_source(source)
+    if no_dummy_prefix and found.family == "spiece":
+        found = spiece.without_dummy_prefix(found)
+    return found.reference

@@ -1,13 +1,15 @@
 """`vocab.json` with `merges.txt`. GPT-2's format is held to `tokenizers`, and the curriculum format to its rules."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from ..remote.tokenization_curriculum import CurriculumTokenizer
 from .curriculum_rules import plain_encoder
-from .source import Reference, Source, decoder_of
+from .source import Reference, Source, decoder_of, frame_of
 
 WORD = None
 AUTO_NAME = CurriculumTokenizer.auto_name
@@ -27,19 +29,20 @@ def read(path: Path) -> Source:
     # The files have been checked by now. The references read the merges again, so that they share no parser with us.
     lines = [line.split() for line in (folder / "merges.txt").read_text("utf-8-sig").split("\n") if line.strip()]
     if tokenizer._own_format:
-        encode = plain_encoder([tuple(map(int, line)) for line in lines if not line[0].startswith("#")])
-        library = "a plain implementation of the curriculum rules"
-        frame = [], [tokenizer.eos_token_id] if tokenizer.eos_token else []
-        reference = Reference(library, encode, decoder_of(tokens), tokens, spellings, control_ids, frame)
-        note = (
-            f"The curriculum format has no outside library, so the reference is {library}, kept apart from the engine."
-        )
-        return Source("curriculum", "curriculum byte-level BPE", tokenizer, reference, (note,))
+        merges: list[Any] = [tuple(map(int, line)) for line in lines if not line[0].startswith("#")]
+        encode, library = plain_encoder(merges), "a plain implementation of the curriculum rules"
+        title, frame = "curriculum byte-level BPE", frame_of(tokenizer)  # The config says which markers go there.
+        notes = [f"The curriculum format has no outside library. The reference is {library}, apart from the engine."]
+    else:
+        has_header = lines and lines[0][0].startswith("#version")
+        merges = list(map(tuple, lines[1:] if has_header else lines))
+        encode, library = _gpt2_encoder(json.loads((folder / "vocab.json").read_bytes()), merges), "tokenizers"
+        title, frame, notes = "byte-level BPE in GPT-2's format", None, []
+    reference = Reference(library, encode, decoder_of(tokens), tokens, spellings, control_ids, frame, rules=merges)
+    return Source("curriculum", title, tokenizer, reference, tuple(notes))
 
-    merges = [tuple(line) for line in (lines[1:] if lines and lines[0][0].startswith("#version") else lines)]
-    gpt2 = Tokenizer(models.BPE(json.loads((folder / "vocab.json").read_bytes()), merges))
-    gpt2.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    reference = Reference(
-        "tokenizers", lambda text: gpt2.encode(text).ids, decoder_of(tokens), tokens, spellings, control_ids
-    )
-    return Source("curriculum", "byte-level BPE in GPT-2's format", tokenizer, reference)
+
+def _gpt2_encoder(vocab: dict[str, int], merges: list[tuple[str, str]]) -> Callable[[str], list[int]]:
+    library = Tokenizer(models.BPE(vocab, merges))
+    library.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    return lambda text: library.encode(text).ids

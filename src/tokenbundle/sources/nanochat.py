@@ -41,6 +41,7 @@ def read(path: Path) -> Source:
         control_ids=control_ids,
         frame=([control_ids[name] for name in ("<|bos|>", "<|endoftext|>") if name in control_ids][:1], []),
         chat=None if lacking else functools.partial(render_chat, encoding),
+        rules=pattern,
     )
     notes = []
     if lacking:

@@ -23,10 +23,22 @@ class Reference:
     frame: Frame | None = None  # None where the source's files do not say
     chat: Callable[[Chat], tuple[list[int], list[int]]] | None = None  # ids and mask
     accepted: Callable[[str], str] = str  # a text without the characters that the family refuses
+    rules: Any = None  # what decides ids besides the table, as JSON data: a split pattern, merges or scores
+
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        return list(map(self.encode, texts))
+
+    def chat_records(self, chats: Sequence[Chat]) -> list[dict[str, Any]]:
+        """Each conversation with its ids and mask, as a manifest holds them. Empty if there is no chat format."""
+        rendered = map(self.chat, chats) if self.chat else ()
+        return [
+            {"messages": chat, "ids": ids, "mask": mask} for chat, (ids, mask) in zip(chats, rendered, strict=False)
+        ]
 
     def digest(self) -> str:
-        table = [sorted((i, token.hex()) for i, token in self.tokens.items()), sorted(self.control_ids.items())]
-        return hashlib.sha256(json.dumps(table).encode()).hexdigest()
+        """Manifests record this, so it may change only with their format version."""
+        tokens = sorted((i, token.hex()) for i, token in self.tokens.items())
+        return hashlib.sha256(json.dumps([tokens, sorted(self.control_ids.items()), self.rules]).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,12 @@ class Source:
     reference: Reference
     notes: tuple[str, ...] = ()
     config: Mapping[str, Any] | None = None  # the config.json of a bundle with no weights, if the family has one
+
+
+def frame_of(tokenizer: Any) -> Frame:
+    framed = tokenizer.build_inputs_with_special_tokens([-1])
+    text_at = framed.index(-1)
+    return framed[:text_at], framed[text_at + 1 :]
 
 
 def decoder_of(tokens: Mapping[int, bytes]) -> Callable[[list[int]], str]:

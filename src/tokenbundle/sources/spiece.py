@@ -28,10 +28,10 @@ def read(path: Path) -> Source:
 
 def without_dummy_prefix(source: Source) -> Source:
     source.tokenizer.set_add_dummy_prefix(False)
-    return source_of(source.tokenizer, source.reference.frame)
+    return source_of(source.tokenizer)
 
 
-def source_of(tokenizer: Any, frame: Any = None) -> Source:
+def source_of(tokenizer: Any) -> Source:
     model = SentencePieceProcessor(model_proto=tokenizer.sp_model.serialized_model_proto())
     pieces = dict(enumerate(model.id_to_piece(list(range(model.get_piece_size())))))
     control_ids = {piece: i for i, piece in pieces.items() if model.is_control(i) or model.is_unknown(i)}
@@ -46,5 +46,6 @@ def source_of(tokenizer: Any, frame: Any = None) -> Source:
         notes.append(f"This model normalises text ({', '.join(changed)}), so decoding cannot give the text back.")
     if model.unk_id() in model.encode("\U0010fffd"):
         notes.append("This model has no byte fallback: a character that it does not know decodes as the unknown token.")
-    reference = Reference("sentencepiece", model.encode, model.decode, tokens, spellings, control_ids, frame)
+    scores = model.get_score(list(pieces))
+    reference = Reference("sentencepiece", model.encode, model.decode, tokens, spellings, control_ids, rules=scores)
     return Source("spiece", "SentencePiece", tokenizer, reference, tuple(notes))

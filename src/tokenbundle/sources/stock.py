@@ -2,32 +2,76 @@
 
 from pathlib import Path
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, decoders
 
 from ..errors import BundleError
-from .source import Reference
+from ..files import read_bounded, sha256
+from ..remote.bundle_bpe import ALPHABET
+from .source import Frame, Reference
+
+_BYTES = {ord(char): byte for byte, char in enumerate(ALPHABET)}
 
 
 def claims(file: Path) -> bool:
-    return file.name.startswith("tokenizer") and file.suffix == ".json"
+    return "tokenizer" in file.name and file.suffix == ".json"
+
+
+def load(path: Path) -> Tokenizer:
+    data = read_bounded(path)
+    try:
+        return Tokenizer.from_str(data.decode("utf-8-sig"))
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # The library raises no narrower class than Exception, and may panic.
+        raise BundleError(f"{path}: not a tokenizer.json that `tokenizers` reads ({error}); save it again.") from error
+
+
+def make_plain(library: Tokenizer) -> None:
+    """Afterwards it takes all text as ordinary, and neither cuts nor pads."""
+    library.no_truncation()
+    library.no_padding()
+    library.encode_special_tokens = True
+
+
+def _control_ids(library: Tokenizer) -> dict[str, int]:
+    return {token.content: i for i, token in library.get_added_tokens_decoder().items() if token.special}
+
+
+def _spellings(library: Tokenizer) -> dict[int, str]:
+    controls = _control_ids(library)
+    return dict(sorted((i, name) for name, i in library.get_vocab().items() if name not in controls))
+
+
+def token_table(library: Tokenizer) -> dict[int, bytes]:
+    """The text that each ordinary id stands for."""
+    spellings = _spellings(library)
+    texts = library.decode_batch([[i] for i in spellings])
+    tokens = {i: text.encode() for i, text in zip(spellings, texts, strict=True)}
+    if isinstance(library.decoder, decoders.ByteLevel):  # Decoding has lost the bytes of split characters.
+        for i, name in spellings.items():
+            if b"\xef\xbf\xbd" in tokens[i] and all(ord(char) in _BYTES for char in name):
+                tokens[i] = name.translate(_BYTES).encode("latin-1")
+    return tokens
+
+
+def _frame(library: Tokenizer) -> Frame | None:
+    """None if the file adds nothing, since training code often adds the markers itself."""
+    framed = library.encode("a")
+    if 0 not in (added := framed.special_tokens_mask) or 1 not in added:
+        return None
+    return framed.ids[: added.index(0)], framed.ids[len(added) - added[::-1].index(0) :]
 
 
 def read(path: Path) -> Reference:
-    try:
-        tokenizer = Tokenizer.from_str(path.read_text("utf-8-sig"))
-    except Exception as error:  # The library raises no narrower class.
-        raise BundleError(f"{path}: not a tokenizer.json ({error}); save it again from the training run.") from error
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    tokenizer.encode_special_tokens = True
-    control_ids = {token.content: i for i, token in tokenizer.get_added_tokens_decoder().items() if token.special}
-    spellings = {i: name for name, i in tokenizer.get_vocab().items() if name not in control_ids}
-    texts = tokenizer.decode_batch([[i] for i in spellings])
+    library = load(path)
+    make_plain(library)
     return Reference(
         library="tokenizers",
-        encode=lambda text: tokenizer.encode(text, add_special_tokens=False).ids,
-        decode=tokenizer.decode,
-        tokens={i: text.encode() for i, text in zip(spellings, texts, strict=True)},
-        spellings=spellings,
-        control_ids=control_ids,
+        encode=lambda text: library.encode(text, add_special_tokens=False).ids,
+        decode=library.decode,
+        tokens=token_table(library),
+        spellings=_spellings(library),
+        control_ids=_control_ids(library),
+        frame=_frame(library),
+        rules=sha256(path),
     )

@@ -1,120 +1,126 @@
 """Checks of chats: their ids, their masks, and where generation stops."""
 
+import itertools
 import json
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .. import probes
-from ..files import read_json
 from ..report import Check, Finding
-from ..sources import Reference
 from .differences import mismatch
 from .reader import Reader
+from .repo import Repo
 
 _SYSTEM, _QUESTION, _REPLY = "zebra", "quartz", "violin"
 _PLAIN = [{"role": "user", "content": _QUESTION}, {"role": "assistant", "content": _REPLY}]
 _MASK_REMEDY = "put {% generation %} around exactly what the assistant is trained on, its closing marker included"
+_SYSTEM_REMEDY = "render the system message as training did, or refuse it with raise_exception"
+_MOST_MARKERS = 16
 
 
-def expected_chats(reference: Reference, *, exact: bool) -> list[dict[str, Any]]:
-    """With `exact`, also the chats that no template can get right."""
-    assert reference.chat
-    chats = [*probes.CHATS, *([probes.ADJACENT_PARTS, *map(probes.typed_marker_chat, reference.control_ids)] * exact)]
-    return [dict(zip(("ids", "mask"), reference.chat(chat), strict=True), messages=chat) for chat in chats]
+def _text(messages: Sequence[Any]) -> str:
+    return json.dumps(messages, ensure_ascii=False)
 
 
-def check_chats(reader: Reader, chats: Sequence[dict[str, Any]]) -> Check:
-    """Compares with the training-time ids and masks. The chats go from the simplest up, and the first fault is told."""
+def check_chats(reader: Reader, chats: Sequence[dict[str, Any]], *, required: bool) -> Check:
+    """Compares with the training-time ids and masks. The chats go from the simplest up, and each fault is told once.
+
+    Unless a chat format is `required`, a repo that has none gets only a warning: it may be for a base model.
+    """
+    if not required and not reader.facts["template"] and isinstance(reader.chat(_PLAIN), str):
+        finding = Finding("the repo has no chat template", "add one, if the model was trained on chats", warning=True)
+        return reader.check("chats and masks", 0, "chats", [finding])
     findings: dict[str, Finding] = {}
     for chat in chats:
-        messages, ids, text = chat["messages"], chat["ids"], json.dumps(chat["messages"], ensure_ascii=False)
-        found = reader.chat(messages)
-        if (found_ids := _ids(found)) != ids:
-            dropped = messages[0]["role"] == "system" and found_ids == _ids(reader.chat(messages[1:]))
-            problem = "the chat template drops the system message" if dropped else "chat ids differ from training"
-            findings.setdefault(
-                "ids", mismatch(problem, "use the chat format of the training code", text, ids, found_ids)
-            )
-            continue
-        masked = reader.chat(messages, mask=True)
-        if (mask := masked if isinstance(masked, str) else masked["mask"]) != chat["mask"]:
-            findings.setdefault("mask", mismatch("the assistant mask is wrong", _MASK_REMEDY, text, chat["mask"], mask))
-        if len(messages) == 2 and 1 in chat["mask"]:
-            prompt, found_ids = ids[: chat["mask"].index(1)], _ids(reader.chat(messages[:1], prompt=True))
-            if found_ids != prompt:
-                remedy = "end add_generation_prompt with what opens the assistant's turn in training"
-                findings.setdefault(
-                    "prompt", mismatch("the generation prompt differs from training", remedy, text, prompt, found_ids)
-                )
+        for finding in _chat_faults(reader, chat["messages"], chat["ids"], chat["mask"]):
+            findings.setdefault(finding.remedy, finding)
     return reader.check("chats and masks", len(chats), "chats", findings.values())
 
 
-def _ids(chat: dict[str, Any] | str) -> list[int] | str:
-    return chat if isinstance(chat, str) else chat["ids"]
+def _chat_faults(reader: Reader, messages: list[Any], ids: list[int], mask: list[int]) -> Iterator[Finding]:
+    text = _text(messages)
+    if (found := reader.chat(messages)) != ids:
+        if isinstance(found, list) and messages[0]["role"] == "system" and found == reader.chat(messages[1:]):
+            yield Finding("the chat template drops the system message", _SYSTEM_REMEDY, text, ids, found)
+        else:
+            problem = "BOS is doubled in a chat" if found == ids[:1] + ids else "chat ids differ from training"
+            yield mismatch(problem, "give the chat template the format of the training code", text, ids, found)
+        return
+    if (found := reader.chat_mask(messages)) != mask:
+        yield mismatch("the assistant mask is wrong", _MASK_REMEDY, text, mask, found)
+    if len(messages) == 2 and 1 in mask:
+        prompt = ids[: mask.index(1)]
+        if (found := reader.chat(messages[:1], prompt=True)) != prompt:
+            remedy = "make add_generation_prompt end with what opens the assistant's turn in training"
+            yield mismatch("the generation prompt differs from training", remedy, _text(messages[:1]), prompt, found)
 
 
 def check_template(reader: Reader) -> Check:
     """What any chat template owes, whatever its format."""
-    plain, text = _ids(reader.chat(_PLAIN)), json.dumps(_PLAIN)
-    if isinstance(plain, str):
-        return reader.check(
-            "chat template", 1, "chats", [mismatch("a plain chat fails", "mend the template", text, None, plain)]
-        )
+    ids, text = reader.chat(_PLAIN), _text(_PLAIN)
+    if isinstance(ids, str):
+        finding = mismatch("a plain chat fails", "mend the chat template", text, None, ids)
+        return reader.check("chat template", 1, "chats", [finding])
     findings = []
-    if len(plain) > 1 and plain[0] == plain[1] and plain[0] in reader.facts["special"].values():
-        findings.append(Finding("BOS is doubled in a chat", "write it once, in the template", text, plain[1:], plain))
-    with_system = [{"role": "system", "content": _SYSTEM}, *_PLAIN]
+    if ids[:2] == [reader.facts["bos"]] * 2:
+        findings.append(Finding("BOS is doubled in a chat", "write it once, in the template", text, ids[1:], ids))
+    with_system, other_system = ([{"role": "system", "content": word}, *_PLAIN] for word in (_SYSTEM, _QUESTION))
     # A template that refuses a system message loses nothing silently.
-    if (
-        isinstance(ids := _ids(reader.chat(with_system)), list)
-        and _SYSTEM not in reader.ask("decode", [ids])[0].lower()
-    ):
-        remedy = "render the system message, or refuse it with raise_exception"
-        findings.append(
-            Finding("the chat template drops the system message", remedy, json.dumps(with_system), None, ids)
-        )
+    if isinstance(found := reader.chat(with_system), list) and found == reader.chat(other_system):
+        problem = "the chat template drops the system message"
+        findings.append(Finding(problem, _SYSTEM_REMEDY, _text(with_system), None, found))
     if "endgeneration" in reader.facts["template"]:
-        masked = reader.chat(_PLAIN, mask=True)
-        mask = masked if isinstance(masked, str) else masked["mask"] or []
-        trained = reader.ask("decode", [[i for i, flag in zip(plain, mask, strict=False) if flag == 1]])[0]
-        if _REPLY not in trained or _QUESTION in trained:
-            findings.append(
-                mismatch(f"the assistant mask is wrong: it covers {trained!r}", _MASK_REMEDY, text, None, mask)
-            )
-    return reader.check("chat template", 2, "chats", findings)
+        findings += _mask_faults(reader, ids)
+    return reader.check("chat template", 3, "chats", findings)
+
+
+def _mask_faults(reader: Reader, ids: list[int]) -> Iterator[Finding]:
+    """A mask must cover the reply and what ends it, and nothing of the question."""
+    mask = reader.chat_mask(_PLAIN)
+    trained = [] if isinstance(mask, str) else list(itertools.compress(ids, mask))
+    covered, end = reader.ask("decode", [trained])[0], end_of_turn(reader)
+    if _REPLY not in covered or _QUESTION in covered or (end is not None and end not in trained):
+        yield mismatch(f"the assistant mask is wrong: it covers {covered!r}", _MASK_REMEDY, _text(_PLAIN), None, mask)
+
+
+def end_of_turn(reader: Reader) -> int | None:
+    """The first added token after the assistant's words, by the repo's own template."""
+    one, other = (reader.chat([_PLAIN[0], {"role": "assistant", "content": word}]) for word in (_REPLY, _SYSTEM))
+    if isinstance(one, str) or isinstance(other, str) or one == other:
+        return None
+    same = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(reversed(one), reversed(other), strict=False))
+    markers = {*reader.facts["special"].values(), *reader.facts["plain_added"].values()}
+    ending = [i for i, _ in same if i in markers]
+    return ending[-1] if ending else None
 
 
 def check_typed_markers(reader: Reader) -> Check:
     """In a chat if the repo has a template, and otherwise in plain text."""
-    special, findings = dict(list(reader.facts["special"].items())[:16]), []
-    for name, i in special.items():
+    markers = list(reader.facts["special"].items())[:_MOST_MARKERS]
+    findings = []
+    for name, i in markers:
         if reader.facts["template"]:
-            clean, typed = (_ids(reader.chat(probes.typed_marker_chat(marker))) for marker in ("", name))
+            clean, typed = (reader.chat(probes.typed_marker_chat(marker)) for marker in ("", name))
             remedy = "encode each message's text by itself, as ordinary text, or filter markers out of what users type"
         else:
-            clean, typed = reader.ask("encode_each", ["ab", f"a{name}b"], {})
+            clean, typed = reader.called(["", name])
             remedy = "pass split_special_tokens=True for text that users type"
         if isinstance(typed, list) and isinstance(clean, list) and typed.count(i) > clean.count(i):
-            findings.append(
-                replace(
-                    mismatch("a typed marker becomes a control token", remedy, f"a{name}b", None, typed), warning=True
-                )
-            )
-    return reader.check("typed markers", len(special), "markers", findings[:1])
+            as_text = reader.ordinary([name])[0]
+            expected = as_text if isinstance(as_text, list) and as_text != [i] else None
+            findings.append(Finding("a typed marker becomes a control token", remedy, name, expected, [i], True))
+            break
+    return reader.check("typed markers", len(markers), "markers", findings)
 
 
-def check_stop_ids(reader: Reader, folder: Path, chats: Sequence[dict[str, Any]]) -> Check | None:
+def check_stop_ids(reader: Reader, repo: Repo, end: int | None) -> Check | None:
     """None where the repo says nothing about generation, or no control token ends the assistant's turn."""
-    ids = chats[0]["ids"] if chats else _ids(reader.chat(_PLAIN)) if reader.facts["template"] else []
-    ends = [i for i in ids[-3:] if i in reader.facts["special"].values()][-1:] if isinstance(ids, list) else []
-    for name in ("generation_config.json", "config.json"):
-        config = read_json(folder / name) if (folder / name).is_file() else None
-        if ends and config is not None and (name != "config.json" or "eos_token_id" in config):
-            given = config.get("eos_token_id")
-            stops = given if isinstance(given, list) else [] if given is None else [given]
-            problem = f"the stop ids in {name} lack the end of the assistant's turn, so generation runs on"
-            finding = Finding(problem, f"add {ends[0]} to eos_token_id", None, [*stops, *ends], stops)
-            return reader.check("stop ids", len(stops), "ids", [None if ends[0] in stops else finding])
-    return None
+    name = "generation_config.json" if "generation_config.json" in repo.names else "config.json"
+    config = repo.config(name)
+    if end is None or (name == "config.json" and "eos_token_id" not in config):
+        return None
+    given = config.get("eos_token_id")
+    stops = [i for i in (given if isinstance(given, list) else [given]) if isinstance(i, int)]
+    problem = f"the stop ids in {name} lack the end of the assistant's turn, so generation runs on"
+    finding = Finding(problem, f"add {end} to eos_token_id", reader.ask("spellings", [end])[0][0], [*stops, end], stops)
+    return reader.check("stop ids", len(stops), "ids", [] if end in stops else [finding])

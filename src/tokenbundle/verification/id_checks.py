@@ -1,18 +1,18 @@
-"""Checks of the table, of ordinary text and of the markers around it."""
+"""Checks of ordinary text, and of the markers around it."""
 
+import dataclasses
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass
 
-from .. import probes
 from ..manifest import Manifest
 from ..report import Check, Finding
 from ..sources import Reference
-from .differences import mismatch, smallest_difference, with_cause
-from .reader import Reader
+from .differences import REBUILD, mismatch, smallest_difference, spelled, with_cause
+from .reader import Ids, Reader, any_of
+from .table_checks import added_later
 
-REBUILD = "build the repo again from the source, for instance with `tokenbundle pack`"
-SAMPLE = "Hello world"
+_FRAMED_TEXTS = ("a", "Hello world", "Hello world " * 1500)
 
 
 @dataclass(frozen=True)
@@ -27,177 +27,110 @@ class Sample:
         accepted = list(map(reference.accepted, texts))
         return Sample(accepted, list(map(reference.encode, accepted)))
 
-
-def text_with(token: bytes) -> str | None:
-    """The shortest text whose UTF-8 holds these bytes. A token may begin or end inside a character."""
-    for head in (b"", b"\xc3", b"\xe4", b"\xf0", b"\xf1"):
-        for tail in (b"", b"\xa0", b"\x80", b"\xa0\xa0", b"\x80\x80", b"\xa0\xa0\xa0", b"\x80\x80\x80"):
-            try:
-                return (head + token + tail).decode()
-            except UnicodeDecodeError:
-                continue
-    return None
+    def without(self, tokens: Sequence[str]) -> "Sample":
+        if not tokens:
+            return self
+        pattern = any_of(tokens)
+        kept = [not pattern.search(text) for text in self.texts]
+        return Sample(list(itertools.compress(self.texts, kept)), list(itertools.compress(self.ids, kept)))
 
 
-def token_texts(reference: Reference) -> list[str]:
-    """Each token alone, and each in the middle of a longer piece, where only merges can build it."""
-    alone = list(filter(None, map(text_with, reference.tokens.values())))
-    doubled = [text + text.lstrip(" ") for text in alone]
-    return alone + [" ".join(doubled[i : i + 64]) for i in range(0, len(doubled), 64)]
+def check_texts(name: str, reader: Reader, reference: Reference, sample: Sample, *, any_split: bool = False) -> Check:
+    """With `any_split`, other ids will do if they spell the same bytes."""
 
+    def differ(expected: Ids, found: Ids) -> bool:
+        if expected == found or not any_split or isinstance(expected, str) or isinstance(found, str):
+            return expected != found
+        return spelled(expected, reference.tokens) != spelled(found, reference.tokens)
 
-def probe_texts(reference: Reference | None) -> list[str]:
-    words = [token.decode("utf-8", "ignore") for token in reference.tokens.values()] if reference else []
-    return [*probes.TEXTS, *probes.generated_texts(words, 2000)]
-
-
-def check_table(reader: Reader, reference: Reference | None) -> Check:
-    ids = list(reference.tokens) if reference else list(range(reader.facts["size"]))
-    spelled = dict(zip(ids, reader.ask("spellings", ids), strict=True))
-
-    def finding(wrong: list[int], problem: str, remedy: str, found: int | None) -> Finding:
-        text = text_with(reference.tokens[wrong[0]]) if reference else spelled[wrong[0]][0]
-        problem = f"{problem} ({len(wrong):,} ids, the first {wrong[0]})"
-        return Finding(problem, remedy, text, [wrong[0]], None if found is None else [found])
-
-    findings = []
-    if shared := [i for i, (name, back) in spelled.items() if name is not None and back != i]:
-        remedy = "spell tokens without loss, as the byte-level alphabet does; never decode each as UTF-8"
-        findings.append(finding(shared, "several ids share one spelling", remedy, spelled[shared[0]][1]))
-    if reference:
-        if absent := [i for i, (name, _) in spelled.items() if name is None]:
-            findings.append(finding(absent, "the table lacks ids of the source", REBUILD, None))
-        by_name = {name: i for i, (name, _) in spelled.items()}
-        # A repo may spell tokens in its own way. One that mostly spells them as we do is held to all of them.
-        if sum(name in by_name for name in reference.spellings.values()) > 0.99 * len(ids):
-            wrong = [i for i in ids if spelled[i][0] not in (None, reference.spellings[i])]
-        else:
-            texts = reader.ask("decode", [[i] for i in ids])
-            wrong = [
-                i for i, text in zip(ids, texts, strict=True) if text.strip(" ") != reference.decode([i]).strip(" ")
-            ]
-        if wrong:
-            remedy = "build the id table from the source's own ids, in their order"
-            findings.append(
-                finding(wrong, "ids stand for other tokens", remedy, by_name.get(reference.spellings[wrong[0]]))
-            )
-    return reader.check("vocabulary", len(ids), "ids", findings)
-
-
-def check_texts(name: str, reader: Reader, reference: Reference, sample: Sample) -> Check:
-    # A token that was added after training is meant to change the texts that hold it.
-    later = [token for token, i in reader.facts["plain_added"].items() if i not in reference.tokens]
-    kept = [i for i, text in enumerate(sample.texts) if not any(token in text for token in later)]
-    texts, wanted = [sample.texts[i] for i in kept], [sample.ids[i] for i in kept]
-    found = smallest_difference(
-        texts,
-        wanted,
-        lambda some: list(map(reference.encode, some)),
-        reader.ordinary,
-        "ids differ from the source's",
-        REBUILD,
+    sample = sample.without(added_later(reader, reference))
+    problem = "ids differ from the source's"
+    finding = smallest_difference(
+        sample.texts, reference.encode_all, reader.ordinary, problem, REBUILD, expected=sample.ids, differ=differ
     )
-    return reader.check(name, len(texts), "texts", [with_cause(found, reference)])
+    return reader.check(name, len(sample.texts), "texts", [with_cause(finding, reference.tokens)])
 
 
-def check_recorded(reader: Reader, manifest: Manifest) -> Check:
-    later = reader.facts["plain_added"]
-    recorded = [probe for probe in manifest.probes if not any(token in probe["text"] for token in later)]
-    found = reader.ordinary([probe["text"] for probe in recorded])
-    wrong = [(probe, ids) for probe, ids in zip(recorded, found, strict=True) if ids != probe["ids"]]
+def check_recorded(reader: Reader, manifest: Manifest, reference: Reference | None) -> Check:
+    probes = sorted(manifest.probes, key=lambda probe: len(probe["text"]))
+    sample = Sample([probe["text"] for probe in probes], [probe["ids"] for probe in probes])
+    sample = sample.without(added_later(reader, reference))
+    problem = f"ids differ from those that {manifest.library} gave at packing"
     findings = [
-        mismatch(f"ids differ from those that {manifest.library} gave at packing", REBUILD, p["text"], p["ids"], ids)
-        for p, ids in sorted(wrong, key=lambda pair: len(pair[0]["text"]))[:1]
+        mismatch(problem, REBUILD, text, ids, found)
+        for text, ids, found in zip(sample.texts, sample.ids, reader.ordinary(sample.texts), strict=True)
+        if found != ids
     ]
-    return reader.check("recorded ids", len(recorded), "texts", findings)
+    return reader.check("recorded ids", len(sample.texts), "texts", findings[:1])
 
 
-def check_decoding(reader: Reader, reference: Reference | None, texts: Sequence[str]) -> Check:
-    """Without a source, a text that does not come back is only a warning: some tokenizers normalise by design."""
-    rows = list(map(reference.encode, texts)) if reference else reader.ordinary(texts)
-    controls = set(reference.control_ids.values()) if reference else set()
-    cases = [(t, ids) for t, ids in zip(texts, rows, strict=True) if isinstance(ids, list) and controls.isdisjoint(ids)]
-    decoded = reader.ask("decode", [ids for _, ids in cases])
-    wrong = [
-        (t, ids, got)
-        for (t, ids), got in zip(cases, decoded, strict=True)
-        if got != (reference.decode(ids) if reference else t)
-    ]
-    findings = []
-    for text, ids, got in sorted(wrong, key=lambda case: len(case[0]))[:1]:
-        remedy = "set clean_up_tokenization_spaces to false, and check the decoder and the normaliser"
-        findings.append(Finding(f"decoding gives {got!r}", remedy, text, ids, warning=reference is None))
-    for text, error in [(t, ids) for t, ids in zip(texts, rows, strict=True) if isinstance(ids, str)][:1]:
-        findings.append(
-            replace(mismatch("a text cannot be encoded", "handle all text", text, None, error), warning=True)
-        )
-    return reader.check("decoding", len(cases), "texts", findings)
-
-
-def check_control_ids(reader: Reader, reference: Reference, *, found_in_text: bool) -> Check:
-    names, ids = list(reference.control_ids), list(reference.control_ids.values())
-    spelled = reader.ask("spellings", ids)
-    typed = reader.ask("encode_each", names, {"add_special_tokens": False})
+def check_decoding(reader: Reader, reference: Reference, sample: Sample) -> Check:
+    controls = set(reference.control_ids.values())
+    cases = [(text, ids) for text, ids in zip(sample.texts, sample.ids, strict=True) if controls.isdisjoint(ids)]
+    cases.sort(key=lambda case: len(case[0]))
+    remedy = "set clean_up_tokenization_spaces to false, and check the id table and the decoder"
     findings = [
-        mismatch(
-            f"the control token {name!r} does not have the id {i}",
-            "give each control token the id that it has in the source, gaps included",
-            name,
-            [i],
-            found,
-        )
-        for name, i, (spelling, _), found in zip(names, ids, spelled, typed, strict=True)
-        if spelling != name or (found_in_text and name in reader.facts["special"] and found != [i])
+        Finding(f"the source decodes these ids as {expected!r}, and the repo as {found!r}", remedy, text, ids)
+        for (text, ids), found in zip(cases, reader.ask("decode", [ids for _, ids in cases]), strict=True)
+        if found != (expected := reference.decode(ids))
     ]
-    if later := [t for t, i in reader.facts["plain_added"].items() if i not in reference.tokens and t not in names]:
-        problem = f"{len(later)} tokens were added after training, so texts that hold them were not compared"
-        findings.append(Finding(problem, "train the model on them, or remove them", later[0], warning=True))
-    return reader.check("control tokens", len(names), "ids", findings[:3])
+    return reader.check("decoding", len(cases), "texts", findings[:1])
 
 
-def check_frame(reader: Reader, frame: Sequence[list[int]] | None) -> Check:
-    """What a plain call puts around a text. Where the source does not say, a doubled marker is still a fault."""
-    texts = [SAMPLE[0], SAMPLE, " ".join([SAMPLE] * 3000)]
-    bare = reader.ask("encode_each", texts, {"add_special_tokens": False})
-    calls = (reader.ask("encode", texts, {}), reader.ask("encode_each", texts, {}))
+def check_round_trip(reader: Reader, texts: Sequence[str]) -> Check:
+    """For a repo with no source. It gives only warnings, since some tokenizers normalise by design."""
+    cases = sorted(zip(texts, reader.ordinary(texts), strict=True), key=lambda case: len(case[0]))
+    encoded = [(text, ids) for text, ids in cases if isinstance(ids, list)]
+    remedy = "unless training did the same, remove the normaliser or prefix space, and check the decoder"
+    changed = [
+        Finding(f"a text does not come back: it decodes as {found!r}", remedy, text, None, ids)
+        for (text, ids), found in zip(encoded, reader.ask("decode", [ids for _, ids in encoded]), strict=True)
+        if found != text
+    ]
+    refused = [
+        mismatch("a text cannot be encoded", "handle all text, or say so in the model card", text, None, error)
+        for text, error in cases
+        if isinstance(error, str)
+    ]
+    findings = [dataclasses.replace(finding, warning=True) for finding in changed[:1] + refused[:1]]
+    return reader.check("round trip", len(texts), "texts", findings)
+
+
+def check_frame(reader: Reader, frame: Sequence[list[int]] | None, *, promises_bos: bool) -> Check:
+    """What a plain call puts around a text, in a batch and alone. `promises_bos` is the repo's `add_bos_token`."""
+    bare = reader.ask("encode_each", _FRAMED_TEXTS, {"add_special_tokens": False})
+    remedy = "make the post-processor, add_bos_token and add_eos_token add what training did, once"
     findings = []
-    for text, inner, found in (case for call in calls for case in zip(texts, bare, call, strict=True)):
-        if isinstance(inner, str) or isinstance(found, str):
-            findings.append(mismatch("a plain call fails", "mend the tokenizer's code", text[:20], inner, found))
-            continue
-        single = [b for a, b in pairwise([None, *found]) if a != b or b not in reader.facts["special"].values()]
-        expected = (
-            [*frame[0], *inner, *frame[1]]
-            if frame
-            else single
-            if single != found and len(found) > len(inner) + 1
-            else found
-        )
-        if found != expected:
-            cause = (
-                "doubled or added"
-                if len(found) > len(expected)
-                else "missing"
-                if len(found) < len(expected)
-                else "wrong"
-            )
-            remedy = "make the post-processor, add_bos_token and add_eos_token add what training did, once"
-            findings.append(
-                Finding(f"BOS or EOS is {cause} in a plain call", remedy, text[:20], expected[:20], found[:20])
-            )
-    return reader.check("BOS and EOS", 2 * len(texts), "calls", findings[:1])
+    for rows in (reader.called(_FRAMED_TEXTS), reader.ask("encode_each", _FRAMED_TEXTS, {})):
+        for text, inner, found in zip(_FRAMED_TEXTS, bare, rows, strict=True):
+            if isinstance(inner, str) or isinstance(found, str):
+                findings.append(mismatch("a plain call fails", "mend the tokenizer's code", text, inner, found))
+                continue
+            before, behind = frame or _likely_frame(inner, found, reader.facts["bos"] if promises_bos else None)
+            if found != (expected := [*before, *inner, *behind]):
+                findings.append(Finding(_frame_fault(expected, found), remedy, text, expected, found))
+    return reader.check("BOS and EOS", 2 * len(_FRAMED_TEXTS), "calls", findings[:1])
+
+
+def _likely_frame(inner: list[int], found: list[int], bos: int | None) -> tuple[list[int], list[int]]:
+    """Where no source says: the repo's own markers, each once, with a BOS that its config promises."""
+    start = next((at for at in range(len(found) - len(inner) + 1) if found[at : at + len(inner)] == inner), 0)
+    before, behind = (list(dict.fromkeys(ids)) for ids in (found[:start], found[start + len(inner) :]))
+    return before or ([] if bos is None else [bos]), behind
+
+
+def _frame_fault(expected: list[int], found: list[int]) -> str:
+    if len(found) == len(expected):
+        return "BOS or EOS has another id in a plain call"
+    if len(found) < len(expected):
+        return f"{'BOS is missing' if found[:1] != expected[:1] else 'EOS, or the end of the text, is missing'}"
+    if found[:1] == found[1:2]:
+        return "BOS is doubled"
+    return "EOS is doubled" if found[-1:] == found[-2:-1] else "a plain call adds a marker that training did not"
 
 
 def check_trust_changes_nothing(stock: Reader, trusted: Reader, texts: Sequence[str]) -> Check:
-    def called(reader: Reader, some: Sequence[str]) -> list[list[int] | str]:
-        return reader.ask("encode", some, {})
-
-    found = smallest_difference(
-        texts,
-        called(trusted, texts),
-        lambda some: called(trusted, some),
-        lambda some: called(stock, some),
-        "ids without trust_remote_code differ from those with it",
-        "make tokenizer.json agree with the remote code, or remove it so that loading without trust fails",
-    )
-    return stock.check("same ids as with trust", len(texts), "texts", [found])
+    problem = "ids without trust_remote_code differ from those with it"
+    remedy = "make tokenizer.json agree with the remote code, or remove it so that loading without trust fails"
+    finding = smallest_difference(texts, trusted.called, stock.called, problem, remedy)
+    return stock.check("same ids as with trust", len(texts), "texts", [finding])

@@ -1,6 +1,7 @@
 """One way of loading a repo, in a process of its own."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ class Reader:
         self.facts: dict[str, Any] = {}
 
     def load(self, folder: Path) -> None:
-        self.facts = self.ask("load", str(folder.absolute()), self.mode.trust, self.mode.hidden)
+        self.facts = self.ask("load", str(folder.resolve()), self.mode.trust, self.mode.hidden)
 
     def ask(self, question: str, *arguments: Any) -> Any:
         process = self._child.process
@@ -40,32 +41,49 @@ class Reader:
         with suppress(BrokenPipeError):
             process.stdin.write(json.dumps([question, arguments]).encode() + b"\n")
             process.stdin.flush()
-        if not (line := process.stdout.readline()):
+        line = process.stdout.readline()
+        while line and not line.startswith((b'{"result": ', b'{"error": ')):  # An environment may greet at start-up.
+            line = process.stdout.readline()
+        if not line:
             raise self._child.failure()
         answer = json.loads(line)
         if "error" in answer:
             raise ReaderError(answer["error"])
         return answer["result"]
 
-    def ordinary(self, texts: Sequence[str]) -> list[Ids]:
-        """The ids with nothing added. Only texts that spell a control token need the option that not all classes have."""
-        firsts = {name[0] for name in self.facts["special"] if name}
-        marked = [not firsts.isdisjoint(t) and any(name in t for name in self.facts["special"]) for t in texts]
-        groups = {}
-        for flag, options in ((False, {}), (True, {"split_special_tokens": True})):
-            group = [text for text, has_marker in zip(texts, marked, strict=True) if has_marker == flag]
-            groups[flag] = iter(self.ask("encode", group, {"add_special_tokens": False, **options}))
-        return [next(groups[flag]) for flag in marked]
+    def called(self, texts: Sequence[str]) -> list[Ids]:
+        """The ids of a plain call."""
+        return self.ask("encode", texts, {})
 
-    def chat(self, messages: Sequence[Any], *, mask: bool = False, prompt: bool = False) -> dict[str, Any] | str:
-        options = {"return_assistant_tokens_mask": mask, "add_generation_prompt": prompt}
-        return self.ask("chat", messages, options)
+    def ordinary(self, texts: Sequence[str]) -> list[Ids]:
+        """The ids with nothing added. Not every class has `split_special_tokens`, so it is used only where needed."""
+        marker = any_of(self.facts["special"])
+        found = self.ask("encode", texts, {"add_special_tokens": False})
+        if marked := [at for at, text in enumerate(texts) if marker.search(text)]:
+            options = {"add_special_tokens": False, "split_special_tokens": True}
+            for at, ids in zip(marked, self.ask("encode", [texts[at] for at in marked], options), strict=True):
+                found[at] = ids
+        return found
+
+    def chat(self, messages: Sequence[Any], *, prompt: bool = False) -> Ids:
+        found = self.ask("chat", messages, {"add_generation_prompt": prompt})
+        return found if isinstance(found, str) else found["ids"]
+
+    def chat_mask(self, messages: Sequence[Any]) -> Ids:
+        found = self.ask("chat", messages, {"return_assistant_tokens_mask": True})
+        return found if isinstance(found, str) else found["mask"] or []
 
     def check(self, name: str, count: int, unit: str, findings: Iterable[Finding | None]) -> Check:
         return Check(name, count, unit, tuple(filter(None, findings)), self.mode.label)
 
 
+def any_of(tokens: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(re.escape(token) for token in tokens if token) or "(?!)")
+
+
 @contextmanager
 def open_reader(mode: Mode, python: str) -> Iterator[Reader]:
-    with started(Path(__file__).with_name("reader_process.py"), python=python) as child:
+    # Readers work side by side, so threads of their own would only compete.
+    env = {"TOKENIZERS_PARALLELISM": "false"}
+    with started(Path(__file__).with_name("reader_process.py"), python=python, env=env) as child:
         yield Reader(child, mode)

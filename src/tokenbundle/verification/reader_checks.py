@@ -1,101 +1,137 @@
 """Everything that one reader is asked, in order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from .. import card, probes
+from .. import probes
 from ..manifest import Manifest
 from ..report import Check, Finding
 from ..sources import Reference
-from . import chat_checks, id_checks
-from .differences import smallest_difference
+from . import chat_checks, file_checks, id_checks, table_checks
+from .differences import REBUILD, smallest_difference
 from .id_checks import Sample
-from .reader import Reader, ReaderError
+from .reader import Ids, Reader, ReaderError, any_of
+from .repo import Repo
+
+PROBES = "probe texts"
 
 
 @dataclass(frozen=True)
 class Expectations:
-    folder: Path
+    repo: Repo
     family: str | None  # None for a repo that we did not write
     manifest: Manifest | None
     reference: Reference | None
     frame: Sequence[list[int]] | None
     texts: Sequence[str]  # probes
-    samples: dict[str, Sample]  # by the name of their check; empty without a reference
+    samples: Mapping[str, Sample]  # by the name of their check; empty without a reference
 
 
 def load(reader: Reader, folder: Path) -> Check:
+    remedy = "put every file that the tokenizer needs in the repo, and open it from there"
     try:
         reader.load(folder)
     except ReaderError as error:
-        problem = f"AutoTokenizer.from_pretrained fails: {error}"
-        return reader.check(
-            "loading", 1, "loads", [Finding(problem, "put every file that the tokenizer needs in the repo")]
-        )
-    return reader.check("loading", 1, "loads", [])
+        if str(error).startswith(("ImportError", "ModuleNotFoundError")):
+            remedy = "put a module of your own in the repo; install a package, and name it in the model card"
+        findings = [Finding(f"AutoTokenizer.from_pretrained fails: {error}", remedy)]
+    else:
+        findings = [Finding(f"the code needs {path}, which the repo lacks", remedy) for path in reader.facts["outside"]]
+    return reader.check("loading", 1, "loads", findings)
 
 
-def compare(reader: Reader, wanted: Expectations, *, is_main: bool) -> Iterator[Check]:
-    """`is_main` is false for a reader without trust, beside one with it: a template is not held to what needs code."""
+def compare(reader: Reader, wanted: Expectations, *, any_split: bool) -> Iterator[Check]:
+    """The checks that every reader gets."""
     reference, manifest = wanted.reference, wanted.manifest
-    yield id_checks.check_table(reader, reference)
+    yield table_checks.check_table(reader, reference)
     if reference:
         for name, sample in wanted.samples.items():
-            yield id_checks.check_texts(name, reader, reference, sample)
-        yield id_checks.check_control_ids(reader, reference, found_in_text=wanted.family != "character")
+            yield id_checks.check_texts(name, reader, reference, sample, any_split=any_split)
+        yield table_checks.check_control_ids(reader, reference, found_in_text=wanted.family != "character")
+        yield id_checks.check_decoding(reader, reference, wanted.samples[PROBES])
+    else:
+        yield id_checks.check_round_trip(reader, wanted.texts)
+        if declared := file_checks.declared_ids(wanted.repo):
+            yield table_checks.check_declared_ids(reader, declared)
     if manifest:
-        yield id_checks.check_recorded(reader, manifest)
-    yield id_checks.check_frame(reader, wanted.frame)
-    yield id_checks.check_decoding(reader, reference, wanted.texts)
-
-    exact = wanted.family is not None and reader.mode.trust
-    chats = list(manifest.chats) if manifest else []
-    if reference and reference.chat:
-        chats += [chat for chat in chat_checks.expected_chats(reference, exact=exact) if chat not in chats]
-    if later := reader.facts["plain_added"]:
-        chats = [chat for chat in chats if not any(token in str(chat["messages"]) for token in later)]
-    if chats:
-        yield chat_checks.check_chats(reader, chats)
+        yield id_checks.check_recorded(reader, manifest, reference)
+    promises_bos = wanted.repo.config("tokenizer_config.json").get("add_bos_token") is True
+    yield id_checks.check_frame(reader, wanted.frame, promises_bos=promises_bos)
+    if chats := _training_chats(reader, wanted):
+        yield chat_checks.check_chats(reader, chats, required=bool(wanted.family or manifest))
     elif reader.facts["template"]:
         yield chat_checks.check_template(reader)
-    if is_main and (reader.facts["template"] or not wanted.family):
+
+
+def _training_chats(reader: Reader, wanted: Expectations) -> list[dict[str, Any]]:
+    """Only our own code is held to the chats that no template can get right."""
+    reference = wanted.reference
+    chats = list(wanted.manifest.chats) if wanted.manifest else []
+    if reference and reference.chat:
+        conversations = list(probes.CHATS)
+        if wanted.family and reader.mode.trust:
+            conversations += [probes.ADJACENT_PARTS, *map(probes.typed_marker_chat, list(reference.control_ids)[:64])]
+        chats += [chat for chat in reference.chat_records(conversations) if chat not in chats]
+    later = any_of(table_checks.added_later(reader, reference))
+    return [chat for chat in chats if not any(map(later.search, probes.texts_of(chat["messages"])))]
+
+
+def check_once(reader: Reader, wanted: Expectations, examples: Sequence[str]) -> Iterator[Check | None]:
+    """The checks that only the first reader gets. None stands for one that does not apply."""
+    if reader.facts["template"] or not wanted.family:
         yield chat_checks.check_typed_markers(reader)
-    if is_main and (stop_ids := chat_checks.check_stop_ids(reader, wanted.folder, chats)):
-        yield stop_ids
+    if reader.facts["template"]:
+        chats = _training_chats(reader, wanted)
+        end = chats[0]["ids"][-1] if chats else chat_checks.end_of_turn(reader)
+        yield chat_checks.check_stop_ids(reader, wanted.repo, end)
+    if rows := file_checks.embedding_rows(wanted.repo):
+        yield _check_rows(reader, rows)
+    if examples:
+        yield _check_examples(reader, examples)
+    yield _check_save(reader, wanted.texts)
 
 
-def check_examples(reader: Reader, folder: Path, known: Sequence[str]) -> Check | None:
-    """Runs the card's examples that we generate, and no others. None if it has none."""
-    readme = (folder / "README.md").read_text("utf-8", "replace") if (folder / "README.md").is_file() else ""
-    examples, findings = [code for code in card.examples_in(readme) if code in known], []
+def _check_rows(reader: Reader, rows: Mapping[str, int]) -> Check:
+    size, fewest = reader.facts["size"], min(rows, key=rows.__getitem__)
+    findings = []
+    if size > rows[fewest]:
+        problem = f"the tokenizer has {size:,} ids, more than the {rows[fewest]:,} embedding rows ({fewest})"
+        remedy = "call resize_token_embeddings and train the new rows, or remove the added tokens"
+        findings.append(Finding(problem, remedy, reader.ask("decode", [[size - 1]])[0], None, [size - 1]))
+    return reader.check("embedding rows", len(rows), "sizes", findings)
+
+
+def _check_examples(reader: Reader, examples: Sequence[str]) -> Check:
+    findings = []
     for code in examples:
         try:
             reader.ask("run_example", code)
         except ReaderError as error:
-            findings.append(Finding(f"an example in the model card fails: {error}", id_checks.REBUILD, code))
-    return reader.check("model card", len(examples), "examples", findings) if examples else None
+            findings.append(Finding(f"an example in the model card fails: {error}", REBUILD, code))
+    return reader.check("model card", len(examples), "examples", findings)
 
 
-def check_save(reader: Reader, texts: Sequence[str]) -> Check:
-    """This leaves the reader with the saved copy, so it comes last."""
+def _check_save(reader: Reader, texts: Sequence[str]) -> Check:
     remedy = "make save_pretrained write every file that loading needs, the code included"
-    before, chat = reader.ask("encode", texts, {}), reader.chat(probes.CHATS[0])
     try:
-        pointing_back = reader.ask("save_and_reload")
+        unsaved = reader.ask("save_and_reload")
     except ReaderError as error:
         return reader.check("save and reload", 1, "saves", [Finding(f"a save does not reload: {error}", remedy)])
-    findings = [
-        Finding(f"a saved {name} names the original folder, so it reloads only here", remedy) for name in pointing_back
-    ]
-    old = dict(zip(texts, before, strict=True))
 
-    def after(some: Sequence[str]) -> list[list[int] | str]:
-        return [ids if text in old else "" for text, ids in zip(some, reader.ask("encode", some, {}), strict=True)]
+    def of_the_copy(ask: Any, argument: Any) -> Any:
+        reader.ask("swap")
+        found = ask(argument)
+        reader.ask("swap")
+        return found
 
-    changed = smallest_difference(
-        texts, before, lambda some: [old.get(text, "") for text in some], after, "a save reloads with other ids", remedy
-    )
-    if isinstance(chat, dict) and reader.chat(probes.CHATS[0]) != chat:
+    def reloaded(some: Sequence[str]) -> list[Ids]:
+        return of_the_copy(reader.called, some)
+
+    findings = [smallest_difference(texts, reader.called, reloaded, "a save reloads with other ids", remedy)]
+    findings += [Finding(f"a save does not reload elsewhere: it needs {path}", remedy) for path in unsaved[:1]]
+    chat = reader.chat(probes.CHATS[0])
+    if isinstance(chat, list) and of_the_copy(reader.chat, probes.CHATS[0]) != chat:
         findings.append(Finding("a save reloads with another chat format", remedy))
-    return reader.check("save and reload", len(texts), "texts", [*findings, changed])
+    return reader.check("save and reload", len(texts), "texts", findings)

@@ -1,61 +1,74 @@
 """Which code a repo asks to run, and whether it is ours. A subprocess is no sandbox, so other code needs consent."""
 
-import json
+import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from .. import remote
 from ..files import read_json, sha256
 from ..report import Check, Finding
+from .repo import Repo
 
 # The SHA-256 of every remote-code file that was ever released, by name. `make bundle` adds to it.
 RELEASED = Path(__file__).with_name("released_code.json")
+_SIBLING = re.compile(rb"(?m)^[ \t]*from[ \t]+\.(\w+)[ \t]+import")
 
 
 @dataclass(frozen=True)
 class RepoCode:
     has_tokenizer_code: bool
-    foreign: tuple[str, ...]
+    foreign: tuple[str, ...]  # what loading with trust might run, and is not ours
     check: Check  # that every file which the code needs is there
 
 
 def _is_ours(path: Path) -> bool:
+    if (known := read_json(RELEASED).get(path.name)) is None:
+        return False
     installed = remote.FOLDER / path.name
-    known = json.loads(RELEASED.read_bytes()).get(path.name)
-    return known is not None and sha256(path) in (*known, sha256(installed) if installed.is_file() else None)
+    return sha256(path) in (*known, installed.is_file() and sha256(installed))
 
 
-def inspect_code(folder: Path) -> RepoCode:
-    wanted: list[tuple[str, str]] = []  # a module, and what asks for it
-    foreign = [name for name in ("custom_generate", "adapter_config.json") if (folder / name).exists()]
-    has_tokenizer_code = False
-    for name in ("tokenizer_config.json", "config.json"):
-        config = read_json(folder / name) if (folder / name).is_file() else {}
+def _named_classes(config: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each Auto class in a config, with a class that it names."""
+    auto_map = config.get("auto_map") or {}
+    if not isinstance(auto_map, dict):  # the old form
+        auto_map = {"AutoTokenizer": auto_map}
+    for auto_class, value in auto_map.items():
+        for name in filter(None, value if isinstance(value, list) else [value]):
+            yield auto_class, str(name)
+
+
+def inspect_code(repo: Repo) -> RepoCode:
+    wanted: dict[str, str] = {}  # a file, and what asks for it
+    foreign = [name for name in ("custom_generate", "adapter_config.json") if (repo.folder / name).exists()]
+    findings, has_tokenizer_code = [], False
+    for file in ("tokenizer_config.json", "config.json"):
+        config = repo.config(file)
         if "configuration_files" in config:
-            foreign.append(f"configuration_files in {name}")
-        auto_map = config.get("auto_map") or {}
-        for auto_class, value in auto_map.items() if isinstance(auto_map, dict) else [("AutoTokenizer", auto_map)]:
+            foreign.append(f"configuration_files in {file}")
+        for auto_class, name in _named_classes(config):
             has_tokenizer_code |= auto_class == "AutoTokenizer"
-            for reference in filter(None, value if isinstance(value, list) else [value]):
-                if found := re.fullmatch(r"(\w[\w-]*)\.\w+", str(reference).replace("--", "/")):
-                    wanted.append((found[1], name))
-                else:
-                    foreign.append(str(reference))
+            if "--" not in name and (found := re.fullmatch(r"(\w[\w-]*)\.\w+", name)):
+                wanted.setdefault(f"{found[1]}.py", file)
+                continue
+            foreign.append(name)
+            if auto_class == "AutoTokenizer" and "--" in name:
+                problem = f"{file} needs {name}, which is in another repo, and this one lacks"
+                findings.append(Finding(problem, "copy that code here, and name it in auto_map as module.Class"))
 
-    seen, findings = set(), []
-    for module, asker in wanted:
-        if (path := folder / f"{module}.py") in seen:
-            continue
-        seen.add(path)
-        if not path.is_file():
-            findings.append(Finding(f"{asker} needs {path.name}, which the repo lacks", "put it in the repo's root"))
+    queue = list(wanted)
+    for file in queue:
+        if not os.path.isfile(path := repo.folder / file):
+            findings.append(Finding(f"{wanted[file]} needs {file}, which the repo lacks", "put it in the repo's root"))
             continue
         if not _is_ours(path):
-            foreign.append(path.name)
-        wanted += [
-            (found.decode(), path.name) for found in re.findall(rb"(?m)^\s*from \.(\w+) import", path.read_bytes())
-        ]
-    return RepoCode(
-        has_tokenizer_code, tuple(foreign), Check("remote code is complete", len(seen), "files", tuple(findings))
-    )
+            foreign.append(file)
+        for module in _SIBLING.findall(path.read_bytes()):
+            if (sibling := f"{module.decode()}.py") not in wanted:
+                wanted[sibling] = file
+                queue.append(sibling)
+    check = Check("remote code is complete", len(wanted), "files", tuple(dict.fromkeys(findings)))
+    return RepoCode(has_tokenizer_code, tuple(foreign), check)

@@ -1,0 +1,86 @@
+"""Checks of `tokenizer.json` by itself, as `tokenizers` reads it. transformers hides some of its faults."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from ..report import Check
+from ..sources import Reference, stock
+from .differences import REBUILD, mismatch, smallest_difference, with_cause
+from .id_checks import Sample
+from .reader import Ids, Reader
+
+_MAX_SHOWN_IDS = 1 << 16
+
+
+class StockFile:
+    """`library` applies no padding or truncation; `settings` has those that the file holds."""
+
+    def __init__(self, path: Path) -> None:
+        self.library: Tokenizer = stock.load(path)
+        self.settings = {"truncation": self.library.truncation, "padding": self.library.padding}
+        stock.make_plain(self.library)
+
+    def ordinary(self, texts: Sequence[str]) -> list[Ids]:
+        return [self._encode(text, add_special_tokens=False) for text in texts]
+
+    def _encode(self, text: str, *, add_special_tokens: bool) -> Ids:
+        try:
+            return self.library.encode(text, add_special_tokens=add_special_tokens).ids
+        except Exception as error:  # The library raises no narrower class.
+            return f"Exception: {error}"
+
+    def check_settings(self) -> Check:
+        findings = []
+        for key, setting in self.settings.items():
+            if setting:
+                problem = f"tokenizer.json has {key} left in it ({json.dumps(setting)}), which `tokenizers` applies"
+                remedy = f'set "{key}" to null; a save after a call with {key} writes it there'
+                show = self._truncated if key == "truncation" else self._padded
+                findings.append(mismatch(problem, remedy, *show(setting)))
+        return Check("tokenizer.json", len(self.settings), "settings", tuple(findings))
+
+    def _truncated(self, setting: dict[str, Any]) -> tuple[str | None, Ids | None, Ids | None]:
+        """A short text that the limit cuts, with its whole and its cut ids."""
+        limit = setting["max_length"]
+        added = self.library.num_special_tokens_to_add(False)
+        if not added < limit <= _MAX_SHOWN_IDS:
+            return None, None, None
+        text = " ".join("a" * (limit - added + 1))
+        whole = self._encode(text, add_special_tokens=True)
+        self.library.enable_truncation(limit, direction=setting["direction"])
+        cut = self._encode(text, add_special_tokens=True)
+        self.library.no_truncation()
+        return text, whole, cut
+
+    def _padded(self, setting: dict[str, Any]) -> tuple[str | None, Ids | None, Ids | None]:
+        """One letter, alone and as it comes out of a batch with a longer text."""
+        plain = self._encode("a", add_special_tokens=True)
+        if isinstance(plain, str) or max(setting["length"] or 0, setting["pad_to_multiple_of"] or 0) > _MAX_SHOWN_IDS:
+            return None, None, None
+        self.library.enable_padding(**setting)
+        padded = self.library.encode_batch(["a", "a" + " a" * 3])[0].ids
+        self.library.no_padding()
+        return "a", plain, padded
+
+    def check_ids(self, reference: Reference, sample: Sample) -> Check:
+        added = self.library.get_added_tokens_decoder().items()
+        sample = sample.without([token.content for i, token in added if i not in reference.tokens])
+        problem = "tokenizer.json's ids differ from the source's"
+        finding = smallest_difference(
+            sample.texts, reference.encode_all, self.ordinary, problem, REBUILD, expected=sample.ids
+        )
+        findings = filter(None, [with_cause(finding, reference.tokens)])
+        return Check("tokenizer.json alone", len(sample.texts), "texts", tuple(findings))
+
+    def check_followed(self, reader: Reader, texts: Sequence[str]) -> Check:
+        """Only a warning: without a source, there is no telling which of the two is right."""
+        problem = f"{reader.facts['class']} of transformers {reader.facts['transformers']} differs from tokenizer.json"
+        remedy = 'if the file is right, set "tokenizer_class" to "PreTrainedTokenizerFast", which follows it'
+        finding = smallest_difference(texts, self.ordinary, reader.ordinary, problem, remedy)
+        findings = [finding and dataclasses.replace(finding, warning=True)]
+        return reader.check("same ids as tokenizer.json", len(texts), "texts", findings)
