@@ -156,14 +156,14 @@ def _table(report: Any) -> Iterator[str]:
     cells = [["Bytes per token", "text", *map(printable, report.tokenizers)]]
     cells.append(["", "", *(_count(size, "id") for size in report.vocab_sizes)])
     for row in rows:
-        values = [f"{'*' * bool(s.unknown_tokens)}{s.bytes_per_token:.2f}" if s.tokens else "-" for s in row.scores]
+        values = [f"{'*' * s.is_flattered}{s.bytes_per_token:.2f}" if s.tokens else "-" for s in row.scores]
         cells.append([printable(row.file), _size(row.text_bytes), *values])
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     for name, *values in cells:
         aligned = (" " * (width - _width(value)) + value for value, width in zip(values, widths[1:], strict=True))
         yield "  ".join([_padded(name, widths[0]), *aligned])
-    if any(score.unknown_tokens for row in rows for score in row.scores):
-        yield "* Some text became unknown tokens, which flatters the figure."
+    if any(score.is_flattered for row in rows for score in row.scores):
+        yield "* Over 0.1% of the tokens are the unknown token, which flatters the figure."
 
 
 def _shown(report: Any) -> Iterator[str]:

@@ -58,19 +58,15 @@ def _frame(source: Source, bundle: Place) -> tuple[list[int], list[int]]:
 
 def _fingerprint(source: Source, frame: tuple[list[int], list[int]]) -> str:
     """A hash of all that decides the ids, and of nothing else: a source and its bundle have the same one."""
-    tokenizer, rules = source.tokenizer, None
-    if source.family == "nanochat":
-        rules = tokenizer._pattern
-    elif source.family == "curriculum":
-        rules = [tokenizer._own_format, tokenizer._merges]
-    elif source.family == "spiece":
-        rules = tokenizer.sp_model.serialized_model_proto().hex()
+    tokenizer = source.tokenizer
+    # The digest leaves out how a SentencePiece model normalises text, and its dummy prefix.
+    model = tokenizer.sp_model.serialized_model_proto().hex() if source.family == "spiece" else None
     added = [
         [i, token.content, token.lstrip, token.rstrip, token.single_word]
         for i, token in sorted(tokenizer.added_tokens_decoder.items())
         if not token.special
     ]
-    parts = [source.family, source.reference.digest(), rules, added, len(tokenizer), frame]
+    parts = [source.family, source.reference.digest(), model, added, len(tokenizer), frame]
     return hashlib.sha256(json_bytes(parts)).hexdigest()
 
 

@@ -117,15 +117,16 @@ def _files_at(location: Location, notes: list[str]) -> list[CorpusFile]:
         return [CorpusFile(location, fs.size(path) or 0)]
     if fs.isdir(path):
         found = fs.find(path, detail=True)
-        visible = _listed(fs, {name: info for name, info in found.items() if "/." not in name[len(path) :]})
-        if not (files := [file for file in visible if _is_data(file)]):
+        visible = {name: info for name, info in found.items() if "/." not in name[len(path) :]}
+        if not (files := [file for file in _listed(fs, visible) if _is_data(file)]):
             raise BundleError(
                 f"{location}: it holds no .txt, .md, .jsonl or .parquet file; name other text with a glob, "
                 "such as 'folder/**/*.py'."
             )
-        if others := [file.name for file in visible if not _is_data(file)]:
+        left_out = visible.keys() - {file.location.path for file in files}  # links to folders too
+        if others := [name[len(path) :].lstrip("/") for name in sorted(left_out)]:
             listed = ", ".join(others[:3]) + (f" and {len(others) - 3:,} more" if len(others) > 3 else "")
-            notes.append(f"Passed over in {location}: {listed}. To read such files, name them or use a glob.")
+            notes.append(f"Passed over in {location}: {listed}. To read those, name them or use a glob.")
         return files
     if glob.has_magic(path):
         found = fs.glob(path, detail=True)

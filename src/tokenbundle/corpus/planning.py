@@ -25,11 +25,11 @@ class Survey:
 
 
 def _grouped(items: Iterable[tuple[T, int]], size_bytes: int, most: int | None = None) -> list[list[T]]:
-    """Neighbours go together until they have `size_bytes`, or there are `most` of them."""
+    """Neighbours go together while they stay within `size_bytes`, and are no more than `most`."""
     groups: list[list[T]] = []
-    filled = size_bytes
+    filled = 0
     for item, size in items:
-        if filled >= size_bytes or size >= size_bytes or len(groups[-1]) == most:
+        if not groups or filled + size > size_bytes or len(groups[-1]) == most:
             groups.append([])
             filled = 0
         groups[-1].append(item)

@@ -270,12 +270,12 @@ class Reader:
                     advance(file.size_bytes * len(rows) // max(table.metadata.num_rows, 1))
 
     def _rows(self, file: CorpusFile, first_row: int, column: Any) -> Batch:
-        batch = Batch(file, [], [])
+        batch, is_large = Batch(file, [], []), column.nbytes > MAX_DOCUMENT_BYTES
         for number, cell in enumerate(column, first_row):
             try:
                 value = cell.as_py()
                 value = self._checked(value.decode() if type(value) is bytes else value)
-                if not self._chat and len(value) * 4 > MAX_DOCUMENT_BYTES < len(value.encode()):
+                if is_large and len(str(value).encode()) > MAX_DOCUMENT_BYTES:
                     raise ValueError(_too_long())
             except (ValueError, OverflowError) as error:
                 self.reject(file, number, _cause(error), _remedy(error))

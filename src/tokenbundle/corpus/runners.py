@@ -82,7 +82,7 @@ class Cluster:
         loaded = client.submit(pickle.loads, pickle.dumps(shared), pure=False)
         futures = [client.submit(_on_worker, task, loaded, item, pure=False) for item in items]
         indexes = {future.key: index for index, future in enumerate(futures)}
-        finished = distributed.as_completed(futures)
+        finished = distributed.as_completed(futures, loop=client.loop)
         del futures  # A result that is still held is worked out again if its worker dies.
         results: list[Any] = [None] * len(items)
         with _progress(label, sizes) as progress:

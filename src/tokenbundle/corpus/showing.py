@@ -52,6 +52,10 @@ class Score:
     unknown_tokens: int = 0
     problem: str | None = None
 
+    @property
+    def is_flattered(self) -> bool:
+        return self.unknown_tokens * 1000 > (self.tokens or 0)
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -61,7 +65,7 @@ class Comparison:
 
     @property
     def best(self) -> float | None:
-        return max((s.bytes_per_token for s in self.scores if s.bytes_per_token and not s.unknown_tokens), default=None)
+        return max((s.bytes_per_token for s in self.scores if s.bytes_per_token and not s.is_flattered), default=None)
 
 
 @dataclass(frozen=True)

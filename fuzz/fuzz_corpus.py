@@ -1,0 +1,97 @@
+"""Fuzzes the corpus reader, the `.idx` parser and the shard reader. Anything but a BundleError is a fault.
+
+    pip install atheris
+    python fuzz/fuzz_corpus.py CASES -max_total_time=120     # CASES is a folder that keeps what it finds
+
+The first byte of a case picks the target. An empty CASES gets valid files to start from.
+"""
+
+import gzip
+import io
+import json
+import shutil
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import atheris
+import pyarrow
+import pyarrow.parquet
+
+with atheris.instrument_imports(include=["tokenbundle"]):
+    from tokenbundle import BundleError
+    from tokenbundle.corpus import indexed, planning, reading
+    from tokenbundle.corpus.places import find_files
+    from tokenbundle.corpus.shards import Shards
+
+FROZEN = Path(__file__).resolve().parents[1] / "tests/frozen/shards-v1"
+SCRATCH = tempfile.TemporaryDirectory()
+FOLDER = shutil.copytree(FROZEN / "chat", Path(SCRATCH.name, "shards"))
+NAMES = ("a.jsonl", "a.txt", "a.jsonl.gz", "a.jsonl.zst", "a.parquet", "a.idx", "manifest.json")
+
+
+def read(spans: list[reading.Span], **options: bool) -> tuple[list[tuple[int, str]], list[str]]:
+    reader = reading.Reader(skip_bad=True, **options)
+    batches = [batch for span in spans for batch in reader.batches(span)]
+    return [pair for batch in batches for pair in zip(batch.lines, batch.documents, strict=True)], reader.skipped
+
+
+def plain_json_lines(data: bytes) -> list[tuple[int, str]]:
+    found = []
+    for number, line in enumerate(data.split(b"\n"), 1):
+        with suppress(ValueError, TypeError, KeyError, RecursionError):
+            text = json.JSONDecoder().decode(line.decode().removeprefix("\ufeff"))["text"]
+            if isinstance(text, str) and len(line) <= reading.MAX_DOCUMENT_BYTES:
+                found.append((number, text))
+    return found
+
+
+def check_corpus(path: Path, data: bytes) -> None:
+    """Cutting a file into spans changes nothing, and JSON Lines agree with a plain reader."""
+    (file,) = find_files(path)
+    whole = [reading.Span(file)]
+    spans = [span for span, _ in planning.survey(file, 1 + len(data) % 50, True, lambda _: None).spans]
+    found = read(whole, lines=True)
+    assert read(spans, lines=True) == found
+    if path.suffix == ".jsonl":
+        assert found[0] == plain_json_lines(data)
+        read(whole, chat=True)
+    if path.suffix == ".txt" and (document := read(whole)[0]):
+        assert document[0][1] == data.decode("utf-8-sig").replace("\r\n", "\n")
+        assert document[0][1] == "".join(text for _, text in read(whole, in_parts=True)[0])
+
+
+def check(case: bytes) -> None:
+    if len(case) < 2:
+        return
+    path, data = FOLDER / NAMES[case[0] % len(NAMES)], case[2:]
+    reading.MAX_DOCUMENT_BYTES = 300
+    reading.BLOCK_BYTES = planning.BLOCK_BYTES = 1 + case[1]
+    path.write_bytes(data)
+    with suppress(BundleError):
+        if path.suffix == ".idx":
+            offsets = indexed.parse_index(data, "uint16", path)
+            assert (offsets[1:] > offsets[:-1]).all()
+        elif path.name == "manifest.json":
+            shards = Shards(FOLDER)
+            assert sum(map(len, shards)) == sum(len(shards.mask(i)) for i in range(len(shards))) == shards.token_count
+        else:
+            check_corpus(path, data)
+
+
+def write_seeds(folder: Path) -> None:
+    lines, table = b"\xef\xbb\xbf" + (FROZEN / "text.jsonl").read_bytes() + b"\r\n[]", io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table({"text": ["a", None, "é"]}), table, row_group_size=2)
+    seeds = [lines, lines, gzip.compress(lines), pyarrow.compress(lines, "zstd", asbytes=True), table.getvalue()]
+    seeds += [(FROZEN / name).read_bytes() for name in ("text/shard-00000.idx", "chat/manifest.json")]
+    folder.mkdir(parents=True, exist_ok=True)
+    for target, data in enumerate(seeds):
+        (folder / f"seed-{target}").write_bytes(bytes([target, 20]) + data)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1 and not (cases := Path(sys.argv[1])).is_file() and not any(cases.glob("*")):
+        write_seeds(cases)
+    atheris.Setup(sys.argv, check)
+    atheris.Fuzz()
