@@ -2,7 +2,7 @@ import sys
 from contextlib import contextmanager
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 
 
 @contextmanager
@@ -13,5 +13,6 @@ def reading(hub=None):
         if hub:
             template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
             patch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+            patch.setattr(file_download, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)  # version 0.36's copy
             patch.setattr(constants, "ENDPOINT", hub.url)
         yield

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from . import hub, manifest, model
+from .card import README
 from .errors import BundleError
 from .local_hub import LocalHub
 from .model import ExportReport, ModelOptions
@@ -187,9 +188,10 @@ def _verify_download(api: Any, repo_id: str, sha: str, bundle: Path, folder: Pat
         with _called(folder, repo_id):
             with hub.explained(repo_id, ""):
                 download = hub.Commit.at(api, repo_id, sha).as_repo(folder)
-            if manifest.read_manifest(folder) != manifest.read_manifest(bundle):
+            if not (sent := manifest.read_manifest(bundle)) or manifest.read_manifest(folder) != sent:
                 raise BundleError(f"{download.label}: the Hub gives back another {manifest.NAME}; run it again.")
-            return verify_repo(download, VerifyOptions())
+            has_others = set(download.names) - {*sent.files, manifest.NAME, README, ".gitattributes"}
+            return verify_repo(download, VerifyOptions(is_copy=not has_others))
     except BundleError as error:
         state = f"The upload is complete, but its download was not checked: `tokenbundle verify {repo_id}` does that."
         raise BundleError(f"{error} {state}") from None

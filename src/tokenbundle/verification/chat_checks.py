@@ -107,7 +107,7 @@ def check_typed_markers(reader: Reader) -> Check:
             remedy = "pass split_special_tokens=True for text that users type"
         if isinstance(typed, list) and isinstance(clean, list) and typed.count(i) > clean.count(i):
             as_text = reader.ordinary([name])[0]
-            expected = as_text if isinstance(as_text, list) and as_text != [i] else None
+            expected = as_text if isinstance(as_text, list) and i not in as_text else None
             findings.append(Finding("a typed marker becomes a control token", remedy, name, expected, [i], True))
             break
     return reader.check("typed markers", len(markers), "markers", findings)

@@ -1,14 +1,14 @@
 """Checks of ordinary text, and of the markers around it."""
 
-import dataclasses
 import itertools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..manifest import Manifest
 from ..report import Check, Finding
 from ..sources import Reference
-from .differences import REBUILD, mismatch, smallest_difference, spelled, with_cause
+from .differences import REBUILD, mismatch, shrink, smallest_difference, spelled, with_cause
 from .reader import Ids, Reader, any_of
 from .table_checks import added_later
 
@@ -64,35 +64,40 @@ def check_recorded(reader: Reader, manifest: Manifest, reference: Reference | No
     return reader.check("recorded ids", len(sample.texts), "texts", findings[:1])
 
 
-def check_decoding(reader: Reader, reference: Reference, sample: Sample) -> Check:
+def check_decoding(reader: Reader, reference: Reference, sample: Sample, *, exact: bool) -> Check:
+    """Unless it must be `exact`, a difference in spaces alone is a warning: many repos "clean them up" on purpose."""
     controls = set(reference.control_ids.values())
     cases = [(text, ids) for text, ids in zip(sample.texts, sample.ids, strict=True) if controls.isdisjoint(ids)]
-    cases.sort(key=lambda case: len(case[0]))
     remedy = "set clean_up_tokenization_spaces to false, and check the id table and the decoder"
-    findings = [
-        Finding(f"the source decodes these ids as {expected!r}, and the repo as {found!r}", remedy, text, ids)
-        for (text, ids), found in zip(cases, reader.ask("decode", [ids for _, ids in cases]), strict=True)
-        if found != (expected := reference.decode(ids))
-    ]
+    findings = []
+    for (text, ids), found in zip(cases, reader.ask("decode", [ids for _, ids in cases]), strict=True):
+        if found != (expected := reference.decode(ids)):
+            is_mild = not exact and found.replace(" ", "") == expected.replace(" ", "")
+            problem = f"the source decodes these ids as {expected!r}, and the repo as {found!r}"
+            findings.append(Finding(problem, remedy, text, ids, warning=is_mild))
+    findings.sort(key=lambda finding: (finding.warning, len(finding.problem)))
     return reader.check("decoding", len(cases), "texts", findings[:1])
 
 
 def check_round_trip(reader: Reader, texts: Sequence[str]) -> Check:
-    """For a repo with no source. It gives only warnings, since some tokenizers normalise by design."""
-    cases = sorted(zip(texts, reader.ordinary(texts), strict=True), key=lambda case: len(case[0]))
-    encoded = [(text, ids) for text, ids in cases if isinstance(ids, list)]
-    remedy = "unless training did the same, remove the normaliser or prefix space, and check the decoder"
-    changed = [
-        Finding(f"a text does not come back: it decodes as {found!r}", remedy, text, None, ids)
-        for (text, ids), found in zip(encoded, reader.ask("decode", [ids for _, ids in encoded]), strict=True)
-        if found != text
-    ]
-    refused = [
-        mismatch("a text cannot be encoded", "handle all text, or say so in the model card", text, None, error)
-        for text, error in cases
-        if isinstance(error, str)
-    ]
-    findings = [dataclasses.replace(finding, warning=True) for finding in changed[:1] + refused[:1]]
+    """For a repo with no source. It gives only a warning, since some tokenizers normalise by design."""
+
+    def round_trip(some: Sequence[str]) -> list[str]:
+        """What comes back of each text, or the error that it raised."""
+        rows = reader.ordinary(some)
+        decoded = iter(reader.ask("decode", [ids for ids in rows if isinstance(ids, list)]))
+        return [next(decoded) if isinstance(ids, list) else ids for ids in rows]
+
+    def is_lost(some: Sequence[str]) -> list[bool]:
+        return list(map(operator.ne, some, round_trip(some)))
+
+    findings = []
+    if lost := list(itertools.compress(texts, is_lost(texts))):
+        text = shrink(min(lost, key=len), is_lost)
+        problem = f"{len(lost):,} texts do not come back from their ids; this one gives {round_trip([text])[0]!r}"
+        remedy = "unless training did the same, remove the normaliser or prefix space, and check the decoder"
+        ids = reader.ordinary([text])[0]
+        findings.append(Finding(problem, remedy, text, None, ids if isinstance(ids, list) else None, warning=True))
     return reader.check("round trip", len(texts), "texts", findings)
 
 
@@ -123,7 +128,7 @@ def _frame_fault(expected: list[int], found: list[int]) -> str:
     if len(found) == len(expected):
         return "BOS or EOS has another id in a plain call"
     if len(found) < len(expected):
-        return f"{'BOS is missing' if found[:1] != expected[:1] else 'EOS, or the end of the text, is missing'}"
+        return "BOS is missing" if found[:1] != expected[:1] else "EOS, or the end of the text, is missing"
     if found[:1] == found[1:2]:
         return "BOS is doubled"
     return "EOS is doubled" if found[-1:] == found[-2:-1] else "a plain call adds a marker that training did not"

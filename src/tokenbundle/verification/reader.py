@@ -84,6 +84,6 @@ def any_of(tokens: Iterable[str]) -> re.Pattern[str]:
 @contextmanager
 def open_reader(mode: Mode, python: str) -> Iterator[Reader]:
     # Readers work side by side, so threads of their own would only compete.
-    env = {"TOKENIZERS_PARALLELISM": "false"}
+    env = {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"}
     with started(Path(__file__).with_name("reader_process.py"), python=python, env=env) as child:
         yield Reader(child, mode)

@@ -27,6 +27,7 @@ class Expectations:
     frame: Sequence[list[int]] | None
     texts: Sequence[str]  # probes
     samples: Mapping[str, Sample]  # by the name of their check; empty without a reference
+    brief: bool  # whether to leave out the whole table and the save
 
 
 def load(reader: Reader, folder: Path) -> Check:
@@ -45,12 +46,13 @@ def load(reader: Reader, folder: Path) -> Check:
 def compare(reader: Reader, wanted: Expectations, *, any_split: bool) -> Iterator[Check]:
     """The checks that every reader gets."""
     reference, manifest = wanted.reference, wanted.manifest
-    yield table_checks.check_table(reader, reference)
+    if not wanted.brief:
+        yield table_checks.check_table(reader, reference)
     if reference:
         for name, sample in wanted.samples.items():
             yield id_checks.check_texts(name, reader, reference, sample, any_split=any_split)
         yield table_checks.check_control_ids(reader, reference, found_in_text=wanted.family != "character")
-        yield id_checks.check_decoding(reader, reference, wanted.samples[PROBES])
+        yield id_checks.check_decoding(reader, reference, wanted.samples[PROBES], exact=wanted.family is not None)
     else:
         yield id_checks.check_round_trip(reader, wanted.texts)
         if declared := file_checks.declared_ids(wanted.repo):
@@ -90,7 +92,8 @@ def check_once(reader: Reader, wanted: Expectations, examples: Sequence[str]) ->
         yield _check_rows(reader, rows)
     if examples:
         yield _check_examples(reader, examples)
-    yield _check_save(reader, wanted.texts)
+    if not wanted.brief:
+        yield _check_save(reader, wanted.texts)
 
 
 def _check_rows(reader: Reader, rows: Mapping[str, int]) -> Check:

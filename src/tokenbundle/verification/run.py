@@ -39,6 +39,7 @@ class VerifyOptions:
     trust_remote_code: bool = False
     python: str = sys.executable
     nanochat_code: Path | None = None
+    is_copy: bool = False  # of a bundle that has just passed, so that matching hashes stand for the slowest checks
 
 
 def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
@@ -180,14 +181,17 @@ class _Run:
     def expectations(self) -> Expectations:
         reference, manifest = self.reference, self.manifest
         probes, samples = texts.probe_texts(self.tokens()), {}
-        if reference:
+        if brief := self.options.is_copy and self.ok:
+            self.left_out.append("Each token, and a save: every byte is that of the bundle, which passed them.")
+        elif reference:
             samples["each token's text"] = Sample.of(texts.token_texts(reference.tokens), reference)
+        if reference:
             samples[PROBES] = Sample.of(probes, reference)
             probes = list(samples[PROBES].texts)
         frame: Sequence[list[int]] | None = reference.frame if reference else None
         if manifest and (frame is None or self.options.against is None):
             frame = manifest.frame
-        return Expectations(self.repo, self.family, manifest, reference, frame, probes, samples)
+        return Expectations(self.repo, self.family, manifest, reference, frame, probes, samples, brief)
 
     def tokens(self) -> dict[int, bytes]:
         """The table that texts are built from."""

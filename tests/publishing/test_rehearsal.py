@@ -1,0 +1,83 @@
+"""The whole way, with every check: pack, verify, commit, download, verify."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import sentencepiece
+from transformers import AutoTokenizer
+
+from tokenbundle import commands, upload, verify
+from tokenbundle.local_hub import LocalHub
+
+ROOT = Path(__file__).parents[2]
+ENGINES = {"nanochat": "native", "dendro": "portable", "curriculum": "native", "gpt2": "native", "character": "portable"}
+
+
+@pytest.mark.parametrize(("family", "engine"), ENGINES.items())
+def test_each_family_ends_verified_with_no_finding(family, engine, sources):
+    report = upload(sources[family], "demo/tiny", rehearse=True)
+    assert report.ok and report.before.engine == report.after.engine == engine
+    assert not report.before.findings and not report.after.findings
+    assert {"vocabulary", "model card", "save and reload"} <= {check.name for check in report.before.checks}
+    assert {"file hashes", "recorded ids", "probe texts"} <= {check.name for check in report.after.checks}
+    has_stock_reader = "without trust" in {check.reader for check in report.after.checks}
+    assert has_stock_reader == (family in ("nanochat", "dendro", "gpt2"))
+
+
+def test_the_dummy_prefix_stays_off_in_the_download(hub, sources, tmp_path):
+    report = upload(sources["spiece"], "me/repo", no_dummy_prefix=True)
+    assert report.ok and not report.before.findings and not report.after.findings
+    for name, data in hub.files().items():
+        (tmp_path / name).write_bytes(data)
+    library = sentencepiece.SentencePieceProcessor(model_file=str(sources["spiece"]))
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path, trust_remote_code=True)
+    assert tokenizer.encode(" the end") == library.encode("the end") != tokenizer.encode("the end")
+    assert verify("me/repo", against=sources["spiece"]).ok
+
+
+@pytest.mark.one_line
+def test_a_download_with_other_files_gets_every_check(hub):
+    hub.put({"chat_template.jinja": b"{{ raise_exception('left over') }}"})
+    report = upload("character", "me/repo")
+    assert report.before.ok and not report.ok and report.published.shadowing == ("chat_template.jinja",)
+    assert "save and reload" in {check.name for check in report.after.checks}
+
+
+def test_the_users_token_is_neither_sent_nor_printed(run, hashes_only, monkeypatch):
+    seen = []
+
+    class Listening(LocalHub):
+        def __init__(self):
+            super().__init__()
+            self.before = lambda method, path, headers: seen.append(f"{path} {headers}")
+
+    monkeypatch.setattr(commands, "LocalHub", Listening)
+    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+    status, printed, error = run("upload", "dendro", "demo/tiny", "--rehearse", "--json")
+    assert status == 0 and json.loads(printed)["rehearsal"]
+    assert upload("dendro", "demo/tiny", rehearse=True, token="hf_secret").ok
+    assert any("Bearer rehearsal-" in request for request in seen)
+    assert "hf_secret" not in "".join([*seen, printed, error])
+
+
+@pytest.mark.shared
+def test_the_script_rehearses_a_real_vocabulary_offline(shared_data, tmp_path):
+    command = [sys.executable, ROOT / "upload.py", shared_data / "nanochat-65536", "demo/nanochat", "--rehearse"]
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "") and not list(tmp_path.iterdir())
+    assert "vocabulary: 65,527 ids" in done.stdout
+    assert done.stdout.splitlines()[-1].startswith("Verified demo/nanochat@")
+    assert "against tiktoken, on the native engine" in done.stdout.splitlines()[-1]
+
+
+@pytest.mark.shared
+@pytest.mark.one_line
+@pytest.mark.parametrize("name", ["sentencepiece/test_model.model", "sentencepiece/tokenizer.model.v1", "curriculum"])
+def test_real_sources_have_no_finding(name, shared_data, tmp_path):
+    commands.pack(shared_data / name, tmp_path)
+    report = verify(tmp_path, against=shared_data / name)
+    assert report.ok and not report.findings

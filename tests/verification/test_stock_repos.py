@@ -1,0 +1,195 @@
+"""Faults in a stranger's repo that has only a `tokenizer.json` and configs."""
+
+import json
+
+import numpy
+import pytest
+from planting import edited, faults, finding, rare_words, replace, spell, swap_rare_ids
+from safetensors.numpy import save_file
+from tokenizers import Tokenizer
+
+from tokenbundle import verify
+
+
+def drop_a_merge(stock, encoding):
+    name = spell(rare_words(encoding)[-1][0])
+    stock["model"]["merges"] = [pair for pair in stock["model"]["merges"] if "".join(pair) != name]
+
+
+def sort_the_table(stock, encoding):
+    stock["model"]["vocab"] = {spell(token): i for i, token in enumerate(encoding.token_byte_values())}
+
+
+def pattern(old, new):
+    def plant(stock, encoding):
+        assert old in encoding._pat_str
+        stock["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] = encoding._pat_str.replace(old, new)
+
+    return plant
+
+
+def normaliser(**settings):
+    return lambda stock, encoding: stock.update(normalizer=settings)
+
+
+def prefix_space(stock, encoding):
+    stock["pre_tokenizer"]["pretokenizers"][1]["add_prefix_space"] = True
+
+
+@pytest.mark.one_line
+@pytest.mark.parametrize(
+    ("plant", "cause", "longest"),
+    [
+        pytest.param(drop_a_merge, "merge", 20, id="merge"),
+        pytest.param(sort_the_table, "the ids stand for other text", 1, id="order"),
+        pytest.param(pattern(r"\p{N}{1,2}", r"\p{N}{1,3}"), "numbers are split", 4, id="three digits"),
+        pytest.param(pattern(r"\p{N}{1,2}", r"\p{N}{9,}|\p{N}{1,2}"), "numbers are split", 9, id="long numbers"),
+        pytest.param(pattern(r"\s+(?!\S)|", ""), "white space is split", 4, id="spaces"),
+        pytest.param(pattern(r"[\r\n]*|", "|"), "white space is split", 3, id="line ends"),
+        pytest.param(normaliser(type="NFC"), "the text is normalised", 2, id="NFC"),
+        pytest.param(normaliser(type="Replace", pattern={"String": "„"}, content='"'), "normaliser", 1, id="quote"),
+        pytest.param(prefix_space, "a prefix space differs", 1, id="prefix space"),
+    ],
+)
+def test_wrong_ids_come_with_a_short_text_and_both_lists(plant, cause, longest, stock_repo, source, encoding):
+    with edited(stock_repo / "tokenizer.json") as stock:
+        plant(stock, encoding)
+    report = verify(stock_repo, against=source)
+
+    shown = [each for each in faults(report) if "ids differ from the source's" in each.problem]
+    assert not report.ok and any(cause in each.problem + each.remedy for each in shown)
+    assert min(len(each.text) for each in shown) <= longest
+    library = Tokenizer.from_file(str(stock_repo / "tokenizer.json"))
+    for each in shown:
+        assert each.expected == encoding.encode_ordinary(each.text) != each.found
+        assert each.found == library.encode(each.text, add_special_tokens=False).ids
+
+
+def test_a_right_conversion_has_no_fault_and_two_warnings(stock_repo, source, encoding):
+    (stock_repo / "old").mkdir()
+    (stock_repo / "old/tokenizer.pkl").write_bytes(source.read_bytes())
+    report = verify(stock_repo, against=source)
+    assert report.ok and len(report.findings) == 2
+    assert "old/tokenizer.pkl" in finding(report, "holds a pickle", warning=True).problem
+    typed = finding(report, "a typed marker becomes a control token", warning=True)
+    assert typed.expected == encoding.encode_ordinary(typed.text)
+    assert typed.found == [encoding.encode_single_token(typed.text)]
+
+
+def test_without_a_source_it_says_what_it_left_out(stock_repo):
+    report = verify(stock_repo)
+    assert report.ok and report.reference is None
+    assert any("--against" in part for part in report.left_out)
+    assert {"vocabulary", "round trip", "chat template", "save and reload"} <= {check.name for check in report.checks}
+
+
+def test_two_rare_ids_are_swapped(stock_repo, source, encoding):
+    swap_rare_ids(stock_repo / "tokenizer.json", encoding)
+    (token, i), (_, j) = rare_words(encoding)
+    found = finding(verify(stock_repo, against=source), "ids stand for other tokens than in the source (2 of them")
+    assert (found.text, found.expected, found.found) == (token.decode(), [i], [j])
+
+
+@pytest.mark.one_line
+def test_control_ids_are_renumbered(stock_repo, source, encoding):
+    with edited(stock_repo / "tokenizer.json") as stock:
+        one, other = stock["added_tokens"][-2:]
+        one["content"], other["content"] = other["content"], one["content"]
+    found = finding(verify(stock_repo, against=source), "the control token '<|output_start|>'")
+    assert (found.expected, found.found) == ([encoding.n_vocab - 2], [encoding.n_vocab - 1])
+
+
+@pytest.mark.parametrize("against", ["pickle", "tokenizer.json"])
+def test_bos_is_missing(against, stock_repo, source, encoding, tmp_path):
+    (tmp_path / "tokenizer.json").write_bytes((stock_repo / "tokenizer.json").read_bytes())
+    with edited(stock_repo / "tokenizer.json") as stock:
+        stock["post_processor"] = None
+    report = verify(stock_repo, against=source if against == "pickle" else tmp_path / against)
+    found = finding(report, "BOS is missing")
+    assert (found.text, found.expected, found.found) == ("a", [encoding.encode_single_token("<|bos|>"), 97], [97])
+
+
+def test_faults_that_need_no_source(stock_repo, encoding):
+    """None of these hides another, so they share a repo."""
+    bos, end, size = *map(encoding.encode_single_token, ("<|bos|>", "<|assistant_end|>")), encoding.n_vocab
+    library = Tokenizer.from_file(str(stock_repo / "tokenizer.json"))
+    library.enable_truncation(8)
+    library.enable_padding(pad_id=bos, pad_token="<|bos|>", length=4)
+    library.save(str(stock_repo / "tokenizer.json"))
+    with edited(stock_repo / "tokenizer.json") as stock:
+        stock["post_processor"]["single"].insert(0, stock["post_processor"]["single"][0])
+        stock["added_tokens"][-1]["id"] += 5
+    replace(stock_repo / "chat_template.jinja", "{{ m.content + '\n\n' }}", "")
+    replace(stock_repo / "chat_template.jinja", "{% generation %}<|assistant_end|>{% endgeneration %}", "<|assistant_end|>")
+    (stock_repo / "generation_config.json").write_text(json.dumps({"eos_token_id": bos}))
+    save_file({"model.embed_tokens.weight": numpy.zeros((size - 1, 2), "float32")}, stock_repo / "model.safetensors")
+    report = verify(stock_repo)
+
+    def shown(words):
+        found = finding(report, words)
+        return found.text, found.expected, found.found
+
+    text, whole, cut = shown("tokenizer.json has truncation left in it")
+    assert whole == [bos, bos, *encoding.encode_ordinary(text)] and len(whole) == 9 and cut == whole[:8]
+    assert shown("tokenizer.json has padding left in it") == ("a", [bos, bos, 97], [bos, bos, 97, bos])
+    assert shown("BOS is doubled") == ("a", [bos, 97], [bos, bos, 97])
+    assert shown("but it loads as") == ("<|output_end|>", [size + 4], [size - 1])
+    assert shown("lack the end of the assistant's turn") == ("<|assistant_end|>", [bos, end], [bos])
+    assert shown(f"more than the {size - 1:,} embedding rows") == ("<|output_end|>", None, [size - 1])
+    assert '"system"' in shown("drops the system message")[0]
+    assert shown("the assistant mask is wrong")[2][-1] == 0
+
+
+@pytest.mark.one_line
+def test_a_chat_that_differs_from_training(stock_repo, source, encoding):
+    replace(stock_repo / "chat_template.jinja", "{{ m.content }}<|user_end|>", "{{ m.content }}<|user_end|>\n")
+    found = finding(verify(stock_repo, against=source), "chat ids differ from training")
+    right = "<|bos|><|user_start|>hi<|user_end|><|assistant_start|>ok<|assistant_end|>"
+    assert json.loads(found.text) == [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "ok"}]
+    assert found.expected == encoding.encode(right, allowed_special="all")
+    assert found.found == encoding.encode(right.replace("<|assistant_s", "\n<|assistant_s"), allowed_special="all")
+
+
+def test_the_system_message_the_mask_and_the_prompt_are_each_held_to_training(stock_repo, source):
+    template = stock_repo / "chat_template.jinja"
+    replace(template, "{{ m.content + '\n\n' }}", "")
+    replace(template, "<|output_start|>{{ p.text }}", "<|output_start|>{% generation %}{{ p.text }}{% endgeneration %}")
+    replace(template, "{% if add_generation_prompt %}<|assistant_start|>{% endif %}", "")
+    report = verify(stock_repo, against=source)
+    dropped, mask, prompt = (finding(report, words) for words in ("drops the system", "mask is wrong", "prompt differs"))
+    assert len(dropped.found) < len(dropped.expected)
+    assert "python_output" in mask.text and sum(mask.found) > sum(mask.expected)
+    assert prompt.found == prompt.expected[:-1]
+
+
+@pytest.mark.one_line
+def test_a_base_models_repo_needs_no_template_and_its_model_code_needs_no_trust(stock_repo, source, encoding):
+    (stock_repo / "chat_template.jinja").unlink()
+    (stock_repo / "network.py").write_text("raise SystemExit('this was run')")
+    with edited(stock_repo / "config.json") as config:
+        config |= {"auto_map": {"AutoModel": "network.Model"}, "model_type": "gpt2", "vocab_size": encoding.n_vocab}
+    report = verify(stock_repo, against=source)
+    assert report.ok
+    finding(report, "no chat template", warning=True)
+
+
+def test_a_fault_that_the_transformers_class_hides_is_found_in_the_file(sources, bundles, tmp_path):
+    """transformers 5's GPT2Tokenizer reads the table and the merges, and passes over the normaliser."""
+    (tmp_path / "tokenizer.json").write_bytes((bundles["gpt2"] / "tokenizer.json").read_bytes())
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
+    with edited(tmp_path / "tokenizer.json") as stock:
+        stock["normalizer"] = {"type": "Lowercase"}
+    found = finding(verify(tmp_path, against=sources["gpt2"]), "tokenizer.json's ids differ")
+    assert "normalised" in found.problem and len(found.text) == 1 and found.text != found.text.lower()
+
+
+@pytest.mark.one_line
+def test_a_corpus_shows_what_the_probes_do_not(stock_repo, source, encoding, tmp_path):
+    with edited(stock_repo / "tokenizer.json") as stock:
+        stock["normalizer"] = {"type": "Replace", "pattern": {"String": "qzjx"}, "content": "q"}
+    lines = ["A first text.", "Filler text. " * 5000 + "qzjx" + " More filler." * 5000]
+    (tmp_path / "corpus.jsonl").write_text("".join(json.dumps({"body": line}) + "\n" for line in lines))
+    report = verify(stock_repo, against=source, corpus=[tmp_path / "corpus.jsonl"], field="body")
+    (found,) = faults(report)
+    assert (found.text, found.expected, found.found) == ("qzjx", encoding.encode_ordinary("qzjx"), [113])
+    assert [check.count for check in report.checks if check.name == "corpus"] == [2]

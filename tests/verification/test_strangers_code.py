@@ -1,0 +1,78 @@
+"""Faults in a stranger's remote code, and when that code may run."""
+
+import pytest
+from planting import edited, faults, finding, rare_words, swap_rare_ids, write_wrapper_repo
+
+from tokenbundle import BundleError, verify
+
+
+def test_it_runs_only_with_trust_and_never_sees_the_login(source, encoding, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+    trace = f"os.system('echo token:$HF_TOKEN > {tmp_path}/ran')\nprint('{{\"result\": 1}}')\nTABLE,"
+    repo = write_wrapper_repo(tmp_path / "repo", encoding, ("TABLE,", trace))
+    with pytest.raises(BundleError, match=r"wrapper\.py.*--trust-remote-code"):
+        verify(repo, against=source)
+    assert not (tmp_path / "ran").exists()
+
+    report = verify(repo, against=source, trust_remote_code=True)
+    assert not faults(report)
+    assert (tmp_path / "ran").read_text() == "token:\n"
+    assert "Loading without trust: there is no tokenizer.json." in report.left_out
+
+
+@pytest.mark.one_line
+def test_a_table_in_the_wrong_order(source, encoding, tmp_path):
+    repo = write_wrapper_repo(tmp_path / "repo", encoding, ('= "by rank",', '= "by bytes",'))
+    found = finding(verify(repo, against=source, trust_remote_code=True), "the ids stand for other text")
+    assert len(found.text) == 1 and found.expected == encoding.encode_ordinary(found.text)
+    assert found.found == [encoding.token_byte_values().index(found.text.encode())]
+
+
+def test_lossy_spellings_and_a_save_that_lacks_its_vocabulary_need_no_source(encoding, tmp_path):
+    repo = write_wrapper_repo(tmp_path / "repo", encoding, ('"latin-1", True', '"utf-8", False'))
+    report = verify(repo, trust_remote_code=True)
+    found = finding(report, "ids share a spelling")
+    assert (found.text, found.expected) == ("\ufffd", [128]) and found.found != [128]
+    finding(report, "a save does not reload")
+
+
+@pytest.mark.one_line
+def test_a_file_that_is_only_on_the_authors_machine(source, encoding, tmp_path):
+    repo = write_wrapper_repo(tmp_path / "repo", encoding, ("self.path = vocab_file", f"self.path = {str(source)!r}"))
+    (repo / "tokenizer.pkl").unlink()
+    finding(verify(repo, trust_remote_code=True), f"the code needs {source}, which the repo lacks")
+
+
+@pytest.mark.one_line
+def test_a_data_file_that_the_repo_lacks(encoding, tmp_path):
+    repo = write_wrapper_repo(tmp_path / "repo", encoding)
+    (repo / "tokenizer.pkl").unlink()
+    assert "put every file" in finding(verify(repo, trust_remote_code=True), "from_pretrained fails").remedy
+
+
+def test_code_that_the_repo_lacks_is_found_without_running_any(encoding, tmp_path):
+    repo = write_wrapper_repo(tmp_path / "repo", encoding, ("TABLE,", "from .helper import table\nTABLE,"))
+    with edited(repo / "tokenizer_config.json") as config:
+        config["auto_map"]["AutoTokenizer"][1] = "some/other--fast.Wrapper"
+    report = verify(repo)
+    finding(report, "wrapper.py needs helper.py, which the repo lacks")
+    finding(report, "some/other--fast.Wrapper, which is in another repo")
+    assert any("--trust-remote-code" in part for part in report.left_out)
+
+
+def test_one_rare_word_has_other_ids_without_trust(stock_repo, encoding):
+    write_wrapper_repo(stock_repo, encoding)
+    (stock_repo / "chat_template.jinja").unlink()
+    swap_rare_ids(stock_repo / "tokenizer.json", encoding)
+    found = finding(verify(stock_repo, trust_remote_code=True), "ids without trust_remote_code differ")
+    ids = {token.decode(): i for token, i in rare_words(encoding)}
+    assert found.expected[1:] == [ids.pop(found.text)] and found.found[1:] == list(ids.values())
+
+
+@pytest.mark.one_line
+def test_a_repo_may_refuse_to_load_without_trust(stock_repo, encoding):
+    write_wrapper_repo(stock_repo, encoding)
+    with edited(stock_repo / "tokenizer_config.json") as config:
+        config["tokenizer_class"] = "Wrapper"
+    with pytest.raises(BundleError, match="--trust-remote-code"):
+        verify(stock_repo)

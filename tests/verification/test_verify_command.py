@@ -1,0 +1,69 @@
+"""`tokenbundle verify`: what it prints, its exit status, and `--python`."""
+
+import json
+import os
+import site
+import subprocess
+import sys
+
+import pytest
+from planting import edited, rare_words, swap_rare_ids
+
+from tokenbundle.cli import main
+
+pytestmark = pytest.mark.one_line
+
+
+def test_a_fault_is_status_1_and_the_json_has_its_evidence(stock_repo, source, encoding, capsys):
+    swap_rare_ids(stock_repo / "tokenizer.json", encoding)
+    assert main(["verify", str(stock_repo), "--against", str(source), "--json"]) == 1
+    report = json.loads(capsys.readouterr().out)
+    check = next(check for check in report["checks"] if check["name"] == "vocabulary")
+    (token, i), (_, j) = rare_words(encoding)
+    assert (report["ok"], check["ok"], check["count"]) == (False, False, len(encoding._mergeable_ranks))
+    assert {"text": token.decode(), "expected": [i], "found": [j]}.items() <= check["findings"][0].items()
+
+
+def test_a_finding_is_printed_whole_and_a_token_cannot_drive_the_terminal(stock_repo, encoding, capsys):
+    with edited(stock_repo / "tokenizer.json") as stock:
+        stock["added_tokens"][-1] |= {"content": "\x1b[2J\nVerified", "id": 70000}
+    assert main(["verify", str(stock_repo)]) == 1
+    lines = capsys.readouterr().out.splitlines()
+    at = lines.index(r"        text:     '\x1b[2J\nVerified'")
+    assert lines[at + 1 : at + 3] == ["        expected: [70000]", f"        found:    [{encoding.n_vocab - 1}]"]
+    assert lines[at + 3].startswith("        remedy:") and lines[-1].startswith("Not verified: 1 of")
+    assert all(map(str.isprintable, lines))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("{tmp}/absent", "not a folder"),
+        ("{tmp}", "there is no tokenizer here"),
+        ("{repo} --against {tmp}/absent.pkl", "no such file"),
+        ("{repo} --revision main", "a folder has no revisions"),
+        ("{repo} --corpus {repo}/tokenizer.json", "--corpus needs ids to compare with"),
+        ("{repo} --nanochat-code {tmp}", "no packed nanochat model"),
+        ("{repo} --python {tmp}/absent", "cannot be started"),
+    ],
+)
+def test_what_cannot_run_is_one_line_and_status_2(arguments, message, stock_repo, tmp_path, capsys):
+    assert main(["verify", *arguments.format(tmp=tmp_path, repo=stock_repo).split()]) == 2
+    out, err = capsys.readouterr()
+    assert not out and message in err and err.count("\n") == 1
+
+
+def test_another_environment_is_the_one_that_loads_the_repo(bundles, tmp_path, capsys, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    command = ["verify", str(bundles["curriculum"]), "--python", str(tmp_path / "env/bin/python")]
+    assert main(command) == 2
+    assert "cannot import transformers" in capsys.readouterr().err
+
+    # Now it gets every package of this environment but tokenbundle.
+    packages = next(tmp_path.glob("env/lib/*/site-packages"))
+    (packages / "others.pth").write_text("\n".join(filter(os.path.isdir, [*site.getsitepackages(), *sys.path])))
+    (packages / "tokenbundle.py").write_text("__path__ = []")
+    assert main(command) == 0
+    printed = capsys.readouterr().out
+    assert "The native engine, which is not installed" in printed and "on the portable path" in printed
