@@ -13,11 +13,12 @@ os.environ.pop("TOKENBUNDLE_ENGINE", None)
 def pytest_addoption(parser):
     parser.addoption("--shared-data", type=Path, metavar="DIR", help="also run the tests on the reference data there")
     parser.addoption("--hub", action="store_true", help="also run the tests that download public tokenizers")
+    parser.addoption("--installs", action="store_true", help="also run the tests that install with pip and npm")
     parser.addoption("--published-repo", action="append", metavar="OWNER/NAME", help="download this from the Hub")
 
 
 def pytest_collection_modifyitems(config, items):
-    for marker, option in (("shared", "--shared-data"), ("hub", "--hub")):
+    for marker, option in (("shared", "--shared-data"), ("hub", "--hub"), ("installs", "--installs")):
         if not config.getoption(option):
             config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
             items[:] = [item for item in items if not item.get_closest_marker(marker)]

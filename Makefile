@@ -1,0 +1,55 @@
+# Each target sets up what it needs, in .venv. Pass options as ARGS="...".
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := -m pip install --quiet
+PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/*)
+
+.PHONY: demo test test-4.57 lint sanitize bench bundle
+
+demo: .venv/with-nothing
+	$(BIN)/python upload.py . demo/nanochat --rehearse
+
+test: .venv/with-dev
+	$(BIN)/python $(PYTEST) $(ARGS)
+
+test-4.57: .venv-4.57/ready
+	.venv-4.57/bin/python $(PYTEST) -m "not trl and not one_line" $(ARGS)
+
+# Remote code is typed in the place where a build puts it, since its imports are relative.
+lint: .venv/with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typed && mkdir -p build/typed && cp -R src/tokenbundle build/typed
+	cp bundle_*.py configuration_*.py modeling_*.py tokenization_*.py build/typed/tokenbundle/remote
+	$(BIN)/mypy build/typed/tokenbundle upload.py
+
+sanitize: .venv/with-dev
+	$(BIN)/python tools/sanitize.py $(ARGS)
+
+bench: .venv/with-bench
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+bundle: .venv/with-nothing
+	$(BIN)/python tools/refresh_bundle.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/with-nothing: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python $(PIP) --editable .
+	touch $@
+
+# torch goes first, in the release that the tests were run with.
+.venv/with-%: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python $(PIP) torch==2.13.0
+	$(BIN)/python $(PIP) --editable ".[$*]"
+	touch .venv/with-nothing $@
+
+# This environment lies over the first, and holds only the packages that differ.
+.venv-4.57/ready: .venv/with-dev
+	$(PYTHON) -m venv .venv-4.57
+	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
+		> "$$(.venv-4.57/bin/python -c 'import site; print(site.getsitepackages()[0])')/first.pth"
+	.venv-4.57/bin/python $(PIP) --no-warn-conflicts "transformers==4.57.*" accelerate datasets
+	touch $@
