@@ -22,6 +22,7 @@ import pyarrow.parquet
 with atheris.instrument_imports(include=["tokenbundle"]):
     from tokenbundle import BundleError
     from tokenbundle.corpus import indexed, planning, reading
+    from tokenbundle.corpus.mislabels import mislabel
     from tokenbundle.corpus.places import find_files
     from tokenbundle.corpus.shards import Shards
 
@@ -53,6 +54,8 @@ def check_corpus(path: Path, data: bytes) -> None:
     whole = [reading.Span(file)]
     spans = [span for span, _ in planning.survey(file, 1 + len(data) % 50, True, lambda _: None).spans]
     found = read(whole, lines=True)
+    if mislabel(file, data, "text"):  # A block here may be too short to tell.
+        return
     assert read(spans, lines=True) == found
     if path.suffix == ".jsonl":
         assert found[0] == plain_json_lines(data)

@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 import random
 import subprocess
@@ -8,7 +9,7 @@ import fsspec
 import pyarrow
 import pyarrow.parquet
 import pytest
-from corpus_files import TEXTS, compressed, json_lines, write_corpus
+from corpus_files import CHATS, TEXTS, compressed, json_lines, write_corpus
 
 from tokenbundle import BundleError
 from tokenbundle.corpus import planning, read_texts, reading
@@ -99,6 +100,46 @@ def test_a_cut_off_file_is_refused_even_when_bad_lines_are_skipped(tmp_path, nam
         read(path, skip_bad=True)
 
 
+RECORDS = [{"text": "one"}, {"text": "two"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "kind"),
+    [
+        ("a.txt", "one\r\ntwo\r\n".encode("utf-16"), "UTF-16"),
+        ("a.txt", "one\ntwo\n".encode("utf-16-le"), "UTF-16"),
+        ("a.jsonl.gz", gzip.compress(json_lines(["one"]).decode().encode("utf-16-be")), "UTF-16"),
+        ("a.jsonl", compressed(json_lines(TEXTS), ".gz"), "gzip"),
+        ("a", compressed(json_lines(TEXTS), ".zst"), "zstd"),
+        ("a.txt", b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 12\n", "a Git LFS pointer"),
+        ("a.json", json.dumps(RECORDS).encode(), "one JSON value"),
+        ("a.json", BOM + json.dumps(RECORDS, indent=2).encode(), "one JSON value"),
+        ("a.jsonl.1", json_lines(["one", "two"]), "JSON Lines"),
+        ("xaa", BOM + json_lines(["one"]), "JSON Lines"),
+    ],
+    ids=range(10),
+)
+def test_a_file_that_is_not_what_its_name_says_is_refused_or_skipped_whole(tmp_path, name, data, kind):
+    (path := tmp_path / name).write_bytes(data)
+    with pytest.raises(BundleError, match=f"{name} line 1: the whole file is {kind}"):
+        read(path)
+    documents, skipped = read(path, lines=True, skip_bad=True)
+    assert (documents, len(skipped)) == ([], 1)
+
+
+def test_a_file_that_is_skipped_whole_is_not_divided(tmp_path):
+    (tmp_path / "a.txt").write_bytes("one\ntwo\nthree\n".encode("utf-16"))
+    assert len(planning.survey(find_files(tmp_path)[0], 4, True, lambda _: None).spans) == 1
+
+
+def test_files_that_only_resemble_another_format_are_read(tmp_path):
+    for name, text in (("a.txt", '{"text": "one"}\n'), ("a.js", '{"name": 1}\n'), ("a.md", "PAR1 is a gene.")):
+        (tmp_path / name).write_text(text)
+        assert read(tmp_path / name) == ([text], [])
+    (tmp_path / "a.json").write_text(json.dumps(CHATS[0]))
+    assert read(tmp_path / "a.json", chat=True) == ([CHATS[0]], [])
+
+
 def test_an_endless_line_is_refused_without_reading_on(tmp_path):
     # The file is damaged behind the limit, so reading on would give another error.
     (path := tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(b"a" * 1_000_000) * 70 + b"damage")
@@ -170,6 +211,16 @@ def test_places_with_nothing_to_read_are_refused(tmp_path, name, message):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(BundleError, match=message):
         list(read_texts(tmp_path / name))
+
+
+def test_an_error_of_a_stores_own_class_is_explained():
+    class Locked(fsspec.AbstractFileSystem):
+        def ls(self, path, **options):
+            raise type("NoCredentials", (Exception,), {})("Unable to locate credentials")
+
+    fsspec.register_implementation("locked", Locked)
+    with pytest.raises(BundleError, match="locked://bucket/a.jsonl: Unable to locate credentials"):
+        find_files("locked://bucket/a.jsonl")
 
 
 def test_logins_and_queries_stay_out_of_messages():

@@ -14,7 +14,6 @@ from tokenbundle import BundleError, train
 from tokenbundle.cli import main
 from tokenbundle.corpus import learning, training
 from tokenbundle.remote.bundle_ranks import read_rank_folder
-from tokenbundle.report import VerifyReport
 from tokenbundle.sources.curriculum_rules import pieces
 
 pytestmark = pytest.mark.one_line
@@ -46,14 +45,6 @@ def plain_merges(texts, earlier, count):
         merges.append(earlier[step] if step < len(earlier) else min(counts, key=lambda pair: (-counts[pair], pair)))
         words = [(merged(ids, merges[-1], 257 + step), weight) for ids, weight in words]
     return merges[len(earlier) :]
-
-
-@pytest.fixture
-def unverified(monkeypatch):
-    """Verifying starts processes. The tests that go through the command line do it for real."""
-    report = VerifyReport("", True, None, None, None, (), (), ())
-    monkeypatch.setattr(training, "verify", lambda *_, **__: report)
-    return report
 
 
 def recorded(bundle):

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -19,7 +19,7 @@ Places = Place | Iterable[Place]
 
 _COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".parquet": "parquet", ".pq": "parquet"}
-_TEXT_SUFFIXES = (".txt", ".text", ".md", ".rst")
+TEXT_SUFFIXES = (".txt", ".text", ".md", ".rst")
 _UNREAD_SUFFIXES = (".csv", ".tsv", ".arrow", ".xlsx", ".zip", ".tar", ".tgz", ".bz2", ".xz", ".pdf")
 
 
@@ -36,9 +36,12 @@ class Location:
         if "://" not in text:
             return Location(LocalFileSystem(), LocalFileSystem._strip_protocol(text))
         try:
-            return Location(*fsspec.url_to_fs(text))
-        except (ValueError, ImportError) as error:
+            fs, path = fsspec.url_to_fs(text)
+            with suppress(FileNotFoundError):
+                fs.info(path)  # Missing credentials or a wrong address show here, and not halfway through.
+        except Exception as error:  # Each store's client has classes of its own.
             raise BundleError(f"{without_secrets(text)}: {without_secrets(str(error))}") from error
+        return Location(fs, path)
 
     @property
     def is_local(self) -> bool:
@@ -100,7 +103,7 @@ def _is_data(file: CorpusFile) -> bool:
     """Data sets come with a README, a licence and some plain `.json` about themselves."""
     if file.suffix == ".json":
         return file.compression is not None
-    if file.suffix in _TEXT_SUFFIXES:
+    if file.suffix in TEXT_SUFFIXES:
         return not re.fullmatch(r"(readme|licen[cs]e)\.\w+", file.name.lower())
     return file.suffix in _FORMATS
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .mislabels import mislabel
 from .places import CorpusFile, explained
 from .reading import BLOCK_BYTES, Span, parquet_file
 from .shard_manifest import Input
@@ -65,6 +66,8 @@ def survey(file: CorpusFile, shard_bytes: int, lines: bool, advance: Callable[[i
     with explained(file, "check the path."), file.open() as stored:
         while block := stored.read(BLOCK_BYTES):
             digest.update(block)
+            if not at and mislabel(file, block):
+                by_line = False  # It is refused or skipped as a whole.
             counted = 0
             while by_line and (end := block.find(b"\n", max(start + shard_bytes - 1 - at, 0)) + 1):
                 line += block.count(b"\n", counted, end)

@@ -13,9 +13,11 @@ import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from ..errors import BundleError
+from .mislabels import mislabel
 from .places import CorpusFile, Places, explained, find_files
 
 MAX_DOCUMENT_BYTES = 64_000_000  # War and Peace has 3.3 MB.
@@ -168,7 +170,12 @@ class Reader:
             if file.format == "parquet":
                 yield from self._row_batches(span, stored, advance)
                 return
-            blocks = _blocks(_chunks(span, stored))
+            chunks = _chunks(span, stored)
+            first = next(chunks, b"")
+            if not span.start and (found := mislabel(file, first, None if self._chat else self.field)):
+                self.reject(file, 1, f"the whole file is {found[0]}", found[1])
+                return
+            blocks = _blocks(chain([first], chunks))
             by_line = file.format == "jsonl" or self._lines
             told = span.start
             for batch in self._line_batches(span, blocks) if by_line else self._text_batches(file, blocks):

@@ -1,0 +1,11 @@
+import pytest
+
+from tokenbundle.report import VerifyReport
+
+
+@pytest.fixture
+def unverified(monkeypatch):
+    """Verifying starts processes. One test for each family does it for real."""
+    report = VerifyReport("", True, None, None, None, (), (), ())
+    monkeypatch.setattr("tokenbundle.corpus.training.verify", lambda *_, **__: report)
+    return report

@@ -1,0 +1,55 @@
+"""Runs the examples in the three pages on corpora, with smaller numbers and no download. The Slurm job is not run."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from corpus_files import TEXTS, write_corpus
+
+from tokenbundle.cli import main
+
+pytestmark = pytest.mark.one_line
+
+ROOT = Path(__file__).parents[2]
+CHAT = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "ok"}]
+SMALLER = {"32768": "500", "openai-community/gpt2": "my-curriculum"}
+
+
+def blocks(page, languages):
+    return re.findall(rf"```({languages})\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_corpus(tmp_path / "corpus/a.parquet")
+    write_corpus(tmp_path / "books/a.jsonl.gz")
+    write_corpus(tmp_path / "chats.jsonl", [CHAT], "messages")
+    (tmp_path / "src/package").mkdir(parents=True)
+    (tmp_path / "src/package/a.py").write_text(Path(__file__).read_text("utf-8"), "utf-8")
+
+
+def test_the_examples_run(unverified):
+    variables = {}
+    for page in ("training.md", "comparing.md", "shards.md"):
+        for language, code in blocks(page, "sh|python"):
+            for large, small in SMALLER.items():
+                code = code.replace(large, small)
+            if language == "python":
+                exec(code, variables)
+            else:
+                assert main(shlex.split(code)[1:]) == 0, code
+    assert len(variables["shards"]) == len(TEXTS) and variables["inputs"].shape == (8, 2048)
+    assert variables["ids"][: len(variables["shards"][0])].tolist() == variables["shards"][0].tolist()
+    assert Path("comparison.html").is_file() and Path("chat-data/masks/shard-00000.idx").is_file()
+
+
+def test_the_printed_examples_are_the_roots(capsys, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    monkeypatch.setenv("COLUMNS", "120")
+    for (_, command), (_, printed) in zip(
+        blocks("comparing.md", "sh")[:2], blocks("comparing.md", "text"), strict=True
+    ):
+        assert main(["show", str(ROOT), *shlex.split(command)[3:]]) == 0
+        assert printed in capsys.readouterr().out
