@@ -9,8 +9,9 @@ from typing import Any
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerBase
 
+_engine: Any
 try:
-    from tokenbundle import _engine
+    from tokenbundle import _engine  # type: ignore[no-redef]
 except ImportError:
     _engine = None
 

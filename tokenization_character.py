@@ -79,7 +79,7 @@ class CharacterTokenizer(BundleCalls, BundleOffsets, BundleFiles, BundleTable):
             raise ValueError("add_bos and add_eos take no other options; set add_bos_token or add_eos_token instead.")
         return [BOS_ID] * add_bos + super().encode(text, add_special_tokens=False) + [EOS_ID] * add_eos
 
-    def decode(self, ids: Any = None, skip_special_tokens: bool = False, *args: Any, **kwargs: Any) -> Any:
+    def decode(self, ids: Any = None, skip_special_tokens: bool = False, *_: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         return super().decode(kwargs.get("token_ids", ids), skip_special_tokens)
 
     def _new_encoder(self) -> PortableEncoder:

@@ -79,6 +79,7 @@ class CurriculumTokenizer(BytePairs, BundleCalls, BundleOffsets, BundleFiles, Bu
         self._files = {name: content for name, (_, content) in files.items()}
         self._own_format, self._tokens, self._merges = found.own_format, found.tokens, found.merges
         self._library_pattern = None if found.own_format else GPT2_PATTERN
+        self._derived["encoder"] = self._new_encoder()
 
     @staticmethod
     def _saved_control_tokens(config: dict[str, Any], vocab: dict[str, Any]) -> list[str]:
@@ -103,14 +104,15 @@ class CurriculumTokenizer(BytePairs, BundleCalls, BundleOffsets, BundleFiles, Bu
         )
 
     def _library_model(self) -> dict[str, Any]:
-        names = self._spellings
+        names: list[Any] = self._spellings
         vocab = {names[i]: i for i, token in enumerate(self._tokens) if token}
         return library_model(vocab, [(names[left], names[right]) for left, right, _ in self._merges])
 
     def _unknown_id(self, token: str) -> int:
         if (by_bytes := self._derived.get("by bytes")) is None:
             by_bytes = self._derived["by bytes"] = {data: i for i, data in enumerate(self._tokens) if data}
-        return by_bytes.get(token.encode("utf-8", "surrogatepass"), self.eos_token_id or 0)
+        unknown: int = self.eos_token_id or 0
+        return by_bytes.get(token.encode("utf-8", "surrogatepass"), unknown)
 
     def _state_files(self) -> dict[str, bytes]:
         return self._files | self._stock_files()
@@ -126,7 +128,7 @@ class CurriculumTokenizer(BytePairs, BundleCalls, BundleOffsets, BundleFiles, Bu
         call = self._call(add_special_tokens)
         return {"input_ids": self._batch_rows(texts, call, num_threads).lists(call.prefix, call.suffix)}
 
-    def decode(self, ids: Any = None, skip_special_tokens: bool = True, *args: Any, **kwargs: Any) -> Any:
+    def decode(self, ids: Any = None, skip_special_tokens: bool = True, *_: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         return super().decode(kwargs.get("token_ids", ids), skip_special_tokens)
 
     def decode_single(self, ids: Any, skip_special_tokens: bool = True) -> str:

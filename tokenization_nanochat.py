@@ -142,6 +142,7 @@ class NanoChatTokenizer(
         self._pattern, self._control_ids = vocabulary.pattern, control_ids
         self._library_pattern = library_pattern(vocabulary.pattern)
         self.add_bos_token, self.add_eos_token = add_bos_token, add_eos_token
+        self._derived["encoder"] = self._new_encoder()
 
     @classmethod
     def _find_state(cls, find: Callable[[str], str | None]) -> dict[str, str | None]:

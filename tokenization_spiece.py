@@ -71,7 +71,7 @@ class SPieceStream:
         self._held: list[int] = []  # the byte pieces of an unfinished character
 
     def step(self, token_ids: Any) -> str:
-        table = self._tokenizer._table(self._skip)
+        table: list[Any] = self._tokenizer._table(self._skip)
         ids = self._held + [i for i in checked_ids(token_ids, table) if table[i]]
         tail = b"".join(table[i] if self._tokenizer._is_byte(i) else b" " for i in ids[-3:])
         ready = len(ids) - (len(tail) - codecs.utf_8_decode(tail, "replace", False)[1])

@@ -75,3 +75,10 @@ def take(documents: list[str], max_mb: float) -> list[str]:
         if size >= max_mb * 1e6:
             return documents[:count]
     return documents
+
+
+def mixture(mb: float) -> list[str]:
+    """At least that much text, from all the corpora in nearly equal parts, shuffled."""
+    documents = [text for name in CORPORA for half in halves(name, mb / 8) for text in half]
+    random.Random(0).shuffle(documents)
+    return documents

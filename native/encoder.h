@@ -25,7 +25,9 @@ class Encoder {
 public:
     // `cache_capacity` bounds the entries of all the workers' caches together.
     Encoder(std::shared_ptr<const Vocabulary> vocabulary, Pattern pattern, size_t cache_capacity)
-        : vocabulary_(std::move(vocabulary)), pattern_(pattern), budget_(cache_capacity) {}
+        : vocabulary_(std::move(vocabulary)), pattern_(pattern), budget_(cache_capacity) {
+        const Loan first(*this);  // Seeding a cache belongs to loading, not to the first call.
+    }
 
     // A worker on loan. It takes no lock, so a fork() in another thread cannot leave one held.
     class Loan {

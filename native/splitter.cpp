@@ -158,6 +158,17 @@ TB_INLINE void mark_starts(const uint8_t* data, size_t size, uint64_t* starts, I
     }
 }
 
+template <class Isa>
+TB_INLINE void mark_parts(const uint8_t* data, size_t size, const Junctions& junctions, uint64_t* starts, Isa isa) {
+    for (size_t base = 0; base < size; base += 64) {
+        const ByteMasks masks = ascii_masks(data + base, isa);
+        uint64_t firsts = masks.high & ~masks.trailing & ~starts[base / 64] & ~uint64_t{base ? 0u : 3u}, joined = 0;
+        for (uint64_t rest = firsts; rest; rest &= rest - 1)
+            joined |= junctions.may_join(data + base + std::countr_zero(rest)) << std::countr_zero(rest);
+        starts[base / 64] |= firsts ^ joined;
+    }
+}
+
 // Writes the offsets of a word's bits in fixed groups, so the loop's end is seldom mispredicted. It may write past them.
 TB_INLINE uint32_t* write_offsets(uint64_t bits, uint32_t base, uint32_t* out) {
     uint32_t* const end = out + std::popcount(bits);
@@ -169,7 +180,7 @@ TB_INLINE uint32_t* write_offsets(uint64_t bits, uint32_t base, uint32_t* out) {
 
 }  // namespace
 
-const Buffer<uint32_t>& Splitter::split(const uint8_t* data, size_t size, Pattern pattern) {
+const Buffer<uint32_t>& Splitter::split(const uint8_t* data, size_t size, Pattern pattern, const Junctions* junctions) {
     const size_t words = size / 64 + 1;
     uint64_t* const starts = starts_.room(words);
     std::fill_n(starts, words, 0);
@@ -178,6 +189,7 @@ const Buffer<uint32_t>& Splitter::split(const uint8_t* data, size_t size, Patter
         if (pattern == Pattern::kNanochat) mark_starts<NanochatRules>(data, size, starts, isa);
         if (pattern == Pattern::kGpt2) mark_starts<Gpt2Rules>(data, size, starts, isa);
         if (pattern == Pattern::kCurriculum) mark_starts<CurriculumRules>(data, size, starts, isa);
+        if (junctions) mark_parts(data, size, *junctions, starts, isa);
         starts[0] |= 1;
         starts[size / 64] |= uint64_t{1} << size % 64;
         uint32_t* out = offsets_.room(size + kPadding);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "buffer.h"
+#include "junctions.h"
 
 namespace tokenbundle {
 
@@ -17,8 +18,8 @@ enum class Pattern {
 class Splitter {
 public:
     // Gives the offset of each piece and, last, `size`; it holds until the next call. The text is valid UTF-8 of
-    // under 4 GB, with kPadding zero bytes behind it.
-    const Buffer<uint32_t>& split(const uint8_t* data, size_t size, Pattern pattern);
+    // under 4 GB, with kPadding zero bytes behind it. With `junctions`, pieces are also cut where no merge crosses.
+    const Buffer<uint32_t>& split(const uint8_t* data, size_t size, Pattern pattern, const Junctions* junctions = nullptr);
 
 private:
     Buffer<uint64_t> starts_;  // one bit for each byte: a piece starts here

@@ -29,6 +29,7 @@ Vocabulary::Vocabulary(std::span<const std::string_view> tokens, std::span<const
 
 void Vocabulary::add_pair(Id left, Id right, uint32_t rank) {
     pairs_.insert(left, right, rank);
+    junctions_.add(token(left), token(right));
     const uint8_t first = bytes_of(token(left))[0], second = bytes_of(token(right))[0];
     if (left == byte_ids_[first] && right == byte_ids_[second]) byte_pair_ranks_[first << 8 | second] = rank;
 }

@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "junctions.h"
 #include "pair_table.h"
 
 namespace tokenbundle {
@@ -50,7 +51,12 @@ public:
     // The tokens that merging their own bytes gives.
     const std::vector<Id>& reachable() const { return reachable_; }
     // The other tokens, under kByRank: only a whole piece can become one. Trained vocabularies have none.
-    const std::unordered_map<std::string_view, Id>& shortcuts() const { return shortcuts_; }
+    Id shortcut(std::string_view piece) const {
+        const auto found = shortcuts_.empty() ? shortcuts_.end() : shortcuts_.find(piece);
+        return found == shortcuts_.end() ? kNoId : found->second;
+    }
+    // Null if pieces must stay whole, since a part of one may not take a shortcut.
+    const Junctions* junctions() const { return shortcuts_.empty() ? &junctions_ : nullptr; }
 
 private:
     void add_pair(Id left, Id right, uint32_t rank);
@@ -64,6 +70,7 @@ private:
     std::array<uint64_t, 1024> joinable_{};
     std::vector<uint32_t> byte_pair_ranks_;
     PairTable pairs_;
+    Junctions junctions_;
     std::vector<Id> results_;  // by rank; empty when every result is its rank plus the offset
     Id result_offset_ = 0;
     std::vector<uint32_t> repeats_;  // by rank: the next rank with the same pair

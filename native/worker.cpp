@@ -4,7 +4,7 @@ namespace tokenbundle {
 namespace {
 
 constexpr size_t kWindowChars = 4096;
-constexpr size_t kGroup = 128;               // pieces whose buckets are fetched before any is read
+constexpr size_t kAhead = 32;                  // A bucket is fetched this many pieces before it is read.
 constexpr size_t kKeptScratchBytes = 1 << 21;  // One long run must not leave large buffers behind.
 
 }  // namespace
@@ -26,71 +26,53 @@ void Worker::encode(const Text& text, size_t limit, Buffer<Id>& ids) {
 void Worker::encode_window(const Text& window, Buffer<Id>& ids) {
     cache_.maintain();
     to_utf8(window, utf8_);
-    const uint8_t* const data = utf8_.data();
-    const Buffer<uint32_t>& split = splitter_.split(data, utf8_.size(), pattern_);
-    const size_t pieces = split.size() - 1;
-    pieces_ += pieces;
-    Id* out = ids.room(utf8_.size() + kPadding);
+    const Junctions* const junctions = utf8_.size() > window.length ? vocabulary_.junctions() : nullptr;
+    const Buffer<uint32_t>& offsets = splitter_.split(utf8_.data(), utf8_.size(), pattern_, junctions);
+    pieces_ += offsets.size() - 1;
+    Id* const out = ids.room(utf8_.size() + kPadding);
+    ids.end_at(dispatch([&](auto isa) { return look_up(offsets.data(), offsets.size() - 1, out, isa); }));
+}
 
-    Key keys[kGroup];
-    const Bucket* buckets[kGroup];
-    for (size_t first = 0; first < pieces; first += kGroup) {
-        const uint32_t* const offsets = split.data() + first;
-        const size_t count = std::min(kGroup, pieces - first);
-        for (size_t i = 0; i < count; ++i) {
-            keys[i] = Key::of_short(data + offsets[i], offsets[i + 1] - offsets[i]);
-            buckets[i] = cache_.bucket(keys[i]);
-            TB_PREFETCH(buckets[i]);
+template <class Isa>
+TB_INLINE Id* Worker::look_up(const uint32_t* offsets, size_t pieces, Id* out, Isa isa) {
+    const uint8_t* const data = utf8_.data();
+    const PieceCache::Index index = cache_.index();
+    struct alignas(32) Fetch {
+        Key key;
+        const Bucket* bucket;
+    } fetches[kAhead];
+    const auto start = [&](size_t piece) {
+        const Key key = Key::of_short(data + offsets[piece], offsets[piece + 1] - offsets[piece]);
+        fetches[piece % kAhead] = {key, index[key]};
+        TB_PREFETCH(index[key]);
+    };
+    const auto finish = [&](size_t piece) {
+        const Fetch& fetch = fetches[piece % kAhead];
+        if (const size_t count = fetch.bucket->read(fetch.key, out, isa)) [[likely]] {
+            out += count;
+        } else {
+            out = encode_piece(data + offsets[piece], offsets[piece + 1] - offsets[piece], out);
         }
-        for (size_t i = 0; i < count; ++i) {
-            const Entry& entry = buckets[i]->candidate(keys[i]);
-            if (entry.key == keys[i] && entry.count) [[likely]] {
-                std::memcpy(out, entry.ids, 16);
-                out += entry.count;
-            } else {
-                out = encode_piece(data + offsets[i], offsets[i + 1] - offsets[i], out);
-            }
-        }
+    };
+    for (size_t piece = 0; piece < std::min(kAhead, pieces); ++piece) start(piece);
+    size_t piece = 0;
+    for (; piece + kAhead < pieces; ++piece) {
+        finish(piece);
+        start(piece + kAhead);
     }
-    ids.end_at(out);
+    for (; piece < pieces; ++piece) finish(piece);
+    return out;
 }
 
 TB_NOINLINE Id* Worker::encode_piece(const uint8_t* data, size_t size, Id* out) {
-    const bool is_short = size <= kMaxShortPiece, cached = size <= kMaxCachedPiece;
-    const Key key = is_short ? Key::of_short(data, size) : cached ? Key::of_long(data, size) : Key{};
+    const bool cached = size <= kMaxCachedPiece;
+    const Key key = size <= kMaxShortPiece || !cached ? Key::of_short(data, size) : Key::of_long(data, size);
     if (Id* const end = cached ? cache_.find(key, data, size, out) : nullptr) return end;
     ++misses_;
-
-    Id* end;
-    if (const auto& shortcuts = vocabulary_.shortcuts(); !shortcuts.empty()) {
-        // A part of a piece may not take a shortcut, so here parts cannot share the cache with pieces.
-        const auto found = shortcuts.find({reinterpret_cast<const char*>(data), size});
-        end = found == shortcuts.end() ? merger_.merge(data, size, out) : std::fill_n(out, 1, found->second);
-    } else {
-        end = is_short ? merger_.merge(data, size, out) : encode_parts(data, size, out);
-    }
+    const Id shortcut = vocabulary_.shortcut({reinterpret_cast<const char*>(data), size});
+    Id* const end = shortcut == kNoId ? merger_.merge(data, size, out) : std::fill_n(out, 1, shortcut);
     if (cached) cache_.insert(key, data, size, out, static_cast<size_t>(end - out));
     return end;
-}
-
-// A long piece is seldom seen twice, but it falls apart where no token joins two bytes, and its parts are common.
-Id* Worker::encode_parts(const uint8_t* data, size_t size, Id* out) {
-    for (size_t start = 0, end = 1; start < size; start = end++) {
-        while (end < size && vocabulary_.joinable(data + end - 1)) ++end;
-        const size_t length = end - start;
-        if (length > kMaxShortPiece) {
-            out = merger_.merge(data + start, length, out);
-            continue;
-        }
-        const Key key = Key::of_short(data + start, length);
-        Id* next = cache_.find(key, data + start, length, out);
-        if (!next) {
-            next = merger_.merge(data + start, length, out);
-            cache_.insert(key, data + start, length, out, static_cast<size_t>(next - out));
-        }
-        out = next;
-    }
-    return out;
 }
 
 }  // namespace tokenbundle

@@ -27,8 +27,9 @@ public:
 
 private:
     void encode_window(const Text& window, Buffer<Id>& ids);
+    template <class Isa>
+    Id* look_up(const uint32_t* offsets, size_t pieces, Id* out, Isa isa);
     Id* encode_piece(const uint8_t* data, size_t size, Id* out);
-    Id* encode_parts(const uint8_t* data, size_t size, Id* out);
 
     const Vocabulary& vocabulary_;
     Pattern pattern_;

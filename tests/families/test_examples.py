@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import runpy
 
 import pytest
 
@@ -86,3 +87,8 @@ def test_json_lines_as_people_save_them(tmp_path):
         load_examples(tmp_path)
     with pytest.raises(ValueError, match="'dev'"):
         load_examples(tmp_path, split="dev")
+
+
+def test_the_training_example_lowers_its_loss(pytestconfig):
+    losses = runpy.run_path(str(pytestconfig.rootpath / "examples/train_characters.py"))["train"]()
+    assert losses[0] > 4 and losses[-1] < 1.5

@@ -16,8 +16,10 @@ import tokenbundle
 from tokenbundle.remote import tokenization_nanochat
 from tokenbundle.remote.tokenization_nanochat import SPECIAL_TOKENS, NanoChatTokenizer
 
-CL100K_PATTERN = r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+"
+CL100K_PATTERN = (
+    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+"
     r"| ?[^\s\p{L}\p{N}]++[\r\n]*+|\s++$|\s*[\r\n]|\s+(?!\S)|\s"
+)
 
 
 def pickled_state(**changes):

@@ -1,0 +1,33 @@
+"""Bundles as a release wrote them, which every later release must open. The archives are never made again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from transformers import AutoTokenizer
+
+import tokenbundle
+
+FROZEN = Path(__file__).parents[1] / "frozen"
+NAMES = ["nanochat", "dendro", "spiece", "curriculum", "gpt2", "character", "model"]
+
+
+@pytest.fixture(params=[f"bundles-v1/{name}" for name in NAMES])
+def frozen(request, tmp_path):
+    folder = tmp_path / request.param.replace("/", "_").replace("-", "_")
+    shutil.unpack_archive(FROZEN / f"{request.param}.zip", folder)
+    return folder
+
+
+def test_its_own_code_and_todays_give_the_recorded_ids(frozen, tmp_path, engine):
+    probes = json.loads((frozen / "tokenbundle.json").read_bytes())["probes"]
+    tokenbundle.pack(frozen, tmp_path / "repacked")
+    for folder in (frozen, tmp_path / "repacked"):
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
+        assert probes and [tokenizer.encode_ordinary(p["text"]) for p in probes] == [p["ids"] for p in probes]
+
+
+@pytest.mark.one_line
+def test_it_verifies_with_no_trust_flag(frozen):
+    assert tokenbundle.verify(frozen).ok

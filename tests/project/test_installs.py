@@ -1,0 +1,57 @@
+"""The package as users install it, away from the checkout, and its bundles in JavaScript."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+import tiktoken
+from references import generated_texts, reference_encoder
+from tiktoken.load import load_tiktoken_bpe
+from vocabularies import DOCUMENTS, NANOCHAT_PATTERN
+
+pytestmark = [pytest.mark.installs, pytest.mark.one_line]
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(("compiler", "said"), [(True, "native"), (False, "portable")])
+def test_a_wheel_built_from_a_git_url_rehearses(sources, tmp_path, compiler, said):
+    env = os.environ | ({} if compiler else {"CC": "/no/compiler", "CXX": "/no/compiler"})
+    pip = (sys.executable, "-m", "pip")
+    run(*pip, "wheel", "--no-deps", "--no-cache-dir", "-w", tmp_path, f"git+{ROOT.as_uri()}", env=env)
+    venv.create(tmp_path / "env", symlinks=True)
+    run(*pip, "--python", tmp_path / "env/bin/python", "install", "--no-deps", *tmp_path.glob("*.whl"))
+    # The dependencies are borrowed. A plain path in a .pth file leaves out the editable install beside them.
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    assert bool(list(packages.glob("tokenbundle/_engine*.so"))) == compiler
+
+    command = (tmp_path / "env/bin/tokenbundle", "upload", sources["nanochat"], "demo/nanochat", "--rehearse", "--json")
+    assert json.loads(run(*command, cwd=tmp_path))["engine"] == said
+
+
+def test_npms_tokenizers_reads_the_stock_file_with_the_same_ids(sources, bundles, tmp_path, monkeypatch):
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "")
+    run("npm", "install", "--no-audit", "--prefix", tmp_path, "@huggingface/tokenizers@0.2.0")
+    reader = shutil.copy(Path(__file__).with_name("read_with_npm.mjs"), tmp_path)
+    ranks = load_tiktoken_bpe(str(ROOT / "tokenizer/ranks.tiktoken"))
+    root = tiktoken.Encoding("root", pat_str=NANOCHAT_PATTERN, mergeable_ranks=ranks, special_tokens={})
+    texts = [*DOCUMENTS, "12345", *generated_texts(2000)]
+    for bundle, prefix, ordinary, suffix in [
+        (ROOT, [len(ranks)], root.encode_ordinary, []),
+        (bundles["gpt2"], [], reference_encoder("gpt2", sources["gpt2"]), [0]),
+        (bundles["dendro"], [1], reference_encoder("dendro", None), [2]),
+    ]:
+        rows = json.loads(run("node", reader, bundle, input=json.dumps(texts)))
+        assert [t for t, row in zip(texts, rows, strict=True) if row != [*prefix, *ordinary(t), *suffix]] == [], bundle
