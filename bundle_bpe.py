@@ -64,6 +64,16 @@ def library_tokenizer(model: Mapping[str, Any], pattern: str) -> Tokenizer:
     return tokenizer
 
 
+def _named_by_token(template: dict[str, Any]) -> dict[str, Any]:
+    """JavaScript readers pass over a template's table, and take each of its names for a token."""
+    names = {name: entry["tokens"][0] for name, entry in template["special_tokens"].items()}
+    for piece in template["single"] + template["pair"]:
+        if marker := piece.get("SpecialToken"):
+            marker["id"] = names[marker["id"]]
+    table = {names[name]: entry | {"id": names[name]} for name, entry in template["special_tokens"].items()}
+    return template | {"special_tokens": table}
+
+
 class BytePairs(PreTrainedTokenizerBase):
     """A family gives `_library_pattern`, its pattern as `tokenizers` reads it, and `_library_model`."""
 
@@ -100,7 +110,7 @@ class BytePairs(PreTrainedTokenizerBase):
         if list(outside.values()) != list(range(len(vocab), len(vocab) + len(outside))):
             vocab |= outside
         stock["added_tokens"] = [{"id": i, **token.__getstate__()} for i, token in self.added_tokens_decoder.items()]
-        stock["post_processor"] = json.loads(self._post_processor(self._call()).__getstate__())
+        stock["post_processor"] = _named_by_token(json.loads(self._post_processor(self._call()).__getstate__()))
         stock["decoder"] = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
         return {"tokenizer.json": json.dumps(stock, ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode()}
 
