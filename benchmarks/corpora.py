@@ -77,6 +77,15 @@ def take(documents: list[str], max_mb: float) -> list[str]:
     return documents
 
 
+def megabytes(documents: list[str]) -> float:
+    return sum(len(text.encode()) for text in documents) / 1e6
+
+
+def fresh(documents: list[str]) -> list[str]:
+    """New str objects, so that no encoder finds a UTF-8 copy that an earlier call left behind."""
+    return [text.encode().decode() for text in documents]
+
+
 def mixture(mb: float) -> list[str]:
     """At least that much text, from all the corpora in nearly equal parts, shuffled."""
     documents = [text for name in CORPORA for half in halves(name, mb / 8) for text in half]

@@ -1,20 +1,20 @@
 """Our tokenizer and its peers behind one interface, for the same vocabulary."""
 
 import json
+import os
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import tiktoken
+from measuring import OURS
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import tokenbundle
 from tokenbundle.remote.bundle_bpe import GPT2_PATTERN
 from tokenbundle.sources import read_source
-
-OURS = "tokenbundle"
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Vocabulary:
 
     @staticmethod
     def packed(name: str, source: str, scratch: Path) -> "Vocabulary":
-        bundle = scratch / name
+        bundle = scratch / name.lower().replace("-", "")
         tokenbundle.pack(source, bundle, tokenizer_only=True)
         found = read_source(bundle)
         stock = json.loads((bundle / "tokenizer.json").read_bytes()) | {"added_tokens": [], "post_processor": None}
@@ -47,6 +47,17 @@ class Vocabulary:
         return tiktoken.Encoding(self.name, pat_str=self.pattern, mergeable_ranks=self.ranks, special_tokens={})
 
 
+@dataclass
+class Setup:
+    vocabularies: list[Vocabulary]
+    corpora: dict[str, tuple[list[str], list[str]]]  # two halves that share no document
+    rounds: int
+    inexact: set[tuple[str, str]] = field(default_factory=set)  # a vocabulary, and a peer whose ids differ for it
+
+    def label(self, vocabulary: Vocabulary, peer: str) -> str:
+        return peer + "†" * ((vocabulary.name, peer) in self.inexact)
+
+
 @dataclass(frozen=True)
 class Encoder:
     one: Callable[[str], Any]  # ordinary ids, as a list
@@ -58,7 +69,11 @@ def _ours(vocabulary: Vocabulary, threads: int) -> Encoder:
     tokenizer = vocabulary.ours()
     if tokenizer.engine != "native":
         raise RuntimeError("the engine is not built")
-    return Encoder(tokenizer.encode_ordinary, tokenizer, lambda texts: tokenizer.encode_arrays(texts, threads))
+    return Encoder(
+        tokenizer.encode_ordinary,
+        tokenizer,  # BOS or EOS, and attention masks, which the peers' bare calls do not make
+        lambda texts: tokenizer.encode_arrays(texts, threads),
+    )
 
 
 def _tiktoken(vocabulary: Vocabulary, threads: int) -> Encoder:
@@ -95,6 +110,7 @@ def _fastokens(vocabulary: Vocabulary, threads: int) -> Encoder:
 
 
 def _tokie(vocabulary: Vocabulary, threads: int) -> Encoder:
+    os.environ["TOKIE_NO_COMPILED_CACHE"] = "1"  # It would keep a compiled copy on disk.
     import tokie
 
     peer = tokie.Tokenizer.from_json(str(vocabulary.bare_json))

@@ -1,0 +1,105 @@
+"""Batches of whole documents, in MB of UTF-8 a second."""
+
+from functools import partial
+
+from corpora import fresh, megabytes, take
+from encoders import ENCODERS, Setup, Vocabulary
+from measuring import OURS, against, figure_text, in_child, medians, print_table, seconds
+
+from tokenbundle import _engine
+from tokenbundle.remote.bundle_bpe import SPLITTERS
+
+Speeds = dict[tuple[str, str], dict[str, float]]  # on unseen text, by vocabulary and corpus, then by encoder
+
+
+def _wrong_documents(name: str, vocabulary: Vocabulary, texts: list[str], right: list[list[int]]) -> int:
+    encode = ENCODERS[name](vocabulary, 1).one
+    return sum(list(encode(text)) != ids for text, ids in zip(texts, right, strict=True))
+
+
+def check_ids(setup: Setup) -> None:
+    texts = [text for first, _ in setup.corpora.values() for text in take(first, 1)]
+    rows = []
+    for vocabulary in setup.vocabularies:
+        right = list(map(vocabulary.tiktoken().encode_ordinary, texts))
+        wrong = {name: in_child(partial(_wrong_documents, name, vocabulary, texts, right)) for name in ENCODERS}
+        if wrong[OURS] != 0:
+            raise SystemExit(f"{vocabulary.name}: our ids differ from tiktoken's")
+        setup.inexact |= {(vocabulary.name, name) for name, count in wrong.items() if count != 0}
+        rows.append([vocabulary.name, *("fails" if count is None else count for count in wrong.values())])
+    print_table([f"Of {len(texts)} documents, ids unlike tiktoken's (†)", *ENCODERS], rows)
+
+
+def _passes(name: str, vocabulary: Vocabulary, form: str, threads: int, halves: tuple[list[str], ...]) -> dict:
+    if (encode := getattr(ENCODERS[name](vocabulary, threads), form)) is None:
+        return {}
+    return {
+        state: seconds(encode, fresh(texts)) / megabytes(texts)
+        for state, texts in zip(("fresh", "unseen"), halves, strict=True)
+    }
+
+
+def _speeds(setup: Setup, vocabulary: Vocabulary, corpus: str, form: str, threads: int) -> dict[str, dict[str, float]]:
+    jobs = {name: partial(_passes, name, vocabulary, form, threads, setup.corpora[corpus]) for name in ENCODERS}
+    found = medians(jobs, setup.rounds, threads, contenders=3)
+    return {state: {name: 1 / time for name, time in row.items()} for state, row in found.items()}
+
+
+def _beside_the_best(setup: Setup, vocabulary: Vocabulary, speeds: dict[str, float], target: float) -> list:
+    peer = max(speeds.keys() - {OURS}, key=speeds.__getitem__)
+    named = f"{figure_text(speeds[peer])} {setup.label(vocabulary, peer)}"
+    return [speeds[OURS], named, against(speeds[OURS] / speeds[peer], target)]
+
+
+def _one_thread(setup: Setup, form: str, target: float) -> Speeds:
+    rows, unseen = [], {}
+    for vocabulary in setup.vocabularies:
+        for corpus in setup.corpora:
+            speeds = _speeds(setup, vocabulary, corpus, form, 1)
+            unseen[vocabulary.name, corpus] = {setup.label(vocabulary, n): s for n, s in speeds["unseen"].items()}
+            cells = [cell for row in speeds.values() for cell in _beside_the_best(setup, vocabulary, row, target)]
+            rows.append([f"{vocabulary.name}, {corpus}", *cells])
+    header = [f"{form.title()}, MB/s (target {target}×)", "Fresh", "Best peer", "", "Unseen", "Best peer", ""]
+    print_table(header, rows)
+    return unseen
+
+
+arrays = partial(_one_thread, form="arrays", target=1.25)
+lists = partial(_one_thread, form="lists", target=1.5)
+
+
+def two_threads(setup: Setup) -> None:
+    rows = []
+    for vocabulary in setup.vocabularies:
+        for corpus, halves in setup.corpora.items():
+            two = _speeds(setup, vocabulary, corpus, "arrays", 2)
+            # Our own two figures take turns, since the machine's speed drifts.
+            jobs = {str(n): partial(_passes, OURS, vocabulary, "arrays", n, halves) for n in (1, 2)}
+            own = medians(jobs, setup.rounds, 2)
+            cells = [
+                [*_beside_the_best(setup, vocabulary, two[state], 1), against(own[state]["1"] / own[state]["2"], 1.7)]
+                for state in two
+            ]
+            rows.append([f"{vocabulary.name}, {corpus}", *cells[0], *cells[1]])
+    columns = ["Best peer", "", "Over one thread"]
+    print_table(["Two threads, MB/s (targets 1×, 1.7×)", "Fresh", *columns, "Unseen", *columns], rows)
+
+
+def _stages(vocabulary: Vocabulary, texts: list[str]) -> dict[str, float]:
+    tokenizer, splitter = vocabulary.ours(), SPLITTERS[vocabulary.pattern]
+    rows = tokenizer._encoder.encode_rows(texts, None, 1)
+    return {
+        "The splitter alone": seconds(lambda: sum(len(_engine.split(text, splitter)) for text in texts)),
+        "Arrays, every piece cached": seconds(tokenizer.encode_arrays, texts, 1),
+        "Building the lists alone": seconds(lambda: (rows.lists([], []), rows.ones(0))),
+    }
+
+
+def floor(setup: Setup) -> None:
+    """What the parts cost by themselves, which bounds the whole."""
+    rows, stages = [], {}
+    for vocabulary in setup.vocabularies:
+        for corpus, (texts, _) in setup.corpora.items():
+            stages = medians({OURS: partial(_stages, vocabulary, texts)}, setup.rounds)
+            rows.append([f"{vocabulary.name}, {corpus}", *(megabytes(texts) / row[OURS] for row in stages.values())])
+    print_table(["MB/s", *stages], rows)

@@ -1,0 +1,125 @@
+// Fuzzes the engine against a naive encoder, with a vocabulary and a text that are both made from the case.
+//
+//   clang++ -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -o fuzz_engine
+//       fuzz/fuzz_engine.cpp native/{cache,encoder,merger,splitter,text,threads,vocabulary,worker}.cpp
+//   ./fuzz_engine CASES -max_total_time=600
+//
+// tests/engine holds the splitter to outside references; here its paths must agree with each other.
+#include <fuzzer/FuzzedDataProvider.h>
+
+#include <cassert>
+#include <map>
+
+#include "../native/decoder.h"
+#include "../native/encoder.h"
+
+using namespace tokenbundle;
+using Ids = std::vector<Id>;
+
+namespace {
+
+constexpr std::u32string_view kAlphabet = U"abs1' \n\t.é\u017fя中界٣\u3000\u0085🦉";
+
+struct Naive {
+    std::vector<std::string> tokens;
+    std::map<std::string, Id, std::less<>> ids;
+    std::vector<Merge> merges;
+    MergeRule rule;
+
+    Id add(const std::string& token) {
+        if (ids.try_emplace(token, static_cast<Id>(tokens.size())).second) tokens.push_back(token);
+        return ids[token];
+    }
+
+    // The rank of a pair and what it becomes, or kNoRank. Merges before `from` are passed over.
+    std::pair<uint32_t, Id> find(Id left, Id right, uint32_t from) const {
+        if (rule == MergeRule::kByRank) {
+            const auto found = ids.find(tokens[left] + tokens[right]);
+            return found == ids.end() ? std::pair{kNoRank, kNoId} : std::pair{found->second, found->second};
+        }
+        for (uint32_t rank = from; rank < merges.size(); ++rank)
+            if (merges[rank].left == left && merges[rank].right == right) return {rank, merges[rank].result};
+        return {kNoRank, kNoId};
+    }
+
+    Ids encode(std::string_view piece) const {
+        if (rule == MergeRule::kByRank && ids.contains(piece)) return {ids.find(piece)->second};
+        Ids parts(bytes_of(piece), bytes_of(piece) + piece.size());
+        for (uint32_t from = 0;;) {
+            std::pair best{kNoRank, kNoId};
+            size_t at = 0;
+            for (size_t i = 0; i + 1 < parts.size(); ++i)
+                if (const auto found = find(parts[i], parts[i + 1], from); found < best) best = found, at = i;
+            if (best.first == kNoRank) return parts;
+            parts[at] = best.second;
+            parts.erase(parts.begin() + static_cast<ptrdiff_t>(at) + 1);
+            if (rule == MergeRule::kInOrder) from = best.first;
+        }
+    }
+};
+
+template <class Point>
+void check(const std::u32string& wide, const Naive& naive, Encoder& encoder, Pattern pattern, size_t threads) {
+    const std::vector<Point> points(wide.begin(), wide.end());  // of the exact size, so that an overrun is seen
+    const bool ascii = std::all_of(wide.begin(), wide.end(), [](char32_t point) { return point < 128; });
+    const Item item{{points.data(), points.size(), sizeof(Point), ascii}};
+
+    use_instruction_set(0);
+    Buffer<uint8_t> utf8;
+    Splitter splitter;
+    to_utf8(item.text, utf8);
+    const std::string_view text(reinterpret_cast<const char*>(utf8.data()), utf8.size());
+    const Buffer<uint32_t>& offsets = splitter.split(utf8.data(), utf8.size(), pattern);
+    std::map<std::string_view, Ids> known;
+    Ids right;
+    for (size_t i = 0; i + 1 < offsets.size(); ++i) {
+        const std::string_view piece = text.substr(offsets[i], offsets[i + 1] - offsets[i]);
+        if (piece.size() > 400) return;
+        if (!known.contains(piece)) known[piece] = naive.encode(piece);
+        right.insert(right.end(), known[piece].begin(), known[piece].end());
+    }
+    for (size_t set = 0; set < usable_instruction_sets(); ++set) {
+        use_instruction_set(set);
+        const Rows rows = encoder.encode({&item, 1}, kNoLimit, threads);
+        assert(Ids(rows[0].begin(), rows[0].end()) == right);
+    }
+    const std::vector<std::string_view> views(naive.tokens.begin(), naive.tokens.end());
+    Buffer<char> decoded;
+    assert(Decoder(views).decode(right.size(), [&](size_t i) { return right[i]; }, decoded));
+    assert(std::string_view(decoded.data(), decoded.size()) == text);
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+    FuzzedDataProvider input(data, size);
+    const auto below = [&](size_t limit) { return input.ConsumeIntegralInRange<size_t>(0, limit - 1); };
+    Naive naive{.rule = static_cast<MergeRule>(below(3))};
+    const auto pattern = static_cast<Pattern>(below(3));
+    const size_t capacity = input.PickValueInArray({0, 4, 64, 5000}), threads = 1 + below(2);
+    const size_t repeats = input.PickValueInArray({1, 1, 1, 1, 1, 1, 3, 40});
+
+    for (int byte = 0; byte < 256; ++byte) naive.add(std::string(1, static_cast<char>(byte)));
+    const std::string_view common = "abs1' \n.éя中界🦉";
+    Ids pool(bytes_of(common), bytes_of(common) + common.size());
+    for (size_t count = below(48); count--;) {
+        const Id left = pool[below(pool.size())], right = pool[below(pool.size())];
+        if (naive.tokens[left].size() + naive.tokens[right].size() > 80) continue;
+        pool.push_back(naive.add(naive.tokens[left] + naive.tokens[right]));
+        naive.merges.insert(naive.merges.end() - static_cast<ptrdiff_t>(below(4) ? 0 : below(naive.merges.size() + 1)),
+                            {left, right, pool.back()});
+    }
+    const std::vector<std::string_view> views(naive.tokens.begin(), naive.tokens.end());
+    Encoder encoder(std::make_shared<Vocabulary>(views, naive.merges, naive.rule), pattern, capacity);
+
+    std::u32string once, text;
+    while (input.remaining_bytes() && once.size() < 2000) {
+        const size_t choice = below(256);
+        const auto point = static_cast<char32_t>(choice == 255 ? below(0x110000) : kAlphabet[choice % kAlphabet.size()]);
+        if (point < 0xd800 || point > 0xdfff) once.append(choice >= 234 ? below(70) : 1, point);
+    }
+    for (size_t i = 0; i < repeats; ++i) text += once;
+    const char32_t widest = text.empty() ? 0 : *std::max_element(text.begin(), text.end());
+    (widest < 0x100 ? check<uint8_t> : widest < 0x10000 ? check<uint16_t> : check<uint32_t>)(text, naive, encoder, pattern, threads);
+    return 0;
+}
