@@ -1,6 +1,6 @@
 """Times `tokenbundle encode` beside `datasets.map` and datatrove on JSON Lines, and measures its memory.
 
-    pip install datatrove orjson regex      # here, or in another environment that --datatrove-python names
+    pip install ".[bench]"
     python benchmarks/shards.py [--mb 1000]
 
 Each contender is a new process that has all the cores, the same vocabulary and the same files, and is timed from
@@ -9,6 +9,7 @@ folder, needs Linux, and exits with 1 if a target is missed.
 """
 
 import argparse
+import collections
 import hashlib
 import itertools
 import json
@@ -108,12 +109,21 @@ def measure(command: list[Any], log: Path) -> tuple[float, float]:
     return time.perf_counter() - started, int(done.stdout) * 1024 / 1e6
 
 
+def reading_speed(corpus: Path) -> float:
+    """MB/s of reading and parsing alone. That part holds the GIL, so no number of threads in one process is faster."""
+    from tokenbundle.corpus import read_texts
+
+    started = time.perf_counter()
+    collections.deque(read_texts(corpus), 0)
+    return sum(path.stat().st_size for path in corpus.iterdir()) / 1e6 / (time.perf_counter() - started)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.split("\n")[0])
     parser.add_argument("--mb", type=int, default=1000)
     parser.add_argument("--bundle", default=ROOT, help="a nanochat bundle of up to 65,536 ids (default: the root)")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--datatrove-python", default=sys.executable)
+    parser.add_argument("--datatrove-python", default=sys.executable, help="if datatrove is in another environment")
     parser.add_argument("--run", nargs=4, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.run:
@@ -139,6 +149,7 @@ def main() -> int:
             )
         hours = 1e12 / report["tokens_per_second"] / 3600
         print(f"A trillion tokens: {hours:.1f} hours on these {CORES} cores.", flush=True)
+        print(f"Reading and parsing alone, on one core: {reading_speed(corpus):.0f} MB/s.", flush=True)
         met = peaks[1] < 1000 and peaks[1] <= 1.2 * peaks[0]
         ours = digest_of(documents_of("tokenbundle", out))
         for name in options.peers:

@@ -40,6 +40,12 @@ def test_a_bom_crlf_and_blank_lines_change_nothing(tmp_path, suffix):
     assert list(read_texts(path)) == TEXTS
 
 
+def test_all_that_pythons_json_writes_is_read(tmp_path):
+    records = [{"text": "a", "score": float("nan")}, {"text": "\ud800\0"}, {"text": "b", "id": 10**400}]
+    (path := tmp_path / "a.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    assert read(path) == (["a", "\ud800\0", "b"], [])
+
+
 @pytest.mark.parametrize("block_bytes", [1, 2, 5, 1 << 20])
 def test_a_text_file_is_one_document_or_one_for_each_line(tmp_path, monkeypatch, block_bytes):
     monkeypatch.setattr(reading, "BLOCK_BYTES", block_bytes)
@@ -98,6 +104,17 @@ def test_a_cut_off_file_is_refused_even_when_bad_lines_are_skipped(tmp_path, nam
     path.write_bytes(path.read_bytes()[:-300])
     with pytest.raises(BundleError, match=f"{name}: cut off"):
         read(path, skip_bad=True)
+
+
+def test_damage_inside_a_parquet_file_loses_no_row_quietly(tmp_path):
+    path, table = tmp_path / "a.parquet", pyarrow.table({"text": ["one", "two", "three"]})
+    pyarrow.parquet.write_table(table, path, row_group_size=2, write_page_checksum=True)
+    whole, page = path.read_bytes(), pyarrow.parquet.read_metadata(path).row_group(0).column(0).data_page_offset
+    page_of_unknown_type = whole[: page + 1] + b"\x02" + whole[page + 2 :]
+    for data in (page_of_unknown_type, whole.replace(b"two", b"too", 1)):
+        path.write_bytes(data)
+        with pytest.raises(BundleError, match="a.parquet: cut off, damaged"):
+            read(path, skip_bad=True)
 
 
 RECORDS = [{"text": "one"}, {"text": "two"}]

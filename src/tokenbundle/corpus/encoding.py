@@ -71,7 +71,7 @@ def _fingerprint(source: Source, frame: tuple[list[int], list[int]]) -> str:
 
 
 def _read_bundle(bundle: Place, token: str | None) -> tuple[Source, str]:
-    with local_copy(bundle, None, token, bare=True) as place:
+    with local_copy(bundle, None, token) as place:
         source = read_source(place)
         manifest = read_manifest(Path(place).expanduser())
         if manifest and manifest.vocabulary != source.reference.digest():

@@ -1,7 +1,8 @@
 """The one corpus reader: text, JSON Lines and Parquet, streamed in batches that know their lines.
 
-JSON Lines go through the standard library's parser. Each line must stand or fall alone and keep its number, and
-pyarrow's JSON reader takes or refuses a whole block.
+JSON Lines are parsed line by line: each must stand or fall alone and keep its number, and pyarrow's JSON reader takes
+or refuses a whole block. Parsing holds the GIL, so it bounds what threads gain; orjson is two to four times as fast at
+it as the standard library.
 """
 
 import codecs
@@ -16,6 +17,8 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+import orjson
+
 from ..errors import BundleError
 from .mislabels import mislabel
 from .places import CorpusFile, Places, explained, find_files
@@ -24,7 +27,7 @@ MAX_DOCUMENT_BYTES = 64_000_000  # War and Peace has 3.3 MB.
 BLOCK_BYTES = 1 << 20
 MAX_LISTED = 1000
 
-_parse_json = json.JSONDecoder().decode
+_BLANK = object()
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ def parquet_file(file: CorpusFile, stored: Any) -> Iterator[Any]:
     pyarrow = optional_package("pyarrow", "corpus")
     try:
         yield optional_package("pyarrow.parquet", "corpus").ParquetFile(
-            stored, buffer_size=BLOCK_BYTES, pre_buffer=False
+            stored, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True
         )
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise BundleError(f"{file}: cut off, damaged or not Parquet ({str(error).strip()}); fetch it again.") from error
@@ -117,6 +120,19 @@ def _blocks(chunks: Iterator[bytes]) -> Iterator[bytes | None]:
         yield block
     if rest := b"".join(held):
         yield rest
+
+
+def _text_line(data: bytes) -> Any:
+    line = data.decode().removeprefix("\ufeff")  # Files that were joined with `cat` have a BOM on later lines too.
+    return _BLANK if not line or line.isspace() else line.rstrip("\r\n")
+
+
+def _json_line(data: bytes) -> Any:
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:  # It also refuses what Python's own `json` writes: NaN, and lone surrogates.
+        line = _text_line(data)
+    return line if line is _BLANK else json.JSONDecoder().decode(line)
 
 
 def _cause(error: Exception) -> str:
@@ -195,11 +211,9 @@ class Reader:
             for data in io.BytesIO(block):
                 number += 1
                 try:
-                    # Files that were joined with `cat` have a BOM on later lines too.
-                    line = data.decode().removeprefix("\ufeff")
-                    if not line or line.isspace():
+                    if (value := _json_line(data) if is_json else _text_line(data)) is _BLANK:
                         continue
-                    document = self.field_of(_parse_json(line)) if is_json else line.rstrip("\r\n")
+                    document = self.field_of(value) if is_json else value
                 except (ValueError, RecursionError) as error:
                     self.reject(file, number, _cause(error), _remedy(error))
                     continue
@@ -271,10 +285,13 @@ class Reader:
                     continue
                 # A dictionary can make a row group look far smaller than its text, hence the bound on rows.
                 size = min(max(group.num_rows * BLOCK_BYTES // max(group.total_byte_size, 1), 1), 1024)
+                end = number + group.num_rows
                 for rows in table.iter_batches(size, [index], [self.field], use_threads=False):
                     yield self._rows(file, number, rows.column(0))
                     number += len(rows)
                     advance(file.size_bytes * len(rows) // max(table.metadata.num_rows, 1))
+                if number != end:  # pyarrow passes over a page whose header is damaged.
+                    raise OSError(f"row group {index} does not hold the {group.num_rows:,} rows that it declares")
 
     def _rows(self, file: CorpusFile, first_row: int, column: Any) -> Batch:
         batch, is_large = Batch(file, [], []), column.nbytes > MAX_DOCUMENT_BYTES

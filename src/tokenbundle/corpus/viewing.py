@@ -12,6 +12,7 @@ from tokenizers import Tokenizer, decoders
 
 from ..commands import local_copy
 from ..errors import BundleError
+from ..hub import SCHEME, remote_name
 from ..markup import printable
 from ..remote.bundle_bpe import ALPHABET
 from ..sources import Source, bundle_family, read_source
@@ -96,7 +97,9 @@ def _stock_tokenizer(path: Path) -> Any:
 def open_view(place: Place, token: str | None) -> View:
     """A bundle or a source, a `tokenizer.json`, a folder that transformers saved, or a repo with any of those."""
     name = os.fspath(place)
-    with local_copy(place, None, token, bare=True) as local:
+    if remote_name(place, bare=True):
+        place = SCHEME + name.removeprefix(SCHEME)
+    with local_copy(place, None, token) as local:
         path = Path(local).expanduser()
         if path.is_file() and path.name.startswith("tokenizer") and path.suffix == ".json":
             return _of_stock(name, _stock_tokenizer(path))
