@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from . import hub, manifest, model
 from .card import README
 from .errors import BundleError
@@ -42,6 +44,16 @@ def _scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
+def _steps(first: str, count: int) -> tqdm:
+    """A progress bar, for a terminal only, that is gone before the report is printed."""
+    return tqdm(desc=first, total=count, bar_format="[{n}/{total}] {desc}", initial=1, leave=False, disable=None)
+
+
+def _next(steps: tqdm, name: str) -> None:
+    steps.update()
+    steps.set_description_str(name)
+
+
 @contextmanager
 def _called(folder: Path, name: str) -> Iterator[None]:
     """Errors name a download as the user knows it, and not by its temporary folder."""
@@ -52,9 +64,9 @@ def _called(folder: Path, name: str) -> Iterator[None]:
 
 
 @contextmanager
-def local_copy(place: Place, options: ModelOptions | None, token: str | None, *, bare: bool = False) -> Iterator[Place]:
+def local_copy(place: Place, options: ModelOptions | None, token: str | None) -> Iterator[Place]:
     """A local place as it is, or a download of `hf://owner/name`, without weights if `options` is None."""
-    if not (name := hub.remote_name(place, bare=bare)):
+    if not (name := hub.remote_name(place, bare=False)):
         yield place
         return
     with _scratch() as scratch, _called(scratch / "source", str(place)):
@@ -97,9 +109,10 @@ def verify(
 ) -> VerifyReport:
     """Checks a folder or a Hub repo. A fault is a finding in the report; BundleError means that it could not run."""
     corpora = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
-    with _repo_at(target, revision, token) as repo, ExitStack() as stack:
+    with _steps("Reading", 2) as steps, _repo_at(target, revision, token) as repo, ExitStack() as stack:
         if against is not None:
             against = stack.enter_context(local_copy(against, _packed_checkpoint(repo), token))
+        _next(steps, "Verifying")
         program = os.path.expanduser(python or sys.executable)
         return verify_repo(
             repo, VerifyOptions(against, corpora, field, trust_remote_code, program, _path(nanochat_code))
@@ -162,22 +175,25 @@ def upload(
     hub.check_repo_id(repo_id)
     chosen = ModelOptions(stage, tag, step, dtype, settings or {}, stock)
     api = None if rehearse else hub.client(token, must_write=True)
-    with ExitStack() as stack:
+    with _steps("Packing", 4) as steps, ExitStack() as stack:
         origin = stack.enter_context(local_copy(source, None if tokenizer_only else chosen, token))
         scratch = stack.enter_context(_scratch())
         bundle = scratch / "bundle"
         packed = pack_local(origin, bundle, PackOptions(chosen, tokenizer_only, no_dummy_prefix, repo_id))
         packed = dataclasses.replace(packed, out=repo_id)
+        _next(steps, "Verifying the bundle")
         options = VerifyOptions(origin, nanochat_code=_path(nanochat_code))
         before = verify_repo(Repo.local(bundle, f"the bundle for {repo_id}"), options)
         if not before.ok:
             return UploadReport(repo_id, False, rehearse, packed, before)
 
+        _next(steps, "Uploading")
         if api is None:
             api = stack.enter_context(hub.client_for(stack.enter_context(LocalHub())))
         published = publish(
             api, bundle, scratch / "head", repo_id, public=public, revision=revision, create_pr=create_pr
         )
+        _next(steps, "Verifying the download")
         after = _verify_download(api, repo_id, published.commit, bundle, scratch / "download")
         return UploadReport(repo_id, after.ok, rehearse, packed, before, published, after)
 

@@ -200,15 +200,15 @@ class Commit:
             small = (name for name, size in self.sizes.items() if size <= _SMALL_BYTES)
             wanted = [name for name in small if not _NOT_FOR_TOKENIZERS.fullmatch(name)]
         self.download([*wanted, *self._tokenizer_files()], folder)
-        shapes = dict(Repo.local(folder).shapes)
+        headers = dict(Repo.local(folder).headers)
         for name in self.sizes:
             if is_weights(name) and name.endswith(".safetensors") and not (folder / name).exists():
-                shapes |= self._shapes(name)
-        return Repo(self.label, folder, list(self.sizes), shapes)
+                headers[name] = self._shapes(name)
+        return Repo(self.label, folder, list(self.sizes), headers)
 
-    def _shapes(self, name: str) -> dict[str, list[int]]:
+    def _shapes(self, name: str) -> dict[str, list[int]] | None:
         try:
             header = self.api.parse_safetensors_file_metadata(self.repo_id, name, revision=self.sha)
         except SafetensorsParsingError:
-            return {}  # The size in config.json is still compared.
+            return None
         return {key: tensor.shape for key, tensor in header.tensors.items()}

@@ -78,7 +78,8 @@ def pack_local(origin: str | os.PathLike[str], out: Path, options: PackOptions) 
         card = model_card(source, options.repo_id, stock=stock, model=model, training=manifest.training)
         manifest = _write_card(staging, card, manifest, bundle, earlier, options.repo_id)
         manifest = _replace(staging, out, manifest, notes)
-    return PackReport(str(out), source.family, size, engine, tuple(manifest.files), tuple(notes))
+    files = tuple(sorted((*manifest.files, README, manifests.NAME)))
+    return PackReport(str(out), source.family, size, engine, files, tuple(notes))
 
 
 def _check_unchanged(origin: object, source: Source, earlier: Manifest) -> None:

@@ -1,6 +1,7 @@
 """Each check of a model passes on a good bundle and fails on the fault that it is there for."""
 
 import json
+import runpy
 import sys
 
 import pytest
@@ -9,10 +10,9 @@ import transformers
 from safetensors.torch import load_file, save_file
 from tiny_checkpoints import FIRST, LATEST, PADDED_SIZE, random_state, write_source, write_weights
 
-from tokenbundle.child import run_child
 from tokenbundle.errors import BundleError
 from tokenbundle.files import copy_remote_code
-from tokenbundle.model import check_model, run_bundle
+from tokenbundle.model import check_model
 
 # The interface of a nanochat checkout, over the plain formulas with a cap of its own.
 CHECKOUT = """
@@ -38,14 +38,9 @@ class GPT(torch.nn.Module):
 """
 
 
-@pytest.fixture(autouse=True)
-def load_bundles_in_this_process(monkeypatch):
+def run_here(script, request):
     """A new process for each would triple the time; the manual's test starts real ones."""
-
-    def run(script, request, **options):
-        return run_bundle.answer(request) if script.name == "run_bundle.py" else run_child(script, request, **options)
-
-    monkeypatch.setattr("tokenbundle.model.checking.run_child", run)
+    return runpy.run_path(script)["answer"](request)
 
 
 @pytest.fixture
@@ -58,7 +53,9 @@ def packed(tmp_path):
         copy_remote_code("configuration_nanochat.py", tmp_path / "bundle")
 
         def problems(source=tmp_path / "source", code=None):
-            checks = check_model(tmp_path / "bundle", record, source=source, nanochat_code=code, python=sys.executable)
+            checks = check_model(
+                tmp_path / "bundle", record, run_here, source=source, nanochat_code=code, python=sys.executable
+            )
             assert checks and all(check.count for check in checks)
             return "\n".join(finding.problem for check in checks for finding in check.findings)
 

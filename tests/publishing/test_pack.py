@@ -95,7 +95,7 @@ def test_the_json_report_and_the_manifests_ids(run, sources, tmp_path):
     status, printed, _ = run("pack", sources["nanochat"], tmp_path, "--json")
     report, manifest = json.loads(printed), json.loads((tmp_path / "tokenbundle.json").read_bytes())
     assert (status, report["family"], report["vocab_size"], report["engine"]) == (0, "nanochat", 909, "native")
-    assert {*report["files"], "README.md", "tokenbundle.json"} == contents(tmp_path).keys()
+    assert report["files"] == sorted(contents(tmp_path))
     encoding = pickle.loads(sources["nanochat"].read_bytes())
     assert manifest["format_version"] == 1 and len(manifest["probes"]) > 10
     assert all(probe["ids"] == encoding.encode_ordinary(probe["text"]) for probe in manifest["probes"])
@@ -144,7 +144,7 @@ def test_a_failure_while_files_are_moved_puts_them_all_back(failing, sources, tm
 
 
 def test_the_card_has_valid_metadata_and_keeps_token_names_text(tmp_path):
-    hostile = ["<script>x</script>", "`` [a](b) `", "\n---\nlicense: x\n# Title\n```python", "`", "![](u)", "\\"]
+    hostile = ["<script>x</script>", "`` [a](b) `", "\n---\nlicense: x\n# Title\n```python", "`x", "![](u)", "x\\"]
     controls = {name: 256 + i for i, name in enumerate(CONTROLS + hostile)}
     pack(write_pickle(tmp_path, encoding_of(BYTES, controls=controls)), tmp_path / "out")
     text = (tmp_path / "out/README.md").read_text("utf-8")

@@ -14,7 +14,13 @@ from tokenbundle import commands, upload, verify
 from tokenbundle.local_hub import LocalHub
 
 ROOT = Path(__file__).parents[2]
-ENGINES = {"nanochat": "native", "dendro": "portable", "curriculum": "native", "gpt2": "native", "character": "portable"}
+ENGINES = {
+    "nanochat": "native",
+    "dendro": "portable",
+    "curriculum": "native",
+    "gpt2": "native",
+    "character": "portable",
+}
 
 
 @pytest.mark.parametrize(("family", "engine"), ENGINES.items())
@@ -67,7 +73,9 @@ def test_the_users_token_is_neither_sent_nor_printed(run, hashes_only, monkeypat
 @pytest.mark.shared
 def test_the_script_rehearses_a_real_vocabulary_offline(shared_data, tmp_path):
     command = [sys.executable, ROOT / "upload.py", shared_data / "nanochat-65536", "demo/nanochat", "--rehearse"]
-    done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=tmp_path, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True
+    )
     assert (done.returncode, done.stderr) == (0, "") and not list(tmp_path.iterdir())
     assert "vocabulary: 65,527 ids" in done.stdout
     assert done.stdout.splitlines()[-1].startswith("Verified demo/nanochat@")

@@ -46,7 +46,9 @@ def test_the_repo_is_as_before_or_complete_and_a_second_run_finishes(status, cau
     assert "PUT" in whole.requests and complete != before
 
     # After the first two files of the download, the requests repeat.
-    downloads = [at for at, method in enumerate(whole.requests) if method == "HEAD" and "POST" not in whole.requests[at:]]
+    downloads = [
+        at for at, method in enumerate(whole.requests) if method == "HEAD" and "POST" not in whole.requests[at:]
+    ]
     states = set()
     for first in [*range(downloads[2]), len(whole.requests) - 1]:
         repo.refs["main"] = start

@@ -33,7 +33,7 @@ from transformers import PreTrainedTokenizer
 TABLE, SPELLING, SAVES = "by rank", "latin-1", True
 
 
-class Wrapper(PreTrainedTokenizer):
+class WrapperTokenizer(PreTrainedTokenizer):
     vocab_files_names = {"vocab_file": "tokenizer.pkl"}
 
     def __init__(self, vocab_file=None, **kwargs):
@@ -105,8 +105,8 @@ def write_wrapper_repo(folder, encoding, *replacements):
     for old, new in replacements:
         replace(folder / "wrapper.py", old, new)
     with edited(folder / "tokenizer_config.json") as config:
-        config |= {"auto_map": {"AutoTokenizer": ["wrapper.Wrapper", None]}, "bos_token": "<|bos|>"}
-        config.setdefault("tokenizer_class", "Wrapper")
+        config |= {"auto_map": {"AutoTokenizer": ["wrapper.WrapperTokenizer", None]}, "bos_token": "<|bos|>"}
+        config.setdefault("tokenizer_class", "WrapperTokenizer")
         config["additional_special_tokens"] = list(encoding._special_tokens)[1:]
     return folder
 
@@ -154,3 +154,9 @@ def finding(report, words, *, warning=False):
     assert found[0].warning == warning and found[0].remedy
     assert warning or not report.ok
     return found[0]
+
+
+def shown(report, words):
+    """A fault's text, with the right and the wrong ids."""
+    found = finding(report, words)
+    return found.text, found.expected, found.found

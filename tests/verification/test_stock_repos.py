@@ -4,7 +4,7 @@ import json
 
 import numpy
 import pytest
-from planting import edited, faults, finding, rare_words, replace, spell, swap_rare_ids
+from planting import edited, faults, finding, rare_words, replace, shown, spell, swap_rare_ids
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer
 
@@ -56,11 +56,11 @@ def test_wrong_ids_come_with_a_short_text_and_both_lists(plant, cause, longest, 
         plant(stock, encoding)
     report = verify(stock_repo, against=source)
 
-    shown = [each for each in faults(report) if "ids differ from the source's" in each.problem]
-    assert not report.ok and any(cause in each.problem + each.remedy for each in shown)
-    assert min(len(each.text) for each in shown) <= longest
+    wrong = [each for each in faults(report) if "ids differ from the source's" in each.problem]
+    assert not report.ok and any(cause in each.problem + each.remedy for each in wrong)
+    assert min(len(each.text) for each in wrong) <= longest
     library = Tokenizer.from_file(str(stock_repo / "tokenizer.json"))
-    for each in shown:
+    for each in wrong:
         assert each.expected == encoding.encode_ordinary(each.text) != each.found
         assert each.found == library.encode(each.text, add_special_tokens=False).ids
 
@@ -120,24 +120,21 @@ def test_faults_that_need_no_source(stock_repo, encoding):
         stock["post_processor"]["single"].insert(0, stock["post_processor"]["single"][0])
         stock["added_tokens"][-1]["id"] += 5
     replace(stock_repo / "chat_template.jinja", "{{ m.content + '\n\n' }}", "")
-    replace(stock_repo / "chat_template.jinja", "{% generation %}<|assistant_end|>{% endgeneration %}", "<|assistant_end|>")
+    replace(
+        stock_repo / "chat_template.jinja", "{% generation %}<|assistant_end|>{% endgeneration %}", "<|assistant_end|>"
+    )
     (stock_repo / "generation_config.json").write_text(json.dumps({"eos_token_id": bos}))
     save_file({"model.embed_tokens.weight": numpy.zeros((size - 1, 2), "float32")}, stock_repo / "model.safetensors")
     report = verify(stock_repo)
-
-    def shown(words):
-        found = finding(report, words)
-        return found.text, found.expected, found.found
-
-    text, whole, cut = shown("tokenizer.json has truncation left in it")
+    text, whole, cut = shown(report, "tokenizer.json has truncation left in it")
     assert whole == [bos, bos, *encoding.encode_ordinary(text)] and len(whole) == 9 and cut == whole[:8]
-    assert shown("tokenizer.json has padding left in it") == ("a", [bos, bos, 97], [bos, bos, 97, bos])
-    assert shown("BOS is doubled") == ("a", [bos, 97], [bos, bos, 97])
-    assert shown("but it loads as") == ("<|output_end|>", [size + 4], [size - 1])
-    assert shown("lack the end of the assistant's turn") == ("<|assistant_end|>", [bos, end], [bos])
-    assert shown(f"more than the {size - 1:,} embedding rows") == ("<|output_end|>", None, [size - 1])
-    assert '"system"' in shown("drops the system message")[0]
-    assert shown("the assistant mask is wrong")[2][-1] == 0
+    assert shown(report, "tokenizer.json has padding left in it") == ("a", [bos, bos, 97], [bos, bos, 97, bos])
+    assert shown(report, "BOS is doubled") == ("a", [bos, 97], [bos, bos, 97])
+    assert shown(report, "but it loads as") == ("<|output_end|>", [size + 4], [size - 1])
+    assert shown(report, "lack the end of the assistant's turn") == ("<|assistant_end|>", [bos, end], [bos])
+    assert shown(report, f"more than the {size - 1:,} embedding rows") == ("<|output_end|>", None, [size - 1])
+    assert '"system"' in shown(report, "drops the system message")[0]
+    assert shown(report, "the assistant mask is wrong")[2][-1] == 0
 
 
 @pytest.mark.one_line
@@ -156,10 +153,29 @@ def test_the_system_message_the_mask_and_the_prompt_are_each_held_to_training(st
     replace(template, "<|output_start|>{{ p.text }}", "<|output_start|>{% generation %}{{ p.text }}{% endgeneration %}")
     replace(template, "{% if add_generation_prompt %}<|assistant_start|>{% endif %}", "")
     report = verify(stock_repo, against=source)
-    dropped, mask, prompt = (finding(report, words) for words in ("drops the system", "mask is wrong", "prompt differs"))
+    dropped, mask, prompt = (
+        finding(report, words) for words in ("drops the system", "mask is wrong", "prompt differs")
+    )
     assert len(dropped.found) < len(dropped.expected)
     assert "python_output" in mask.text and sum(mask.found) > sum(mask.expected)
     assert prompt.found == prompt.expected[:-1]
+
+
+def test_faults_in_the_file_that_transformers_mends_from_the_config(stock_repo, source, encoding):
+    """JavaScript and Rust readers have only the file."""
+    bos, size = encoding.encode_single_token("<|bos|>"), encoding.n_vocab
+    with edited(stock_repo / "tokenizer.json") as stock, edited(stock_repo / "tokenizer_config.json") as config:
+        config["added_tokens_decoder"] = {str(each["id"]): {**each} for each in stock["added_tokens"]}
+        for each in config["added_tokens_decoder"].values():
+            del each["id"]
+        stock["added_tokens"][-1]["id"] += 1
+        stock["added_tokens"][1]["rstrip"] = True
+        stock["post_processor"]["special_tokens"]["<|bos|>"]["ids"] = [bos + 2]
+    report = verify(stock_repo, against=source)
+    assert shown(report, "tokenizer.json gives '<|output_end|>'") == ("<|output_end|>", [size], [size - 1])
+    assert shown(report, "depends on the text beside it") == (" <|user_start|> ", [32, bos + 1, 32], [32, bos + 1])
+    assert shown(report, "in tokenizer.json, BOS or EOS has another id") == ("a", [bos, 97], [bos + 2, 97])
+    assert shown(report, "post-processor gives '<|bos|>'") == ("<|bos|>", [bos + 2], [bos])
 
 
 @pytest.mark.one_line
@@ -167,10 +183,12 @@ def test_a_base_models_repo_needs_no_template_and_its_model_code_needs_no_trust(
     (stock_repo / "chat_template.jinja").unlink()
     (stock_repo / "network.py").write_text("raise SystemExit('this was run')")
     with edited(stock_repo / "config.json") as config:
+        config["eos_token_id"] = encoding.encode_single_token("<|bos|>")
         config |= {"auto_map": {"AutoModel": "network.Model"}, "model_type": "gpt2", "vocab_size": encoding.n_vocab}
     report = verify(stock_repo, against=source)
     assert report.ok
     finding(report, "no chat template", warning=True)
+    finding(report, "lack the end of the assistant's turn", warning=True)
 
 
 def test_a_fault_that_the_transformers_class_hides_is_found_in_the_file(sources, bundles, tmp_path):

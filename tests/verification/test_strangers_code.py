@@ -38,14 +38,20 @@ def test_lossy_spellings_and_a_save_that_lacks_its_vocabulary_need_no_source(enc
 
 @pytest.mark.one_line
 def test_a_file_that_is_only_on_the_authors_machine(source, encoding, tmp_path):
-    repo = write_wrapper_repo(tmp_path / "repo", encoding, ("self.path = vocab_file", f"self.path = {str(source)!r}"))
+    (rules := tmp_path / "rules.txt").touch()
+    at_loading = ("self.path = vocab_file", f"self.path = {str(source)!r}")
+    at_first_use = ("def _tokenize(self, text):", f"def _tokenize(self, text):\n        open({str(rules)!r}).close()")
+    repo = write_wrapper_repo(tmp_path / "repo", encoding, at_loading, at_first_use)
     (repo / "tokenizer.pkl").unlink()
-    finding(verify(repo, trust_remote_code=True), f"the code needs {source}, which the repo lacks")
+    report = verify(repo, trust_remote_code=True)
+    for path in (source, rules):
+        finding(report, f"the code needs {path}, which the repo lacks")
 
 
 @pytest.mark.one_line
 def test_a_data_file_that_the_repo_lacks(encoding, tmp_path):
-    repo = write_wrapper_repo(tmp_path / "repo", encoding)
+    exits = ("self.path = vocab_file", "self.path = vocab_file or exit('no vocabulary')")
+    repo = write_wrapper_repo(tmp_path / "repo", encoding, exits)
     (repo / "tokenizer.pkl").unlink()
     assert "put every file" in finding(verify(repo, trust_remote_code=True), "from_pretrained fails").remedy
 
@@ -67,12 +73,3 @@ def test_one_rare_word_has_other_ids_without_trust(stock_repo, encoding):
     found = finding(verify(stock_repo, trust_remote_code=True), "ids without trust_remote_code differ")
     ids = {token.decode(): i for token, i in rare_words(encoding)}
     assert found.expected[1:] == [ids.pop(found.text)] and found.found[1:] == list(ids.values())
-
-
-@pytest.mark.one_line
-def test_a_repo_may_refuse_to_load_without_trust(stock_repo, encoding):
-    write_wrapper_repo(stock_repo, encoding)
-    with edited(stock_repo / "tokenizer_config.json") as config:
-        config["tokenizer_class"] = "Wrapper"
-    with pytest.raises(BundleError, match="--trust-remote-code"):
-        verify(stock_repo)

@@ -1,8 +1,6 @@
 """`tokenbundle verify`: what it prints, its exit status, and `--python`."""
 
 import json
-import os
-import site
 import subprocess
 import sys
 
@@ -62,7 +60,7 @@ def test_another_environment_is_the_one_that_loads_the_repo(bundles, tmp_path, c
 
     # Now it gets every package of this environment but tokenbundle.
     packages = next(tmp_path.glob("env/lib/*/site-packages"))
-    (packages / "others.pth").write_text("\n".join(filter(os.path.isdir, [*site.getsitepackages(), *sys.path])))
+    (packages / "others.pth").write_text("\n".join(path for path in sys.path if path.endswith("-packages")))
     (packages / "tokenbundle.py").write_text("__path__ = []")
     assert main(command) == 0
     printed = capsys.readouterr().out

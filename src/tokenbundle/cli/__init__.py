@@ -5,11 +5,13 @@ Exit status 0: done; 1: a check failed; 2: the command could not run.
 
 import argparse
 import dataclasses
+import gc
 import importlib.metadata
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import tokenbundle
 
@@ -34,6 +36,16 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _function(command: str) -> Callable[..., Any]:
+    """Collecting garbage takes a third of the time to import transformers and torch, and finds next to none."""
+    gc.disable()
+    try:
+        return getattr(tokenbundle, command)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """A command's parser sets `describe`, which turns its report into lines that are safe for a terminal."""
     arguments = vars(_parser().parse_args(argv))
@@ -42,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        report = getattr(tokenbundle, command)(**arguments)
+        report = _function(command)(**arguments)
     except (BundleError, OSError) as error:
         print(f"tokenbundle {command}: {printable(str(error))}", file=sys.stderr)
         return 2

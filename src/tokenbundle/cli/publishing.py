@@ -103,12 +103,14 @@ def _finding(finding: Finding) -> Iterator[str]:
     yield f"        remedy:   {finding.remedy}"
 
 
-def _check(check: Check) -> Iterator[str]:
+def _check(check: Check, shown: list[Finding]) -> Iterator[str]:
+    """Several readers often meet one fault, so the findings in `shown` are not spelled out again."""
     status = "FAIL" if not check.ok else "warn" if check.findings else "ok"
     unit = check.unit.removesuffix("s") if check.count == 1 else check.unit
     yield f"  {status:4}  {check.name}: {check.count:,} {unit}"
     for finding in check.findings:
-        yield from _finding(finding)
+        yield from [f"      as above: {finding.problem}"] if finding in shown else _finding(finding)
+        shown.append(finding)
 
 
 def _verdict(report: VerifyReport) -> str:
@@ -122,11 +124,12 @@ def _verdict(report: VerifyReport) -> str:
 
 
 def describe_verified(report: VerifyReport) -> Iterator[str]:
+    shown: list[Finding] = []
     for reader in dict.fromkeys(check.reader for check in report.checks):
         yield f"Loaded in a new process, {reader}:" if reader else "Files:"
         for check in report.checks:
             if check.reader == reader:
-                yield from _check(check)
+                yield from _check(check, shown)
     yield from report.notes
     yield from (f"Left out: {part}" for part in report.left_out)
     yield _verdict(report)

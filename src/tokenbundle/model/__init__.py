@@ -5,7 +5,7 @@ Choosing a checkpoint needs no third-party package. The functions below import t
 
 import importlib.util
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from ..errors import BundleError
 from ..report import Check
 from .card_examples import card_examples
 from .discovery import Checkpoint, find_checkpoint, needed_files
+from .formats import check_sizes
 from .options import ModelOptions
 from .results import ExportReport, PackedModel
 
@@ -23,6 +24,7 @@ __all__ = [
     "PackedModel",
     "card_examples",
     "check_model",
+    "check_sizes",
     "export",
     "find_checkpoint",
     "needed_files",
@@ -41,16 +43,22 @@ def write_model(
 
 
 def check_model(
-    folder: Path, record: Mapping[str, Any], *, source: Path | None, nanochat_code: Path | None, python: str
+    folder: Path,
+    record: Mapping[str, Any],
+    run: Callable[[str, Any], Any],
+    *,
+    source: Path | None,
+    nanochat_code: Path | None,
+    python: str,
 ) -> list[Check]:
     """Compares a bundle's model with its record, and with the source and a nanochat checkout where they are given.
 
-    The bundle's code is run, so the caller must trust it.
+    `run(script, request)` gives a script's `answer(request)`, from a process in which the bundle's code may run.
     """
     _require_torch(f"{folder}: checking a model")
     from . import checking
 
-    return checking.check_model(folder, record, source, nanochat_code, python)
+    return checking.check_model(folder, record, run, source, nanochat_code, python)
 
 
 def export(bundle: str | os.PathLike[str], out: str | os.PathLike[str]) -> ExportReport:

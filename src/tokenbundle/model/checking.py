@@ -1,6 +1,6 @@
 """Checks a bundle's model: its tensors against the source's, and its logits against another implementation's."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,12 @@ _PACK_AGAIN = "pack it again from the source"
 
 
 def check_model(
-    folder: Path, record: Mapping[str, Any], source: Path | None, nanochat_code: Path | None, python: str
+    folder: Path,
+    record: Mapping[str, Any],
+    run: Callable[[str, Any], Any],
+    source: Path | None,
+    nanochat_code: Path | None,
+    python: str,
 ) -> list[Check]:
     if nanochat_code is not None and not (nanochat_code / "nanochat" / "gpt.py").is_file():
         raise BundleError(f"{nanochat_code}: no nanochat/gpt.py here; give --nanochat-code the root of a checkout.")
@@ -44,7 +49,7 @@ def check_model(
     probe = long_probe(network)
     probes = [recorded, probe] if source or nanochat_code else [recorded]
     request = {"folder": str(folder.absolute()), "stock": options.stock, "probes": list(map(asdict, probes))}
-    response = run_child(Path(__file__).with_name("run_bundle.py"), request, python=python)
+    response = run(str(Path(__file__).with_name("run_bundle.py")), request)
     if "error" in response:
         return [*checks, _not_loaded(response["error"])]
     logits = [torch.tensor(each) for each in response["logits"]]

@@ -1,11 +1,12 @@
 """A network's tensor names and `config.json` in a bundle: for our class, or for transformers' own ("stock")."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from ..errors import BundleError
-from .network import Network, read_sizes
+from .network import Network, identify, read_sizes
 from .options import SETTINGS, parse_settings
 
 MODEL_TYPE = "nanochat_gpt"
@@ -93,3 +94,12 @@ def read_config(config: dict[str, Any], path: Path) -> tuple[Network, dict[str, 
         raise BundleError(f"{path}: model_type {config.get('model_type')!r} is not nanochat; name a nanochat bundle.")
     settings = {name: config[name] for name in SETTINGS if config.get(name) is not None}
     return read_sizes(config, f"{path}:"), parse_settings(settings, f"{path}:")
+
+
+def check_sizes(config: dict[str, Any], shapes: Mapping[str, Sequence[int]], path: Path) -> None:
+    """Refuses a `config.json` that does not describe these tensors, before anything is built at its sizes."""
+    sizes, _ = read_config(config, path)
+    network, *_ = identify(sizes, {nanochat_name(name): tuple(shape) for name, shape in shapes.items()}, path).values()
+    for name, value in asdict(network).items():
+        if config["model_type"] == MODEL_TYPE and name not in SETTINGS and config.get(name, value) != value:
+            raise BundleError(f"{path}: {name} is {config[name]!r}, but the weights need {value}; restore the file.")

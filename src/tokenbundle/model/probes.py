@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from .network import Network
 
 _POSITIONS = 8
+_LONGEST_WINDOW = 4096  # The plain formulas need memory that grows with the square of the length.
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ def short_probe(network: Network) -> Probe:
 
 def long_probe(network: Network) -> Probe:
     """Reaches past the short window, so that a wrong window shows."""
-    return _probe(network, (network.short_window or 0) + 128)
+    return _probe(network, min(network.short_window or 0, _LONGEST_WINDOW) + 128)
 
 
 def _probe(network: Network, length: int) -> Probe:

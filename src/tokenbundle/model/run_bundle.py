@@ -1,8 +1,6 @@
-"""A script for a new process: loads a bundle's model as a reader would, and gives its logits on some probes."""
+"""Runs in a reader's process: loads a bundle's model as a reader would, and gives its logits on some probes."""
 
-import json
 import sys
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -31,7 +29,3 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
     except Exception as error:  # Whatever stops a reader is a finding about the bundle.
         return {"error": f"{type(error).__name__}: {error}"}
     return {"logits": [output.logits[0].tolist() for output in outputs]}
-
-
-if __name__ == "__main__":
-    Path(sys.argv[2]).write_text(json.dumps(answer(json.loads(Path(sys.argv[1]).read_bytes()))), "utf-8")

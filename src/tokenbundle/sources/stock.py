@@ -1,5 +1,6 @@
 """A stock `tokenizer.json` as the reference for somebody's repo. It needs no packing, so it is not a family."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from tokenizers import Tokenizer, decoders
@@ -7,6 +8,7 @@ from tokenizers import Tokenizer, decoders
 from ..errors import BundleError
 from ..files import read_bounded, sha256
 from ..remote.bundle_bpe import ALPHABET
+from ..remote.bundle_ranks import MAX_IDS
 from .source import Frame, Reference
 
 _BYTES = {ord(char): byte for byte, char in enumerate(ALPHABET)}
@@ -19,11 +21,19 @@ def claims(file: Path) -> bool:
 def load(path: Path) -> Tokenizer:
     data = read_bounded(path)
     try:
-        return Tokenizer.from_str(data.decode("utf-8-sig"))
+        library = Tokenizer.from_str(data.decode("utf-8-sig"))
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # The library raises no narrower class than Exception, and may panic.
         raise BundleError(f"{path}: not a tokenizer.json that `tokenizers` reads ({error}); save it again.") from error
+    refuse_huge_ids(library.get_vocab().values(), path)
+    return library
+
+
+def refuse_huge_ids(ids: Iterable[object], path: Path) -> None:
+    """The libraries make room for every id below the largest."""
+    if huge := [i for i in ids if isinstance(i, int) and i >= MAX_IDS]:
+        raise BundleError(f"{path}: the id {huge[0]} is over the limit of {MAX_IDS:,} ids; restore the file.")
 
 
 def make_plain(library: Tokenizer) -> None:

@@ -22,12 +22,17 @@ def _text(messages: Sequence[Any]) -> str:
     return json.dumps(messages, ensure_ascii=False)
 
 
+def _has_chats(reader: Reader) -> bool:
+    """A class may render chats by itself, with no template."""
+    return bool(reader.facts["template"]) or isinstance(reader.chat(_PLAIN), list)
+
+
 def check_chats(reader: Reader, chats: Sequence[dict[str, Any]], *, required: bool) -> Check:
     """Compares with the training-time ids and masks. The chats go from the simplest up, and each fault is told once.
 
     Unless a chat format is `required`, a repo that has none gets only a warning: it may be for a base model.
     """
-    if not required and not reader.facts["template"] and isinstance(reader.chat(_PLAIN), str):
+    if not required and not _has_chats(reader):
         finding = Finding("the repo has no chat template", "add one, if the model was trained on chats", warning=True)
         return reader.check("chats and masks", 0, "chats", [finding])
     findings: dict[str, Finding] = {}
@@ -47,7 +52,8 @@ def _chat_faults(reader: Reader, messages: list[Any], ids: list[int], mask: list
             yield mismatch(problem, "give the chat template the format of the training code", text, ids, found)
         return
     if (found := reader.chat_mask(messages)) != mask:
-        yield mismatch("the assistant mask is wrong", _MASK_REMEDY, text, mask, found)
+        cause = ": it marks nothing" if isinstance(found, list) and not any(found) else ""
+        yield mismatch(f"the assistant mask is wrong{cause}", _MASK_REMEDY, text, mask, found)
     if len(messages) == 2 and 1 in mask:
         prompt = ids[: mask.index(1)]
         if (found := reader.chat(messages[:1], prompt=True)) != prompt:
@@ -114,7 +120,10 @@ def check_typed_markers(reader: Reader) -> Check:
 
 
 def check_stop_ids(reader: Reader, repo: Repo, end: int | None) -> Check | None:
-    """None where the repo says nothing about generation, or no control token ends the assistant's turn."""
+    """None where the repo says nothing about generation, or no control token ends the assistant's turn.
+
+    In a repo with no chat format, which may be a base model's, a missing stop id is only a warning.
+    """
     name = "generation_config.json" if "generation_config.json" in repo.names else "config.json"
     config = repo.config(name)
     if end is None or (name == "config.json" and "eos_token_id" not in config):
@@ -122,5 +131,6 @@ def check_stop_ids(reader: Reader, repo: Repo, end: int | None) -> Check | None:
     given = config.get("eos_token_id")
     stops = [i for i in (given if isinstance(given, list) else [given]) if isinstance(i, int)]
     problem = f"the stop ids in {name} lack the end of the assistant's turn, so generation runs on"
-    finding = Finding(problem, f"add {end} to eos_token_id", reader.ask("spellings", [end])[0][0], [*stops, end], stops)
+    marker = reader.ask("spellings", [end])[0][0]
+    finding = Finding(problem, f"add {end} to eos_token_id", marker, [*stops, end], stops, not _has_chats(reader))
     return reader.check("stop ids", len(stops), "ids", [] if end in stops else [finding])

@@ -11,6 +11,7 @@ from .reader import Ids
 Encode = Callable[[Sequence[str]], Sequence[Ids]]
 REBUILD = "build the repo again from the source, for instance with `tokenbundle pack`"
 TABLE_REMEDY = "build the id table from the source's own ids, in their order"
+CONTROL_REMEDY = "give each control token the id that it has in the source, gaps included"
 _ROUNDS, _ROUND_CHARS = 200, 20_000  # These bound the search where only a long text shows the difference.
 
 

@@ -6,11 +6,12 @@ from collections.abc import Collection
 from ..files import sha256
 from ..manifest import NAME, Manifest
 from ..report import Check, Finding
-from .repo import Repo
+from ..sources import stock
+from .repo import MAX_HEADER_BYTES, Repo
 
 _PICKLE = re.compile(r"(\.(pkl|pickle|dill|joblib|pt|pth|ckpt)|(pytorch_model[^/]*|training_args)\.bin)$")
 _TOKEN_TABLES = (
-    re.compile(r"(^|\.)(wte|embed(_tokens|_in|ding)?|(word|tok|token)_emb(eddings?)?|shared)\.weight$"),
+    re.compile(r"(^|\.)(wte|embed(_tokens|_in|dings?)?|(word|tok|token)_emb(eddings?)?|shared)\.weight$"),
     re.compile(r"(^|\.)(lm_head|embed_out)\.weight$"),
 )
 
@@ -35,6 +36,21 @@ def check_pickles(names: Collection[str]) -> Check:
     return Check("pickles", len(names), "files", (finding,) if pickles else ())
 
 
+def check_headers(repo: Repo) -> Check:
+    """A clone that was made without its large files is no fault of the repo's."""
+    findings = []
+    for name in (name for name, shapes in repo.headers.items() if shapes is None):
+        path = repo.folder / name
+        if path.is_file() and path.stat().st_size < 1024 and path.read_bytes().startswith(b"version https://git-lfs"):
+            findings.append(
+                Finding(f"{name} is a Git LFS pointer, and was not read", "run `git lfs pull`", warning=True)
+            )
+        else:
+            problem = f"{name} has a header that is damaged, cut off or over the limit of {MAX_HEADER_BYTES >> 20} MB"
+            findings.append(Finding(problem, "copy or upload the weights again"))
+    return Check("safetensors headers", len(repo.headers), "files", tuple(findings))
+
+
 def embedding_rows(repo: Repo) -> dict[str, int]:
     """How many ids the model has room for, by each tensor or setting that tells."""
     rows = {}
@@ -51,17 +67,25 @@ def embedding_rows(repo: Repo) -> dict[str, int]:
     return rows
 
 
+def refuse_huge_ids(repo: Repo) -> None:
+    for name in ("vocab.json", "added_tokens.json"):
+        stock.refuse_huge_ids(repo.config(name).values(), repo.folder / name)
+    for place, _, i in declared_ids(repo):
+        stock.refuse_huge_ids([i], repo.folder / place)
+
+
 def declared_ids(repo: Repo) -> list[tuple[str, str, int]]:
-    """Each added token that the configs list: the file, the token and its id."""
-    decoder = repo.config("tokenizer_config.json").get("added_tokens_decoder")
-    listed = repo.config("tokenizer.json").get("added_tokens")
+    """Each token that a config gives an id outside the table: the place, the token and its id."""
+    decoder, stock = repo.config("tokenizer_config.json").get("added_tokens_decoder"), repo.config("tokenizer.json")
     entries = []
-    if isinstance(decoder, dict):
-        entries += [("tokenizer_config.json", token, key) for key, token in decoder.items()]
-    if isinstance(listed, list):
-        entries += [("tokenizer.json", token, str(token.get("id"))) for token in listed if isinstance(token, dict)]
-    return [
-        (file, token["content"], int(key))
-        for file, token, key in entries
-        if isinstance(token, dict) and isinstance(token.get("content"), str) and re.fullmatch("[0-9]{1,18}", key)
-    ]
+    for key, token in decoder.items() if isinstance(decoder, dict) else ():
+        if isinstance(token, dict) and isinstance(token.get("content"), str) and re.fullmatch("[0-9]{1,18}", key):
+            entries.append(("tokenizer_config.json", token["content"], int(key)))
+    # `tokenizers` has read this file, so its parts have their proper types.
+    entries += [("tokenizer.json", token["content"], token["id"]) for token in stock.get("added_tokens") or ()]
+    processor = stock.get("post_processor") or {}
+    for step in processor.get("processors", [processor]):
+        for marker in step.get("special_tokens", {}).values():
+            pairs = zip(marker["tokens"], marker["ids"], strict=False)
+            entries += [("tokenizer.json's post-processor", name, i) for name, i in pairs]
+    return entries

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..manifest import Manifest
@@ -12,7 +12,7 @@ from .differences import REBUILD, mismatch, shrink, smallest_difference, spelled
 from .reader import Ids, Reader, any_of
 from .table_checks import added_later
 
-_FRAMED_TEXTS = ("a", "Hello world", "Hello world " * 1500)
+FRAMED_TEXTS = ("a", "Hello world", "Hello world " * 1500)
 
 
 @dataclass(frozen=True)
@@ -103,18 +103,25 @@ def check_round_trip(reader: Reader, texts: Sequence[str]) -> Check:
 
 def check_frame(reader: Reader, frame: Sequence[list[int]] | None, *, promises_bos: bool) -> Check:
     """What a plain call puts around a text, in a batch and alone. `promises_bos` is the repo's `add_bos_token`."""
-    bare = reader.ask("encode_each", _FRAMED_TEXTS, {"add_special_tokens": False})
+    bare = reader.ask("encode_each", FRAMED_TEXTS, {"add_special_tokens": False})
+    bos = reader.facts["bos"] if promises_bos else None
+    calls = (reader.called(FRAMED_TEXTS), reader.ask("encode_each", FRAMED_TEXTS, {}))
+    findings = [finding for rows in calls for finding in frame_faults(bare, rows, frame, bos)]
+    return reader.check("BOS and EOS", 2 * len(FRAMED_TEXTS), "calls", findings[:1])
+
+
+def frame_faults(
+    bare: Sequence[Ids], framed: Sequence[Ids], frame: Sequence[list[int]] | None, bos: int | None
+) -> Iterator[Finding]:
+    """`bare` and `framed` are the ids of FRAMED_TEXTS without and with what a call adds."""
     remedy = "make the post-processor, add_bos_token and add_eos_token add what training did, once"
-    findings = []
-    for rows in (reader.called(_FRAMED_TEXTS), reader.ask("encode_each", _FRAMED_TEXTS, {})):
-        for text, inner, found in zip(_FRAMED_TEXTS, bare, rows, strict=True):
-            if isinstance(inner, str) or isinstance(found, str):
-                findings.append(mismatch("a plain call fails", "mend the tokenizer's code", text, inner, found))
-                continue
-            before, behind = frame or _likely_frame(inner, found, reader.facts["bos"] if promises_bos else None)
-            if found != (expected := [*before, *inner, *behind]):
-                findings.append(Finding(_frame_fault(expected, found), remedy, text, expected, found))
-    return reader.check("BOS and EOS", 2 * len(_FRAMED_TEXTS), "calls", findings[:1])
+    for text, inner, found in zip(FRAMED_TEXTS, bare, framed, strict=True):
+        if isinstance(inner, str) or isinstance(found, str):
+            yield mismatch("a plain call fails", "mend the tokenizer's code", text, inner, found)
+            continue
+        before, behind = frame or _likely_frame(inner, found, bos)
+        if found != (expected := [*before, *inner, *behind]):
+            yield Finding(_frame_fault(expected, found), remedy, text, expected, found)
 
 
 def _likely_frame(inner: list[int], found: list[int], bos: int | None) -> tuple[list[int], list[int]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from .. import probes
@@ -27,17 +26,19 @@ class Expectations:
     frame: Sequence[list[int]] | None
     texts: Sequence[str]  # probes
     samples: Mapping[str, Sample]  # by the name of their check; empty without a reference
+    declared: Sequence[tuple[str, str, int]]  # the added tokens that the configs list
     brief: bool  # whether to leave out the whole table and the save
 
 
-def load(reader: Reader, folder: Path) -> Check:
+def load(reader: Reader, repo: Repo) -> Check:
     remedy = "put every file that the tokenizer needs in the repo, and open it from there"
     try:
-        reader.load(folder)
+        reader.load(repo.folder)
     except ReaderError as error:
         if str(error).startswith(("ImportError", "ModuleNotFoundError")):
             remedy = "put a module of your own in the repo; install a package, and name it in the model card"
-        findings = [Finding(f"AutoTokenizer.from_pretrained fails: {error}", remedy)]
+        cause = str(error).replace(str(repo.folder.resolve()), repo.label)
+        findings = [Finding(f"AutoTokenizer.from_pretrained fails: {cause}", remedy)]
     else:
         findings = [Finding(f"the code needs {path}, which the repo lacks", remedy) for path in reader.facts["outside"]]
     return reader.check("loading", 1, "loads", findings)
@@ -55,8 +56,8 @@ def compare(reader: Reader, wanted: Expectations, *, any_split: bool) -> Iterato
         yield id_checks.check_decoding(reader, reference, wanted.samples[PROBES], exact=wanted.family is not None)
     else:
         yield id_checks.check_round_trip(reader, wanted.texts)
-        if declared := file_checks.declared_ids(wanted.repo):
-            yield table_checks.check_declared_ids(reader, declared)
+    if wanted.declared:
+        yield table_checks.check_declared_ids(reader, wanted.declared)
     if manifest:
         yield id_checks.check_recorded(reader, manifest, reference)
     promises_bos = wanted.repo.config("tokenizer_config.json").get("add_bos_token") is True
@@ -84,10 +85,9 @@ def check_once(reader: Reader, wanted: Expectations, examples: Sequence[str]) ->
     """The checks that only the first reader gets. None stands for one that does not apply."""
     if reader.facts["template"] or not wanted.family:
         yield chat_checks.check_typed_markers(reader)
-    if reader.facts["template"]:
-        chats = _training_chats(reader, wanted)
-        end = chats[0]["ids"][-1] if chats else chat_checks.end_of_turn(reader)
-        yield chat_checks.check_stop_ids(reader, wanted.repo, end)
+    chats = _training_chats(reader, wanted)
+    end = chats[0]["ids"][-1] if chats else chat_checks.end_of_turn(reader)
+    yield chat_checks.check_stop_ids(reader, wanted.repo, end)
     if rows := file_checks.embedding_rows(wanted.repo):
         yield _check_rows(reader, rows)
     if examples:
@@ -121,6 +121,8 @@ def _check_save(reader: Reader, texts: Sequence[str]) -> Check:
     try:
         unsaved = reader.ask("save_and_reload")
     except ReaderError as error:
+        if "Tokenizer" not in reader.facts["class"] and "values to unpack" in str(error):
+            remedy = 'put "Tokenizer" in the name of the class, or transformers saves an auto_map that it cannot read'
         return reader.check("save and reload", 1, "saves", [Finding(f"a save does not reload: {error}", remedy)])
 
     def of_the_copy(ask: Any, argument: Any) -> Any:

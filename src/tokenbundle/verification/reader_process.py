@@ -8,6 +8,7 @@ import importlib.util
 import json
 import os
 import re
+import runpy
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -47,7 +48,8 @@ class OpenedFiles:
 
     def take_outside(self, folder: str) -> list[str]:
         homes = [folder, os.getcwd(), sys.prefix, sys.base_prefix, *sys.path, "/dev", "/etc", "/proc", "/sys", "/usr"]
-        prefixes = tuple(os.path.join(resolve(home), "") for home in homes for resolve in (str, os.path.realpath))
+        forms = (os.path.abspath, os.path.realpath)
+        prefixes = tuple(os.path.join(form(home), "") for home in homes for form in forms)
         outside = [path for path in sorted(self.paths) if not path.startswith(prefixes) and os.path.isfile(path)]
         self.paths.clear()
         linked = {os.path.realpath(path) for path in Path(folder).rglob("*")} if outside else set()
@@ -66,7 +68,11 @@ class Questions:
 
         self.folder, self.trust, self.auto_class = folder, trust, transformers.AutoTokenizer
         self.opened = OpenedFiles()
-        self.tokenizer = tokenizer = self.auto_class.from_pretrained(folder, trust_remote_code=trust)
+        try:
+            self.tokenizer = tokenizer = self.auto_class.from_pretrained(folder, trust_remote_code=trust)
+        except SystemExit as error:
+            raise RuntimeError(f"the repo's code ends the program ({error.code})") from error
+        attempt(tokenizer, "a")  # Code may open its files only when it first needs them.
         vocab, added = attempt(tokenizer.get_vocab), attempt(lambda: tokenizer.added_tokens_decoder)
         self.vocab = vocab if isinstance(vocab, dict) else {}
         added = added if isinstance(added, dict) else {}
@@ -153,6 +159,9 @@ class Questions:
 
     def run_example(self, code: str) -> None:
         exec(code, {"repo": self.folder})
+
+    def run_script(self, path: str, request: Any) -> Any:
+        return runpy.run_path(path)["answer"](request)
 
 
 def main() -> None:

@@ -7,38 +7,45 @@ from pathlib import Path
 from typing import Any
 
 from ..files import file_names, read_json
+from ..packing import is_weights
 
-_MAX_HEADER_BYTES = 1 << 26
+MAX_HEADER_BYTES = 1 << 26
+Shapes = dict[str, list[int]]
 
 
 @dataclass(frozen=True)
 class Repo:
-    """A folder, which for a download may lack large files: `names` and `shapes` (of tensors) tell of them all."""
+    """A folder, which for a download may lack large files: `names` and `headers` tell of them all."""
 
     label: str
     folder: Path
     names: Sequence[str]
-    shapes: Mapping[str, list[int]]
+    headers: Mapping[str, Shapes | None]  # the tensors in each safetensors file, or None if it cannot be read
 
     @staticmethod
     def local(folder: Path, label: str | None = None) -> "Repo":
-        shapes: dict[str, list[int]] = {}
-        for path in sorted(folder.glob("*.safetensors")):
-            shapes |= _tensor_shapes(path)
-        return Repo(label or str(folder), folder, file_names(folder), shapes)
+        headers = {path.name: _tensor_shapes(path) for path in sorted(folder.glob("*.safetensors"))}
+        return Repo(label or str(folder), folder, file_names(folder), headers)
+
+    @property
+    def shapes(self) -> Shapes:
+        """The model's tensors. Other files, such as an optimiser's, count only where there is no model*.safetensors."""
+        files = list(filter(is_weights, self.headers)) or self.headers
+        return {name: shape for file in files for name, shape in (self.headers[file] or {}).items()}
 
     def config(self, name: str) -> dict[str, Any]:
         """A JSON file's content, which is empty if the repo has no such file."""
         return read_json(self.folder / name) if (self.folder / name).is_file() else {}
 
 
-def _tensor_shapes(path: Path) -> dict[str, list[int]]:
-    """Nothing for a damaged file, which the hashes and the model's own checks report."""
-    with path.open("rb") as file:
-        size = int.from_bytes(file.read(8), "little")
-        try:
-            header = json.loads(file.read(min(size, _MAX_HEADER_BYTES)))
-            header.pop("__metadata__", None)
-            return {name: list(map(int, tensor["shape"])) for name, tensor in header.items()}
-        except (ValueError, AttributeError, LookupError, TypeError, OverflowError, RecursionError):
-            return {}
+def _tensor_shapes(path: Path) -> Shapes | None:
+    try:
+        with path.open("rb") as file:
+            size = int.from_bytes(file.read(8), "little")
+            if size > MAX_HEADER_BYTES:
+                return None
+            header = json.loads(file.read(size))
+        header.pop("__metadata__", None)
+        return {name: list(map(int, tensor["shape"])) for name, tensor in header.items()}
+    except (OSError, ValueError, AttributeError, LookupError, TypeError, OverflowError, RecursionError):
+        return None

@@ -1,6 +1,7 @@
 """Checks a repo as its readers will load it: each way in a new process, against the source's own library."""
 
 import dataclasses
+import functools
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,11 +16,13 @@ from .. import card, model
 from ..errors import BundleError
 from ..files import sha256
 from ..manifest import NAME, Manifest, read_manifest
+from ..packing import CONFIG
 from ..report import Check, Finding, VerifyReport
 from ..sources import Reference, bundle_family, read_reference, read_source, stock
 from . import file_checks, id_checks, reader_checks, texts
 from .differences import REBUILD
 from .id_checks import Sample
+from .merge_texts import suspect_texts
 from .reader import Mode, Reader, open_reader
 from .reader_checks import PROBES, Expectations
 from .remote_code import RepoCode, inspect_code
@@ -48,13 +51,13 @@ def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
         raise BundleError(f"{repo.label}: there is no tokenizer here; name a bundle or a model repo.")
     if options.nanochat_code and not (manifest and manifest.model):
         raise BundleError(f"{repo.label}: it has no packed nanochat model; leave --nanochat-code out.")
-    run = _Run(repo, manifest, options)
+    run = Verification(repo, manifest, options)
     if code := run.check_files():
         run.check_loaded(code)
     return run.report()
 
 
-class _Run:
+class Verification:
     """What one verification has learned so far."""
 
     def __init__(self, repo: Repo, manifest: Manifest | None, options: VerifyOptions) -> None:
@@ -96,6 +99,8 @@ class _Run:
         else:
             self.left_out.append(f"File hashes and recorded ids: there is no {NAME}.")
         self.checks.append(file_checks.check_pickles(self.repo.names))
+        if self.repo.headers:
+            self.checks.append(file_checks.check_headers(self.repo))
         try:
             self.repo.config("generation_config.json")
             code = inspect_code(self.repo)
@@ -104,6 +109,9 @@ class _Run:
             if "tokenizer.json" in self.repo.names:
                 self.stock = StockFile(self.repo.folder / "tokenizer.json")
                 self.checks.append(self.stock.check_settings())
+            file_checks.refuse_huge_ids(self.repo)
+            if self.model is not None:
+                model.check_sizes(self.repo.config(CONFIG), self.repo.shapes, self.repo.folder / CONFIG)
             # A stranger's class may have the name of one of ours.
             if bundle_family(self.repo.folder) and (self.manifest or not code.foreign):
                 self.check_state()
@@ -145,27 +153,30 @@ class _Run:
         with ExitStack() as stack:
             pool = stack.enter_context(ThreadPoolExecutor(3))  # Entered first, so readers end before it waits for them.
             readers = [stack.enter_context(open_reader(m, self.options.python)) for m in self.modes(code, may_run)]
-            loads = pool.map(lambda reader: reader_checks.load(reader, self.repo.folder), readers)
+            loads = pool.map(lambda reader: reader_checks.load(reader, self.repo), readers)
             wanted = self.expectations()
+            if self.stock:
+                self.checks.append(self.stock.check_markers(self.reference, wanted.frame))
             if self.stock and self.reference:
                 self.checks.append(self.stock.check_ids(self.reference, wanted.samples[PROBES]))
             for reader, check in zip(readers, loads, strict=True):
                 self.admit(reader, check, code)
             if self.readers:
                 self.question_readers(wanted, pool)
+            if may_run:
+                self.check_weights(readers)
         if may_run:
-            self.check_weights()
-        elif self.ok:
+            return
+        if self.ok:
             raise BundleError(
                 f"{self.repo.label}: it has code that is not ours ({', '.join(code.foreign[:5])}), which was not run; "
                 "read that code, then pass --trust-remote-code."
             )
-        else:
-            self.left_out.append("Everything that runs the repo's code, which is not ours: pass --trust-remote-code.")
+        self.left_out.append("Everything that runs the repo's code, which is not ours: pass --trust-remote-code.")
 
     def modes(self, code: RepoCode, may_run: bool) -> Iterator[Mode]:
-        if code.has_tokenizer_code and may_run:
-            # Our code needs torch only for a model's example, and a process starts twice as fast without it.
+        """The first one runs the model, if there is one. Only it needs torch, which doubles the time to start."""
+        if may_run and (code.has_tokenizer_code or self.model):
             no_torch = () if code.foreign else ("torch",)
             if not self.family:
                 yield Mode(TRUSTED, True)
@@ -185,13 +196,15 @@ class _Run:
             self.left_out.append("Each token, and a save: every byte is that of the bundle, which passed them.")
         elif reference:
             samples["each token's text"] = Sample.of(texts.token_texts(reference.tokens), reference)
+            probes += suspect_texts(self.stock.library, reference.tokens) if self.stock else []
         if reference:
             samples[PROBES] = Sample.of(probes, reference)
             probes = list(samples[PROBES].texts)
         frame: Sequence[list[int]] | None = reference.frame if reference else None
         if manifest and (frame is None or self.options.against is None):
             frame = manifest.frame
-        return Expectations(self.repo, self.family, manifest, reference, frame, probes, samples, brief)
+        declared = file_checks.declared_ids(self.repo)
+        return Expectations(self.repo, self.family, manifest, reference, frame, probes, samples, declared, brief)
 
     def tokens(self) -> dict[int, bytes]:
         """The table that texts are built from."""
@@ -260,7 +273,7 @@ class _Run:
             totals = [_joined(total, job.result()) for total, job in zip(totals, jobs, strict=True)]
         self.checks += totals
 
-    def check_weights(self) -> None:
+    def check_weights(self, readers: Sequence[Reader]) -> None:
         if self.model is None:
             if self.family and self.repo.shapes:
                 self.left_out.append("The weights' values: they were not packed from a checkpoint.")
@@ -269,9 +282,10 @@ class _Run:
         if not (source and source.is_dir() and model.find_checkpoint(source, model.ModelOptions())):
             source = None
             self.left_out.append("Each tensor against the checkpoint: pass --against its nanochat directory.")
+        run = functools.partial(readers[0].ask, "run_script")
         checkout, python = self.options.nanochat_code, self.options.python
         self.checks += model.check_model(
-            self.repo.folder, self.model, source=source, nanochat_code=checkout, python=python
+            self.repo.folder, self.model, run, source=source, nanochat_code=checkout, python=python
         )
 
 

@@ -2,16 +2,16 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
 
-from ..report import Check
+from ..report import Check, Finding
 from ..sources import Reference, stock
-from .differences import REBUILD, mismatch, smallest_difference, with_cause
-from .id_checks import Sample
+from .differences import CONTROL_REMEDY, REBUILD, mismatch, smallest_difference, with_cause
+from .id_checks import FRAMED_TEXTS, Sample, frame_faults
 from .reader import Ids, Reader
 
 _MAX_SHOWN_IDS = 1 << 16
@@ -76,6 +76,33 @@ class StockFile:
         )
         findings = filter(None, [with_cause(finding, reference.tokens)])
         return Check("tokenizer.json alone", len(sample.texts), "texts", tuple(findings))
+
+    def check_markers(self, reference: Reference | None, frame: Sequence[list[int]] | None) -> Check:
+        """transformers may replace the file's control tokens and post-processor with those of its config."""
+        framed = [self._encode(text, add_special_tokens=True) for text in FRAMED_TEXTS]
+        findings = list(frame_faults(self.ordinary(FRAMED_TEXTS), framed, frame, None))[:1]
+        if reference:
+            findings += list(self._control_faults(reference))[:3]
+        named = (dataclasses.replace(each, problem=f"in tokenizer.json, {each.problem}") for each in findings)
+        count = len(self.library.get_added_tokens_decoder())
+        return Check("control tokens in tokenizer.json", count, "ids", tuple(named))
+
+    def _control_faults(self, reference: Reference) -> Iterator[Finding]:
+        added = {token.content: (i, token) for i, token in self.library.get_added_tokens_decoder().items()}
+        for name, i in reference.control_ids.items():
+            found, token = added.get(name, (i, None))
+            if found != i:
+                yield Finding(
+                    f"the control token {name!r} does not have the id {i}", CONTROL_REMEDY, name, [i], [found]
+                )
+            elif token and reference.chat and (token.lstrip or token.rstrip or token.single_word):
+                text = f"a{name}b" if token.single_word else f" {name} "
+                expected = [*reference.encode(text[0]), i, *reference.encode(text[-1])]
+                self.library.encode_special_tokens = False
+                ids = self._encode(text, add_special_tokens=False)
+                self.library.encode_special_tokens = True
+                problem = f"the control token {name!r} depends on the text beside it, which changes chats"
+                yield mismatch(problem, "set its lstrip, rstrip and single_word to false", text, expected, ids)
 
     def check_followed(self, reader: Reader, texts: Sequence[str]) -> Check:
         """Only a warning: without a source, there is no telling which of the two is right."""

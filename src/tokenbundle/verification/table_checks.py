@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 
+from ..remote.bundle_ranks import MAX_IDS
 from ..report import Check, Finding
 from ..sources import Reference
-from .differences import REBUILD, TABLE_REMEDY, mismatch
+from .differences import CONTROL_REMEDY, REBUILD, TABLE_REMEDY, mismatch
 from .reader import Reader
 from .texts import text_with
 
-_MAX_IDS = 2_000_000
 _LOSSLESS = "spell tokens without loss, as the byte-level alphabet does; never decode each as UTF-8"
 
 
 def check_table(reader: Reader, reference: Reference | None) -> Check:
-    ids = list(reference.tokens if reference else range(min(reader.facts["size"], _MAX_IDS)))
+    ids = list(reference.tokens if reference else range(min(reader.facts["size"], MAX_IDS)))
     names, converted, listed = (dict(zip(ids, column, strict=True)) for column in reader.ask("spellings", ids))
     present = [i for i in ids if names[i] is not None]
 
@@ -57,13 +57,12 @@ def check_control_ids(reader: Reader, reference: Reference, *, found_in_text: bo
     names, ids = list(reference.control_ids), list(reference.control_ids.values())
     spellings, converted = reader.ask("spellings", ids)[0], reader.ask("ids_of", names)
     typed = reader.ask("encode_each", names, {"add_special_tokens": False})
-    remedy = "give each control token the id that it has in the source, gaps included"
     findings = []
     for name, i, spelling, own_id, found in zip(names, ids, spellings, converted, typed, strict=True):
         is_typed = found_in_text and name in reader.facts["special"]
         if own_id != i or spelling != name or (is_typed and found != [i]):
             problem = f"the control token {name!r} does not have the id {i}"
-            findings.append(mismatch(problem, remedy, name, [i], found if own_id in (i, None) else [own_id]))
+            findings.append(mismatch(problem, CONTROL_REMEDY, name, [i], found if own_id in (i, None) else [own_id]))
     del findings[3:]
     if later := added_later(reader, reference):
         problem = f"tokens were added after training ({len(later):,}), and texts that hold them were not compared"
