@@ -44,8 +44,7 @@ def native_encoder(tokens: list[bytes | None], merges: list[Any], rule: str, spl
 
 
 def _pre_tokenizer(pattern: str) -> Any:
-    if pattern == GPT2_PATTERN:
-        return pre_tokenizers.ByteLevel(add_prefix_space=False, trim_offsets=False)
+    """GPT-2's pattern is spelled out too: JavaScript's built-in one takes other characters for white space."""
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, trim_offsets=False, use_regex=False)
     return pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(pattern), "isolated"), to_bytes])
 

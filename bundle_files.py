@@ -90,7 +90,7 @@ class BundleFiles(PreTrainedTokenizerBase):
     def _bundle_files(self) -> dict[str, bytes]:
         files = self._state_files()
         code, entry = Path(__file__).parent, self.auto_name.split(".")[0]
-        siblings = re.findall(r"^from \.(\w+) import", (code / f"{entry}.py").read_text("utf-8"), re.MULTILINE)
+        siblings = re.findall(r"^ *from \.(\w+) import", (code / f"{entry}.py").read_text("utf-8"), re.MULTILINE)
         files |= {f"{name}.py": (code / f"{name}.py").read_bytes() for name in (entry, *siblings)}
 
         named = {key: token for key, token in self.special_tokens_map.items() if isinstance(token, str)}

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast
@@ -25,14 +25,16 @@ from .bundle_ranks import (
     parse_pickle,
     parse_rank_files,
 )
-from .configuration_nanochat import NanoChatConfig
+
+if TYPE_CHECKING:  # Named so that loading and saving take the file along. Running it would import torch.
+    from .configuration_nanochat import NanoChatConfig  # noqa: F401
 
 try:
     import tiktoken
 except ImportError:
     tiktoken = None  # type: ignore[assignment]
 
-__all__ = ["SPECIAL_TOKENS", "NanoChatConfig", "NanoChatTokenizer"]
+__all__ = ["SPECIAL_TOKENS", "NanoChatTokenizer"]
 
 # tiktoken's regex engine panics on about a million spaces in a row.
 _LONG_SPACE = re.compile(r"\s(?<!\s\s)\s{100000}")

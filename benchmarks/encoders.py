@@ -31,6 +31,8 @@ class Vocabulary:
         tokenbundle.pack(source, bundle, tokenizer_only=True)
         found = read_source(bundle)
         stock = json.loads((bundle / "tokenizer.json").read_bytes()) | {"added_tokens": [], "post_processor": None}
+        if found.family != "nanochat":  # GPT-2's pattern in its usual form, for which the peers have fast paths
+            stock["pre_tokenizer"] = stock["pre_tokenizer"]["pretokenizers"][-1] | {"use_regex": True}
         (bare_json := scratch / f"{name}.json").write_text(json.dumps(stock))
         ranks = {token: i for i, token in found.reference.tokens.items()}
         if found.family == "nanochat":

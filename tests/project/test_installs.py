@@ -47,7 +47,7 @@ def test_npms_tokenizers_reads_the_stock_file_with_the_same_ids(sources, bundles
     reader = shutil.copy(Path(__file__).with_name("read_with_npm.mjs"), tmp_path)
     ranks = load_tiktoken_bpe(str(ROOT / "tokenizer/ranks.tiktoken"))
     root = tiktoken.Encoding("root", pat_str=NANOCHAT_PATTERN, mergeable_ranks=ranks, special_tokens={})
-    texts = [*DOCUMENTS, "12345", *generated_texts(2000)]
+    texts = [*DOCUMENTS, "12345", "a \ufeffb\ufeff\ufeff c", *generated_texts(2000)]
     for bundle, prefix, ordinary, suffix in [
         (ROOT, [len(ranks)], root.encode_ordinary, []),
         (bundles["gpt2"], [], reference_encoder("gpt2", sources["gpt2"]), [0]),
