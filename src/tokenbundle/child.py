@@ -13,7 +13,7 @@ from .errors import BundleError
 
 _LOGINS = ("HF_TOKEN", "HF_TOKEN_PATH", "HUGGING_FACE_HUB_TOKEN")
 _CACHES = ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE", "TIKTOKEN_CACHE_DIR", "DATA_GYM_CACHE_DIR")
-_WITHHELD = (*_LOGINS, *_CACHES, "TOKENBUNDLE_ENGINE")
+_WITHHELD = (*_LOGINS, *_CACHES, "TOKENBUNDLE_ENGINE", "RUST_BACKTRACE")
 _RUN = "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
 
 
@@ -41,7 +41,8 @@ class Child:
 
     def failure(self) -> BundleError:
         status = self.process.wait()
-        lines = (self.scratch / "log").read_text("utf-8", "replace").strip().splitlines() or ["no message"]
+        log = (self.scratch / "log").read_text("utf-8", "replace").strip().splitlines()
+        lines = [line for line in log if "RUST_BACKTRACE" not in line] or ["no message"]
         return BundleError(f"the checking process ({self.python}) ended with status {status}: {lines[-1]}")
 
 

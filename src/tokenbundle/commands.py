@@ -44,6 +44,12 @@ def _scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
+def _refuse_empty(place: Place) -> None:
+    """An unset shell variable must not stand for the current folder."""
+    if place == "":
+        raise BundleError("a path is empty; write . for the current folder.")
+
+
 def _steps(first: str, count: int) -> tqdm:
     """A progress bar, for a terminal only, that is gone before the report is printed."""
     return tqdm(desc=first, total=count, bar_format="[{n}/{total}] {desc}", initial=1, leave=False, disable=None)
@@ -66,6 +72,7 @@ def _called(folder: Path, name: str) -> Iterator[None]:
 @contextmanager
 def local_copy(place: Place, options: ModelOptions | None, token: str | None) -> Iterator[Place]:
     """A local place as it is, or a download of `hf://owner/name`, without weights if `options` is None."""
+    _refuse_empty(place)
     if not (name := hub.remote_name(place, bare=False)):
         yield place
         return
@@ -90,6 +97,7 @@ def pack(
     token: str | None = None,
 ) -> PackReport:
     """Writes SOURCE as a bundle in OUT. On failure OUT is as it was, and no file but a bundle's is ever lost."""
+    _refuse_empty(out)
     chosen = ModelOptions(stage, tag, step, dtype, settings or {}, stock)
     with local_copy(source, None if tokenizer_only else chosen, token) as origin:
         return pack_local(origin, Path(out).expanduser(), PackOptions(chosen, tokenizer_only, no_dummy_prefix))
@@ -125,6 +133,7 @@ def _path(place: Place | None) -> Path | None:
 
 @contextmanager
 def _repo_at(target: Place, revision: str | None, token: str | None) -> Iterator[Repo]:
+    _refuse_empty(target)
     if name := hub.remote_name(target, bare=True):
         repo_id, in_name = name
         hint = "" if str(target).startswith(hub.SCHEME) else "If you meant a folder, there is none of that name."
@@ -173,6 +182,7 @@ def upload(
     """
     repo_id = repo_id.removeprefix(hub.SCHEME)
     hub.check_repo_id(repo_id)
+    hub.check_branch(revision)
     chosen = ModelOptions(stage, tag, step, dtype, settings or {}, stock)
     api = None if rehearse else hub.client(token, must_write=True)
     with _steps("Packing", 4) as steps, ExitStack() as stack:

@@ -67,7 +67,7 @@ def copy_remote_code(name: str, folder: Path) -> None:
 @contextmanager
 def staging_folder(out: Path) -> Iterator[Path]:
     """An empty folder on OUT's file system, so that its files can be renamed into OUT. It is removed afterwards."""
-    if out.exists() and not out.is_dir():
+    if os.path.lexists(out) and not out.is_dir():
         raise BundleError(f"{out}: a file is in the way; name a folder.")
     nearest = next(folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists())
     try:
@@ -76,7 +76,7 @@ def staging_folder(out: Path) -> Iterator[Path]:
             staging.mkdir()
             yield staging
     except OSError as error:
-        raise BundleError(f"{out}: not written ({error}); mend that and run it again.") from error
+        raise BundleError(f"{out}: not written ({error.strerror or error}); mend that and run it again.") from error
 
 
 def move_files(staging: Path, out: Path, remove: tuple[str, ...] = ()) -> None:

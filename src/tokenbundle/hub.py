@@ -59,6 +59,11 @@ def check_repo_id(repo_id: str) -> None:
         )
 
 
+def check_branch(name: str | None) -> None:
+    if name is not None and (not name.isprintable() or re.search(r"^$|[ ~^:?*[\\]|\.\.|@\{|^[/-]|[/.]$", name)):
+        raise BundleError(f"--revision {name!r}: git takes no such branch name; use letters, digits, '-', '_' and '/'.")
+
+
 def remote_name(place: str | os.PathLike[str], *, bare: bool) -> tuple[str, str | None] | None:
     """The repo and revision in `hf://owner/name@revision`. With `bare`, `owner/name` will do if it is no local path."""
     if not isinstance(place, str):

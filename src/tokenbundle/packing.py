@@ -15,7 +15,7 @@ from .errors import BundleError
 from .files import copy_remote_code, file_names, move_files, read_json, sha256, staging_folder, write_json
 from .manifest import Manifest, read_manifest
 from .model import ModelOptions, find_checkpoint, write_model
-from .sources import Source, bundle_family, frame_of, local_folder, read_source, spiece
+from .sources import Source, better_witness, bundle_family, frame_of, local_folder, read_reference, read_source, spiece
 
 CONFIG = "config.json"
 
@@ -45,12 +45,14 @@ def pack_local(origin: str | os.PathLike[str], out: Path, options: PackOptions) 
     earlier = read_manifest(bundle) if bundle else None
     if earlier:
         _check_unchanged(origin, source, earlier)
+    if folder and (witness := better_witness(folder)):
+        _check_agrees(source, witness)
     if options.no_dummy_prefix:
         if source.family != "spiece":
             raise BundleError(f"{origin}: only SentencePiece has a dummy prefix; leave --no-dummy-prefix out.")
         source = spiece.without_dummy_prefix(source)
     checkpoint = None
-    if folder and not bundle and source.family == "nanochat" and not options.tokenizer_only:
+    if folder and source.family == "nanochat" and not options.tokenizer_only:
         checkpoint = find_checkpoint(folder, options.model)
     if not checkpoint and options.model != ModelOptions():
         raise BundleError(f"{origin}: no nanochat checkpoint is being packed; leave out the options for one.")
@@ -76,7 +78,9 @@ def pack_local(origin: str | os.PathLike[str], out: Path, options: PackOptions) 
 
         stock = "tokenizer.json" in manifest.files
         card = model_card(source, options.repo_id, stock=stock, model=model, training=manifest.training)
-        manifest = _write_card(staging, card, manifest, bundle, earlier, options.repo_id)
+        if record and not model:  # The run's figures came from the checkpoint, and are only in the earlier card.
+            card = _earlier_card(bundle, earlier, options.repo_id) or card
+        manifest = _write_card(staging, card, manifest, bundle, earlier)
         manifest = _replace(staging, out, manifest, notes)
     files = tuple(sorted((*manifest.files, README, manifests.NAME)))
     return PackReport(str(out), source.family, size, engine, files, tuple(notes))
@@ -90,6 +94,17 @@ def _check_unchanged(origin: object, source: Source, earlier: Manifest) -> None:
         raise BundleError(
             f"{origin}: the vocabulary is not the one that {manifests.NAME} records; pack it again from the source, "
             f"or delete {manifests.NAME} if you meant to change it."
+        )
+
+
+def _check_agrees(source: Source, witness: Path) -> None:
+    ours, theirs = source.reference, read_reference(witness)
+    shared = theirs.tokens.keys() & ours.tokens.keys()
+    same_ids = ours.encode_all(probes.TEXTS) == theirs.encode_all(probes.TEXTS)
+    if not same_ids or any(ours.tokens[i] != theirs.tokens[i] for i in shared):
+        raise BundleError(
+            f"{witness}: it gives other ids than the {source.title} in the same folder; "
+            "name the file that training used, instead of the folder."
         )
 
 
@@ -146,17 +161,22 @@ def _describe(
     )
 
 
+def _earlier_card(bundle: Path | None, earlier: Manifest | None, repo_id: str | None) -> str | None:
+    """The card that an earlier pack generated, if nobody has edited it."""
+    if not (bundle and earlier and (bundle / README).is_file() and earlier.card == sha256(bundle / README)):
+        return None
+    card = (bundle / README).read_text("utf-8")
+    return with_repo(card, repo_id) if repo_id else card
+
+
 def _write_card(
-    staging: Path, card: str, manifest: Manifest, bundle: Path | None, earlier: Manifest | None, repo_id: str | None
+    staging: Path, card: str, manifest: Manifest, bundle: Path | None, earlier: Manifest | None
 ) -> Manifest:
-    """Writes the new `card`, unless the bundle that is being packed has a better one."""
-    readme = bundle / README if bundle and (bundle / README).is_file() else None
+    """Writes the new `card`, unless the bundle that is being packed has its owner's."""
     generated = earlier.card if earlier else None
-    if readme and generated == sha256(readme):
-        if manifest.model:  # The run's figures came from the checkpoint, and are nowhere else.
-            card = readme.read_text("utf-8")
-            card = with_repo(card, repo_id) if repo_id else card
-    elif readme and (generated or readme.read_bytes().removeprefix(b"\xef\xbb\xbf").startswith(b"---")):
+    readme = bundle / README if bundle and (bundle / README).is_file() else None
+    is_edited = readme and generated != sha256(readme)
+    if readme and is_edited and (generated or readme.read_bytes().removeprefix(b"\xef\xbb\xbf").startswith(b"---")):
         # Its owner edited it, or wrote it as a card. Any other README is about something else, such as a project.
         shutil.copyfile(readme, staging / README)
         return dataclasses.replace(manifest, card=generated)

@@ -11,6 +11,8 @@ import tiktoken
 import yaml
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
+from tiny_checkpoints import write_source
+from tokenizers import Tokenizer, pre_tokenizers
 from vocabularies import BYTES, CONTROLS, NANOCHAT_PATTERN, encoding_of, write_pickle
 
 from tokenbundle import BundleError, pack
@@ -65,6 +67,9 @@ def test_a_bad_pickle_is_one_line_and_changes_nothing(data, cause, run, bundles,
         ({}, ".", {}, "no tokenizer is in this folder"),
         ({"160k.model": b""}, ".", {}, "such as 160k.model"),
         ({"notes.txt": b""}, "notes.txt", {}, "not a kind of file"),
+        ({}, "", {}, "a path is empty"),
+        ({"model_000007.pt": b""}, ".", {}, "give the nanochat directory"),
+        ({"tokenizer.json": b"{}"}, "tokenizer.json", {}, "tokenizer.json is not packed"),
         ({"x.model": b"not a model"}, "x.model", {}, "x.model"),
         ({"vocab.json": b"{}"}, ".", {}, "merges.txt"),
         ({}, "dendro", {"no_dummy_prefix": True}, "only SentencePiece"),
@@ -89,6 +94,26 @@ def test_packing_again_from_the_source_or_the_bundle_gives_the_same_bytes(family
     pack(tmp_path / "one", tmp_path / "two")
     assert contents(tmp_path / "one") == contents(tmp_path / "two") == contents(bundles[family])
     assert not list(tmp_path.rglob("*.pkl")) and not list(tmp_path.rglob(".*"))
+
+
+def test_merges_are_not_packed_when_a_tokenizer_json_beside_them_splits_otherwise(sources, bundles, tmp_path):
+    source = shutil.copytree(sources["gpt2"], tmp_path / "source")
+    library = Tokenizer.from_file(str(bundles["gpt2"] / "tokenizer.json"))
+    library.save(str(source / "tokenizer.json"))
+    pack(source, tmp_path / "out")
+    library.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Digits(True), library.pre_tokenizer])
+    library.save(str(source / "tokenizer.json"))
+    with pytest.raises(BundleError, match="tokenizer.json: it gives other ids"):
+        pack(source, tmp_path / "out")
+
+
+def test_a_bundle_inside_a_nanochat_directory_does_not_hide_later_training(tmp_path):
+    pack(write_source(tmp_path), tmp_path)
+    write_source(tmp_path, place="chatsft_checkpoints/d3")
+    assert "stage sft" in pack(tmp_path, tmp_path).notes[0] and "stage sft" in (tmp_path / "README.md").read_text()
+    write_pickle(tmp_path / "tokenizer", encoding_of(BYTES))
+    with pytest.raises(BundleError, match="tokenizer.pkl: it gives other ids"):
+        pack(tmp_path, tmp_path)
 
 
 def test_the_json_report_and_the_manifests_ids(run, sources, tmp_path):

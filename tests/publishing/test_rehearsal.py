@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import sentencepiece
 from transformers import AutoTokenizer
+from vocabularies import write_curriculum
 
 from tokenbundle import commands, upload, verify
 from tokenbundle.local_hub import LocalHub
@@ -68,6 +69,18 @@ def test_the_users_token_is_neither_sent_nor_printed(run, hashes_only, monkeypat
     assert upload("dendro", "demo/tiny", rehearse=True, token="hf_secret").ok
     assert any("Bearer rehearsal-" in request for request in seen)
     assert "hf_secret" not in "".join([*seen, printed, error])
+
+
+@pytest.mark.one_line
+def test_retired_ids_and_added_tokens_are_no_fault(tmp_path):
+    size = len(json.loads((write_curriculum(tmp_path / "source") / "vocab.json").read_bytes()))
+    write_curriculum(tmp_path / "source", compatibility_reserved_ids={"<|user|>": size})
+    commands.pack(tmp_path / "source", tmp_path / "bundle")
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "bundle", trust_remote_code=True)
+    tokenizer.add_tokens(["zqz"])
+    tokenizer.save_pretrained(tmp_path / "saved")
+    report = verify(tmp_path / "saved", against=tmp_path / "source")
+    assert report.ok and {finding.text for finding in report.findings} == {"zqz"}
 
 
 @pytest.mark.shared

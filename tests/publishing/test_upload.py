@@ -44,6 +44,12 @@ def test_a_branch_or_a_pull_request_leaves_main_alone(options, ref, hub, run):
     assert verify("me/repo", revision=ref).target == f"me/repo@{hub.server.repos['me/repo'].refs[ref][:12]}"
 
 
+@pytest.mark.parametrize("name", ["", "two words", "a..b", "end/"])
+def test_a_rehearsal_refuses_a_branch_that_the_hub_would(name):
+    with pytest.raises(BundleError, match="no such branch name"):
+        upload("dendro", "me/repo", rehearse=True, revision=name)
+
+
 def test_earlier_files_go_and_the_owners_stay(hub, run, sources, bundles):
     upload(sources["nanochat"], "me/repo")
     mine = {"notes.txt": b"mine", "added_tokens.json": b"{}", "chat_template.jinja": b"edited"}

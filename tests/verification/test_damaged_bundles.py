@@ -25,7 +25,9 @@ def failed(report):
         ("character", "character_vocab.json"),
     ],
 )
-def test_a_flipped_bit_is_found_and_is_not_packed_again(family, name, copy_of, tmp_path):
+def test_a_flipped_bit_is_found_and_is_not_packed_again(family, name, copy_of, tmp_path, monkeypatch):
+    if family != "spiece":  # The hashes come first, so one case with readers is enough.
+        monkeypatch.setattr("tokenbundle.verification.run.Verification.check_loaded", lambda *_: None)
     bundle = copy_of(family)
     data = bytearray((bundle / name).read_bytes())
     data[len(data) // 2] ^= 1
@@ -33,6 +35,12 @@ def test_a_flipped_bit_is_found_and_is_not_packed_again(family, name, copy_of, t
     finding(verify(bundle), f"{name} does not have the hash")
     with pytest.raises(BundleError):
         pack(bundle, tmp_path / "again")
+
+
+def test_a_checkout_with_windows_line_ends_is_named_as_that(copy_of):
+    path = copy_of("character") / "tokenization_character.py"
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    assert "autocrlf" in finding(verify(path.parent), "does not have the hash").remedy
 
 
 @pytest.mark.one_line

@@ -1,6 +1,7 @@
 """Faults in a stranger's repo that has only a `tokenizer.json` and configs."""
 
 import json
+import shutil
 
 import numpy
 import pytest
@@ -8,7 +9,11 @@ from planting import edited, faults, finding, rare_words, replace, shown, spell,
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer
 
-from tokenbundle import verify
+from tokenbundle import BundleError, verify
+from tokenbundle.sources import read_reference
+from tokenbundle.verification.id_checks import Sample
+from tokenbundle.verification.stock_checks import StockFile
+from tokenbundle.verification.texts import probe_texts
 
 
 def drop_a_merge(stock, encoding):
@@ -54,10 +59,15 @@ def prefix_space(stock, encoding):
 def test_wrong_ids_come_with_a_short_text_and_both_lists(plant, cause, longest, stock_repo, source, encoding):
     with edited(stock_repo / "tokenizer.json") as stock:
         plant(stock, encoding)
-    report = verify(stock_repo, against=source)
+    if plant in (drop_a_merge, sort_the_table, prefix_space):
+        findings = faults(verify(stock_repo, against=source))
+    else:  # A reader gets the same texts as the file alone, which needs no new process.
+        reference = read_reference(source)
+        sample = Sample.of(probe_texts(reference.tokens), reference)
+        findings = StockFile(stock_repo / "tokenizer.json").check_ids(reference, sample).findings
 
-    wrong = [each for each in faults(report) if "ids differ from the source's" in each.problem]
-    assert not report.ok and any(cause in each.problem + each.remedy for each in wrong)
+    wrong = [each for each in findings if "ids differ from the source's" in each.problem]
+    assert any(cause in each.problem + each.remedy for each in wrong)
     assert min(len(each.text) for each in wrong) <= longest
     library = Tokenizer.from_file(str(stock_repo / "tokenizer.json"))
     for each in wrong:
@@ -99,9 +109,10 @@ def test_control_ids_are_renumbered(stock_repo, source, encoding):
     assert (found.expected, found.found) == ([encoding.n_vocab - 2], [encoding.n_vocab - 1])
 
 
-@pytest.mark.parametrize("against", ["pickle", "tokenizer.json"])
+@pytest.mark.one_line
+@pytest.mark.parametrize("against", ["pickle", "original.json"])
 def test_bos_is_missing(against, stock_repo, source, encoding, tmp_path):
-    (tmp_path / "tokenizer.json").write_bytes((stock_repo / "tokenizer.json").read_bytes())
+    (tmp_path / "original.json").write_bytes((stock_repo / "tokenizer.json").read_bytes())
     with edited(stock_repo / "tokenizer.json") as stock:
         stock["post_processor"] = None
     report = verify(stock_repo, against=source if against == "pickle" else tmp_path / against)
@@ -192,12 +203,17 @@ def test_a_base_models_repo_needs_no_template_and_its_model_code_needs_no_trust(
 
 
 def test_a_fault_that_the_transformers_class_hides_is_found_in_the_file(sources, bundles, tmp_path):
-    """transformers 5's GPT2Tokenizer reads the table and the merges, and passes over the normaliser."""
+    """transformers 5's GPT2Tokenizer takes the table and the merges from tokenizer.json, but not the normaliser."""
     (tmp_path / "tokenizer.json").write_bytes((bundles["gpt2"] / "tokenizer.json").read_bytes())
     (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
     with edited(tmp_path / "tokenizer.json") as stock:
         stock["normalizer"] = {"type": "Lowercase"}
-    found = finding(verify(tmp_path, against=sources["gpt2"]), "tokenizer.json's ids differ")
+    (tmp_path / "vocab.json").write_bytes((sources["gpt2"] / "vocab.json").read_bytes())
+    replace(shutil.copyfile(sources["gpt2"] / "merges.txt", tmp_path / "merges.txt"), "\nĠ t\n", "\n")
+    report = verify(tmp_path, against=sources["gpt2"])
+    text, expected, older = shown(report, "vocab.json and merges.txt give other ids")
+    assert (text.lower(), len(expected), len(older)) == (" t", 1, 2)
+    found = finding(report, "tokenizer.json's ids differ")
     assert "normalised" in found.problem and len(found.text) == 1 and found.text != found.text.lower()
 
 
@@ -205,9 +221,19 @@ def test_a_fault_that_the_transformers_class_hides_is_found_in_the_file(sources,
 def test_a_corpus_shows_what_the_probes_do_not(stock_repo, source, encoding, tmp_path):
     with edited(stock_repo / "tokenizer.json") as stock:
         stock["normalizer"] = {"type": "Replace", "pattern": {"String": "qzjx"}, "content": "q"}
-    lines = ["A first text.", "Filler text. " * 5000 + "qzjx" + " More filler." * 5000]
+    lines = ["A first text.", "Filler text. " * 5000 + "qzjx" + " More filler." * 5000, " " * 1_000_000]
     (tmp_path / "corpus.jsonl").write_text("".join(json.dumps({"body": line}) + "\n" for line in lines))
     report = verify(stock_repo, against=source, corpus=[tmp_path / "corpus.jsonl"], field="body")
     (found,) = faults(report)
     assert (found.text, found.expected, found.found) == ("qzjx", encoding.encode_ordinary("qzjx"), [113])
     assert [check.count for check in report.checks if check.name == "corpus"] == [2]
+    assert "Texts of the corpus that tiktoken itself fails on: 1." in report.left_out
+
+
+@pytest.mark.one_line
+def test_a_file_that_makes_the_library_panic_is_a_finding_or_no_source(stock_repo):
+    with edited(stock_repo / "tokenizer.json") as stock:
+        stock["post_processor"]["special_tokens"] = {}
+    finding(verify(stock_repo), "in tokenizer.json, a plain call fails (it raises PanicException")
+    with pytest.raises(BundleError, match="cannot encode with it"):
+        verify(stock_repo, against=stock_repo / "tokenizer.json")

@@ -54,9 +54,13 @@ def shard_files(folder: Path) -> list[Path]:
     if not (folder / INDEX_FILE).exists():
         return []
     places = read_json(folder / INDEX_FILE).get("weight_map")
-    if not isinstance(places, dict) or any(Path(str(name)).name != name for name in places.values()):
+    if not isinstance(places, dict) or not all(map(_is_file_name, places.values())):
         raise BundleError(f"{folder / INDEX_FILE}: weight_map must name files in the same folder; restore the file.")
     return [folder / name for name in sorted(set(places.values()))]
+
+
+def _is_file_name(name: object) -> bool:
+    return isinstance(name, str) and name.isprintable() and Path(name).name == name
 
 
 def read_shards(folder: Path) -> dict[str, torch.Tensor]:

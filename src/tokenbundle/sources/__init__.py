@@ -18,6 +18,7 @@ __all__ = [
     "FAMILIES",
     "Reference",
     "Source",
+    "better_witness",
     "bundle_family",
     "frame_of",
     "local_folder",
@@ -26,6 +27,14 @@ __all__ = [
 ]
 
 FAMILIES: tuple[ModuleType, ...] = (nanochat, dendro, character, curriculum, spiece)
+_ONLY_WEIGHTS = (
+    "a checkpoint has no tokenizer; give the nanochat directory, which holds tokenizer/tokenizer.pkl, "
+    "and choose with --stage, --tag and --step."
+)
+_ONLY_STOCK = (
+    "a tokenizer.json is not packed, since transformers loads it as it is; give the files that training used, "
+    "or check its repo with `tokenbundle verify`."
+)
 
 
 def bundle_family(folder: Path) -> ModuleType | None:
@@ -46,6 +55,10 @@ def _family_of(path: Path) -> ModuleType:
             return family
         if others := [file.name for file in sorted(path.iterdir()) if any(each.claims(file) for each in FAMILIES)]:
             raise BundleError(f"{path}: no file here has a usual name; give the one to pack, such as {others[0]}.")
+        if any(path.glob("model_*.pt")):
+            raise BundleError(f"{path}: {_ONLY_WEIGHTS}")
+        if (path / "tokenizer.json").is_file():
+            raise BundleError(f"{path}: {_ONLY_STOCK}")
         raise BundleError(
             f"{path}: no tokenizer is in this folder; it needs a tokenizer.pkl, a SentencePiece model, "
             "or vocab.json with merges.txt."
@@ -54,7 +67,9 @@ def _family_of(path: Path) -> ModuleType:
         raise BundleError(f"{path}: no such file or folder; give a path, hf://owner/name, 'dendro' or 'character'.")
     if family := next((family for family in FAMILIES if family.claims(path)), None):
         return family
-    raise BundleError(f"{path}: not a kind of file that can be packed; give a .pkl, a .model, or a tokenizer's folder.")
+    if path.match("model_*.pt") or path.name == "tokenizer.json":
+        raise BundleError(f"{path}: {_ONLY_WEIGHTS if path.suffix == '.pt' else _ONLY_STOCK}")
+    raise BundleError(f"{path}: not a kind of file that is a source; give a .pkl, a .model, or a tokenizer's folder.")
 
 
 def local_folder(source: str | os.PathLike[str]) -> Path | None:
@@ -75,10 +90,10 @@ def read_source(source: str | os.PathLike[str]) -> Source:
         raise BundleError(cause) from error
     except ValueError as error:
         raise BundleError(str(error) if str(path) in str(error) else f"{path}: {error}") from error
-    except (TypeError, AttributeError) as error:
+    except (TypeError, AttributeError, KeyError) as error:
         if not (path / "tokenizer_config.json").is_file():
             raise
-        raise BundleError(f"{path / 'tokenizer_config.json'}: a setting has the wrong type ({error}).") from error
+        raise BundleError(f"{path / 'tokenizer_config.json'}: a setting is malformed ({error!r}); mend it.") from error
     if path.is_dir() and bundle_family(path):
         found = _as_saved(found)
     return found
@@ -91,16 +106,23 @@ def _as_saved(source: Source) -> Source:
     return dataclasses.replace(source, reference=dataclasses.replace(reference, frame=frame_of(tokenizer), chat=chat))
 
 
+def better_witness(folder: Path) -> Path | None:
+    """A file in a folder that knows the training-time ids better than the files that `read_source` takes."""
+    family = bundle_family(folder)
+    if family is nanochat:
+        return next((folder / name for name in nanochat.PICKLES if (folder / name).is_file()), None)
+    # vocab.json and merges.txt do not hold the split pattern.
+    is_exact = family or any((folder / name).exists() for name in (*nanochat.FILES, *spiece.FILES, *dendro.FILES))
+    return folder / "tokenizer.json" if (folder / "tokenizer.json").is_file() and not is_exact else None
+
+
 def read_reference(source: str | os.PathLike[str], *, no_dummy_prefix: bool = False) -> Reference:
     """The right ids for a source. A stock `tokenizer.json` will do here, though it cannot be packed."""
-    path, folder = Path(source).expanduser(), local_folder(source)
-    if path.is_file() and stock.claims(path):
+    if folder := local_folder(source):
+        source = better_witness(folder) or source
+    path = Path(source).expanduser()
+    if path.suffix == ".json" and path.is_file() and not any(family.claims(path) for family in FAMILIES):
         return stock.read(path)
-    if folder and (folder / "tokenizer.json").is_file() and not bundle_family(folder):
-        # vocab.json and merges.txt do not hold the split pattern, so a tokenizer.json beside them knows better.
-        exact = (*nanochat.FILES, *spiece.FILES, *dendro.FILES)
-        if not any((folder / name).exists() for name in exact):
-            return stock.read(folder / "tokenizer.json")
     found = read_source(source)
     if no_dummy_prefix and found.family == "spiece":
         found = spiece.without_dummy_prefix(found)

@@ -14,7 +14,8 @@ from .source import Chat, Reference, Source
 
 WORD = None
 AUTO_NAME = NanoChatTokenizer.auto_name
-FILES = ("tokenizer/ranks.tiktoken", "tokenizer/tokenizer.pkl", "tokenizer.pkl")
+PICKLES = ("tokenizer/tokenizer.pkl", "tokenizer.pkl")
+FILES = ("tokenizer/ranks.tiktoken", *PICKLES)
 
 
 def claims(file: Path) -> bool:

@@ -4,8 +4,9 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+Result = TypeVar("Result")
 Frame = tuple[list[int], list[int]]  # the ids that a plain call puts before and behind a text
 Chat = Sequence[Mapping[str, Any]]
 
@@ -25,8 +26,9 @@ class Reference:
     accepted: Callable[[str], str] = str  # a text without the characters that the family refuses
     rules: Any = None  # what decides ids besides the table, as JSON data: a split pattern, merges or scores
 
-    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
-        return list(map(self.encode, texts))
+    def encode_all(self, texts: Sequence[str]) -> list[list[int] | str]:
+        """Each text's ids, or the library's error. tiktoken panics on a million spaces, for instance."""
+        return [attempt(self.encode, text) for text in texts]
 
     def chat_records(self, chats: Sequence[Chat]) -> list[dict[str, Any]]:
         """Each conversation with its ids and mask, as a manifest holds them. Empty if there is no chat format."""
@@ -49,6 +51,16 @@ class Source:
     reference: Reference
     notes: tuple[str, ...] = ()
     config: Mapping[str, Any] | None = None  # the config.json of a bundle with no weights, if the family has one
+
+
+def attempt(function: Callable[..., Result], *arguments: Any, **options: Any) -> Result | str:
+    """A library call's result, or its error as a str. Rust libraries raise Exception itself, or panic."""
+    try:
+        return function(*arguments, **options)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        return f"{type(error).__name__}: {error}"
 
 
 def frame_of(tokenizer: Any) -> Frame:

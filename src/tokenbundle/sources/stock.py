@@ -9,23 +9,16 @@ from ..errors import BundleError
 from ..files import read_bounded, sha256
 from ..remote.bundle_bpe import ALPHABET
 from ..remote.bundle_ranks import MAX_IDS
-from .source import Frame, Reference
+from .source import Frame, Reference, attempt
 
 _BYTES = {ord(char): byte for byte, char in enumerate(ALPHABET)}
 
 
-def claims(file: Path) -> bool:
-    return "tokenizer" in file.name and file.suffix == ".json"
-
-
 def load(path: Path) -> Tokenizer:
     data = read_bounded(path)
-    try:
-        library = Tokenizer.from_str(data.decode("utf-8-sig"))
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:  # The library raises no narrower class than Exception, and may panic.
-        raise BundleError(f"{path}: not a tokenizer.json that `tokenizers` reads ({error}); save it again.") from error
+    library = attempt(lambda: Tokenizer.from_str(data.decode("utf-8-sig")))
+    if isinstance(library, str):
+        raise BundleError(f"{path}: not a tokenizer.json that `tokenizers` reads ({library}); save it again.")
     refuse_huge_ids(library.get_vocab().values(), path)
     return library
 
@@ -75,6 +68,8 @@ def _frame(library: Tokenizer) -> Frame | None:
 def read(path: Path) -> Reference:
     library = load(path)
     make_plain(library)
+    if isinstance(frame := attempt(_frame, library), str):
+        raise BundleError(f"{path}: `tokenizers` cannot encode with it ({frame}); save it again.")
     return Reference(
         library="tokenizers",
         encode=lambda text: library.encode(text, add_special_tokens=False).ids,
@@ -82,6 +77,6 @@ def read(path: Path) -> Reference:
         tokens=token_table(library),
         spellings=_spellings(library),
         control_ids=_control_ids(library),
-        frame=_frame(library),
+        frame=frame,
         rules=sha256(path),
     )

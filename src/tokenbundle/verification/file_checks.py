@@ -1,9 +1,11 @@
 """Checks that read a repo's files and run nothing."""
 
+import hashlib
 import re
 from collections.abc import Collection
+from pathlib import Path
 
-from ..files import sha256
+from ..files import MAX_JSON_BYTES, sha256
 from ..manifest import NAME, Manifest
 from ..report import Check, Finding
 from ..sources import stock
@@ -23,10 +25,17 @@ def check_hashes(repo: Repo, manifest: Manifest) -> Check:
             findings.append(Finding(f"{name} is missing", "copy or upload the bundle again"))
         elif sha256(repo.folder / name) != digest:
             remedy = "pack the bundle again: from the source if it is damaged, or from itself to keep an edit"
+            if _differs_in_line_ends(repo.folder / name, digest):
+                remedy = "only its line ends have changed; clone again with `git -c core.autocrlf=false clone`"
             findings.append(Finding(f"{name} does not have the hash that {NAME} records", remedy))
     for name in manifest.shadowed_by(repo.names):
         findings.append(Finding(f"{name} is not the bundle's, and may shadow its files", "delete it", warning=True))
     return Check("file hashes", len(manifest.files), "files", tuple(findings))
+
+
+def _differs_in_line_ends(path: Path, digest: str) -> bool:
+    is_small = path.stat().st_size <= MAX_JSON_BYTES
+    return is_small and hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest() == digest
 
 
 def check_pickles(names: Collection[str]) -> Check:

@@ -24,8 +24,11 @@ class Sample:
 
     @staticmethod
     def of(texts: Sequence[str], reference: Reference) -> "Sample":
+        """It lacks the texts that the source's library fails on."""
         accepted = list(map(reference.accepted, texts))
-        return Sample(accepted, list(map(reference.encode, accepted)))
+        found = zip(accepted, reference.encode_all(accepted), strict=True)
+        pairs = [(text, ids) for text, ids in found if not isinstance(ids, str)]
+        return Sample([text for text, _ in pairs], [ids for _, ids in pairs])
 
     def without(self, tokens: Sequence[str]) -> "Sample":
         if not tokens:
@@ -94,7 +97,9 @@ def check_round_trip(reader: Reader, texts: Sequence[str]) -> Check:
     findings = []
     if lost := list(itertools.compress(texts, is_lost(texts))):
         text = shrink(min(lost, key=len), is_lost)
-        problem = f"{len(lost):,} texts do not come back from their ids; this one gives {round_trip([text])[0]!r}"
+        problem = (
+            f"texts do not come back from their ids ({len(lost):,} of them); this one gives {round_trip([text])[0]!r}"
+        )
         remedy = "unless training did the same, remove the normaliser or prefix space, and check the decoder"
         ids = reader.ordinary([text])[0]
         findings.append(Finding(problem, remedy, text, None, ids if isinstance(ids, list) else None, warning=True))

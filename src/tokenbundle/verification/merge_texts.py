@@ -12,6 +12,7 @@ from typing import Any
 
 from tokenizers import Tokenizer, models
 
+from ..sources.source import attempt
 from .texts import text_with
 
 _MOST_SUSPECTS, _MOST_RIVALS = 200, 40
@@ -39,12 +40,9 @@ def _unbuilt(library: Tokenizer, model: dict[str, Any]) -> list[str]:
     if not model["ignore_merges"]:
         return []
     library.model.ignore_merges = False
-    try:
-        return [name for name in model["vocab"] if len(library.model.tokenize(name)) > 1]
-    except Exception:  # The library raises no narrower class. The probe texts meet the same error.
-        return []
-    finally:
-        library.model.ignore_merges = True
+    unbuilt = attempt(lambda: [name for name in model["vocab"] if len(library.model.tokenize(name)) > 1])
+    library.model.ignore_merges = True
+    return [] if isinstance(unbuilt, str) else unbuilt  # The probe texts meet the same error.
 
 
 def _contests(model: dict[str, Any]) -> Iterator[tuple[str, ...]]:

@@ -37,6 +37,8 @@ def load(reader: Reader, repo: Repo) -> Check:
     except ReaderError as error:
         if str(error).startswith(("ImportError", "ModuleNotFoundError")):
             remedy = "put a module of your own in the repo; install a package, and name it in the model card"
+        elif "tokenizer_config.json" not in repo.names:
+            remedy = "add a tokenizer_config.json; if this folder is a source, pack it and verify the bundle"
         cause = str(error).replace(str(repo.folder.resolve()), repo.label)
         findings = [Finding(f"AutoTokenizer.from_pretrained fails: {cause}", remedy)]
     else:

@@ -1,16 +1,13 @@
 """Checks a repo as its readers will load it: each way in a new process, against the source's own library."""
 
-import dataclasses
 import functools
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-
-from tqdm import tqdm
 
 from .. import card, model
 from ..errors import BundleError
@@ -20,6 +17,7 @@ from ..packing import CONFIG
 from ..report import Check, Finding, VerifyReport
 from ..sources import Reference, bundle_family, read_reference, read_source, stock
 from . import file_checks, id_checks, reader_checks, texts
+from .corpus_checks import check_corpus
 from .differences import REBUILD
 from .id_checks import Sample
 from .merge_texts import suspect_texts
@@ -30,7 +28,6 @@ from .repo import Repo
 from .stock_checks import StockFile
 
 HIDDEN, ENGINE, TRUSTED, UNTRUSTED = "with the package hidden", "with the engine", "with trust", "without trust"
-CORPUS_BATCH_CHARS = 1 << 21
 _ENGINE_FAMILIES = ("nanochat", "curriculum")
 
 
@@ -157,6 +154,8 @@ class Verification:
             wanted = self.expectations()
             if self.stock:
                 self.checks.append(self.stock.check_markers(self.reference, wanted.frame))
+            if self.stock and not self.family and {"vocab.json", "merges.txt"} <= set(self.repo.names):
+                self.checks.append(self.stock.check_older_files(self.repo.folder, wanted.texts))
             if self.stock and self.reference:
                 self.checks.append(self.stock.check_ids(self.reference, wanted.samples[PROBES]))
             for reader, check in zip(readers, loads, strict=True):
@@ -236,15 +235,19 @@ class Verification:
             checks = reader_checks.compare(reader, wanted, any_split=resplit and reader is last)
             return [*checks, *(reader_checks.check_once(reader, wanted, examples) if reader is first else ())]
 
-        for checks in pool.map(question, self.readers):
-            self.checks += filter(None, checks)
+        for answers in pool.map(question, self.readers):
+            self.checks += filter(None, answers)
         if self.stock and not last.mode.trust and (resplit or not self.reference):
             self.checks.append(self.stock.check_followed(last, wanted.texts))
         if first.mode.trust and not last.mode.trust:
             each_token = [] if self.reference else texts.token_texts(self.tokens())
             self.checks.append(id_checks.check_trust_changes_nothing(last, first, [*wanted.texts, *each_token]))
-        if self.options.corpus:
-            self.check_corpus(pool, any_split=resplit)
+        if self.options.corpus and self.reference:
+            corpus, field = self.options.corpus, self.options.field
+            checks, failed = check_corpus(corpus, field, self.readers, self.reference, pool, any_split=resplit)
+            self.checks += checks
+            if failed:
+                self.left_out.append(f"Texts of the corpus that {self.reference.library} itself fails on: {failed:,}.")
 
     def stock_hash(self) -> str:
         return sha256(self.repo.folder / "tokenizer.json") if self.stock else ""
@@ -256,22 +259,6 @@ class Verification:
         if not (examples := card.examples_in(readme, with_model=self.model is not None)):
             self.left_out.append("The model card: it has none of the examples that `pack` writes.")
         return examples
-
-    def check_corpus(self, pool: ThreadPoolExecutor, *, any_split: bool) -> None:
-        from ..corpus import read_texts
-
-        reference = self.reference
-        assert reference
-        totals = [reader.check("corpus", 0, "texts", []) for reader in self.readers]
-        documents = read_texts(self.options.corpus, field=self.options.field)
-        for batch in _batches(tqdm(documents, "corpus", unit=" texts", disable=None)):
-            sample = Sample.of(batch, reference)
-            jobs = [
-                pool.submit(id_checks.check_texts, "corpus", reader, reference, sample, any_split=any_split)
-                for reader in self.readers
-            ]
-            totals = [_joined(total, job.result()) for total, job in zip(totals, jobs, strict=True)]
-        self.checks += totals
 
     def check_weights(self, readers: Sequence[Reader]) -> None:
         if self.model is None:
@@ -287,19 +274,3 @@ class Verification:
         self.checks += model.check_model(
             self.repo.folder, self.model, run, source=source, nanochat_code=checkout, python=python
         )
-
-
-def _joined(total: Check, more: Check) -> Check:
-    return dataclasses.replace(total, count=total.count + more.count, findings=total.findings or more.findings)
-
-
-def _batches(documents: Iterable[str]) -> Iterator[list[str]]:
-    batch, size = [], 0
-    for text in documents:
-        batch.append(text)
-        size += len(text) + 1
-        if size > CORPUS_BATCH_CHARS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch

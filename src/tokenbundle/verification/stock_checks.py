@@ -6,13 +6,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models
 
 from ..report import Check, Finding
 from ..sources import Reference, stock
+from ..sources.source import attempt
 from .differences import CONTROL_REMEDY, REBUILD, mismatch, smallest_difference, with_cause
 from .id_checks import FRAMED_TEXTS, Sample, frame_faults
 from .reader import Ids, Reader
+from .texts import token_texts
 
 _MAX_SHOWN_IDS = 1 << 16
 
@@ -29,10 +31,7 @@ class StockFile:
         return [self._encode(text, add_special_tokens=False) for text in texts]
 
     def _encode(self, text: str, *, add_special_tokens: bool) -> Ids:
-        try:
-            return self.library.encode(text, add_special_tokens=add_special_tokens).ids
-        except Exception as error:  # The library raises no narrower class.
-            return f"Exception: {error}"
+        return attempt(lambda: self.library.encode(text, add_special_tokens=add_special_tokens).ids)
 
     def check_settings(self) -> Check:
         findings = []
@@ -63,7 +62,7 @@ class StockFile:
         if isinstance(plain, str) or max(setting["length"] or 0, setting["pad_to_multiple_of"] or 0) > _MAX_SHOWN_IDS:
             return None, None, None
         self.library.enable_padding(**setting)
-        padded = self.library.encode_batch(["a", "a" + " a" * 3])[0].ids
+        padded = attempt(lambda: self.library.encode_batch(["a", "a" + " a" * 3])[0].ids)
         self.library.no_padding()
         return "a", plain, padded
 
@@ -103,6 +102,31 @@ class StockFile:
                 self.library.encode_special_tokens = True
                 problem = f"the control token {name!r} depends on the text beside it, which changes chats"
                 yield mismatch(problem, "set its lstrip, rstrip and single_word to false", text, expected, ids)
+
+    def check_older_files(self, folder: Path, probes: Sequence[str]) -> Check:
+        """Slow tokenizers and converters read `vocab.json` and `merges.txt`, while transformers prefers this file."""
+        name, remedy = "vocab.json and merges.txt", "save all three files again from the right tokenizer"
+        older = attempt(models.BPE.read_file, str(folder / "vocab.json"), str(folder / "merges.txt"))
+        model = json.loads(self.library.model.__getstate__())
+        if isinstance(older, str) or "merges" not in model:
+            finding = Finding(f"{name} were not compared: they are not in GPT-2's format", remedy, warning=True)
+            return Check(name, 0, "ids", (finding,))
+        vocab, merges = older
+        if vocab == model["vocab"] and list(map(list, merges)) == model["merges"]:
+            return Check(name, len(vocab), "ids")
+
+        def with_older_model(texts: Sequence[str]) -> Sequence[Ids]:
+            return [attempt(lambda text: twin.encode(text, add_special_tokens=False).ids, text) for text in texts]
+
+        settings = json.loads(self.library.to_str())
+        settings["model"] |= {"vocab": vocab, "merges": merges}
+        if isinstance(built := attempt(Tokenizer.from_str, json.dumps(settings)), str):
+            return Check(name, len(vocab), "ids", (Finding(f"{name} do not load: {built}", remedy),))
+        stock.make_plain(twin := built)
+        texts = [*probes, *token_texts(stock.token_table(self.library))]
+        problem = f"{name} give other ids than tokenizer.json"
+        found = smallest_difference(texts, self.ordinary, with_older_model, problem, remedy)
+        return Check(name, len(vocab), "ids", (found,) if found else ())
 
     def check_followed(self, reader: Reader, texts: Sequence[str]) -> Check:
         """Only a warning: without a source, there is no telling which of the two is right."""

@@ -1,0 +1,52 @@
+"""Compares ids on the user's own texts, a batch at a time."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+
+from tqdm import tqdm
+
+from ..report import Check
+from ..sources import Reference
+from .id_checks import Sample, check_texts
+from .reader import Reader
+
+_BATCH_CHARS = 1 << 21
+
+
+def check_corpus(
+    files: Sequence[str | os.PathLike[str]],
+    field: str,
+    readers: Sequence[Reader],
+    reference: Reference,
+    pool: Executor,
+    *,
+    any_split: bool,
+) -> tuple[list[Check], int]:
+    """A check for each reader, and the number of texts that the source's library fails on."""
+    from ..corpus import read_texts
+
+    totals, failed = [reader.check("corpus", 0, "texts", []) for reader in readers], 0
+    for batch in _batches(tqdm(read_texts(files, field=field), "corpus", unit=" texts", leave=False, disable=None)):
+        sample = Sample.of(batch, reference)
+        failed += len(batch) - len(sample.texts)
+        jobs = [pool.submit(check_texts, "corpus", each, reference, sample, any_split=any_split) for each in readers]
+        totals = [_joined(total, job.result()) for total, job in zip(totals, jobs, strict=True)]
+    return totals, failed
+
+
+def _joined(total: Check, more: Check) -> Check:
+    return dataclasses.replace(total, count=total.count + more.count, findings=total.findings or more.findings)
+
+
+def _batches(documents: Iterable[str]) -> Iterator[list[str]]:
+    batch, size = [], 0
+    for text in documents:
+        batch.append(text)
+        size += len(text) + 1
+        if size > _BATCH_CHARS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
