@@ -29,11 +29,12 @@ import numpy as np
 ROOT = Path(__file__).resolve().parents[1]
 CORES = len(os.sched_getaffinity(0))
 FILES = 4 * CORES  # datatrove divides its work by files
+MAX_CHARS = 500_000  # With pyarrow 27, `datasets` fails on a line of over 1 MB.
 
 
 def write_corpus(folder: Path, megabytes: int) -> None:
-    """The real text comes to 125 MB. Beyond that it is repeated, in a new order each time."""
-    documents = [text for texts in corpora.CORPORA.values() for text in texts() if text]
+    """The real text comes to about 120 MB. Beyond that it is repeated, in a new order each time."""
+    documents = [text for texts in corpora.CORPORA.values() for text in texts() if 0 < len(text) <= MAX_CHARS]
     shuffler = random.Random(0)
     texts = itertools.chain.from_iterable(shuffler.sample(documents, len(documents)) for _ in itertools.count())
     folder.mkdir()

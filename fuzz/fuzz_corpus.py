@@ -22,7 +22,6 @@ import pyarrow.parquet
 with atheris.instrument_imports(include=["tokenbundle"]):
     from tokenbundle import BundleError
     from tokenbundle.corpus import indexed, planning, reading
-    from tokenbundle.corpus.mislabels import mislabel
     from tokenbundle.corpus.places import find_files
     from tokenbundle.corpus.shards import Shards
 
@@ -53,10 +52,10 @@ def check_corpus(path: Path, data: bytes) -> None:
     (file,) = find_files(path)
     whole = [reading.Span(file)]
     spans = [span for span, _ in planning.survey(file, 1 + len(data) % 50, True, lambda _: None).spans]
-    found = read(whole, lines=True)
-    if mislabel(file, data, "text"):  # A block here may be too short to tell.
+    found, parts = read(whole, lines=True), read(spans, lines=True)
+    if any("the whole file is" in line for line in [*found[1], *parts[1]]):  # The first span may be too short to tell.
         return
-    assert read(spans, lines=True) == found
+    assert parts == found
     if path.suffix == ".jsonl":
         assert found[0] == plain_json_lines(data)
         read(whole, chat=True)

@@ -9,8 +9,6 @@ from corpus_files import TEXTS, write_corpus
 
 from tokenbundle.cli import main
 
-pytestmark = pytest.mark.one_line
-
 ROOT = Path(__file__).parents[2]
 CHAT = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "ok"}]
 SMALLER = {"32768": "500", "openai-community/gpt2": "my-curriculum"}

@@ -129,12 +129,13 @@ RECORDS = [{"text": "one"}, {"text": "two"}]
         ("a.jsonl", compressed(json_lines(TEXTS), ".gz"), "gzip"),
         ("a", compressed(json_lines(TEXTS), ".zst"), "zstd"),
         ("a.txt", b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 12\n", "a Git LFS pointer"),
-        ("a.json", json.dumps(RECORDS).encode(), "one JSON value"),
-        ("a.json", BOM + json.dumps(RECORDS, indent=2).encode(), "one JSON value"),
+        ("a.json", json.dumps(RECORDS).encode(), "plain JSON"),
+        ("a.jsonl", BOM + json.dumps(RECORDS, indent=2).encode(), "plain JSON"),
+        ("a.jsonl", json_lines(["one", "two"]).replace(b"\n", b"\r"), "one line, since its lines end with CR"),
         ("a.jsonl.1", json_lines(["one", "two"]), "JSON Lines"),
         ("xaa", BOM + json_lines(["one"]), "JSON Lines"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_file_that_is_not_what_its_name_says_is_refused_or_skipped_whole(tmp_path, name, data, kind):
     (path := tmp_path / name).write_bytes(data)
@@ -150,7 +151,7 @@ def test_a_file_that_is_skipped_whole_is_not_divided(tmp_path):
 
 
 def test_files_that_only_resemble_another_format_are_read(tmp_path):
-    for name, text in (("a.txt", '{"text": "one"}\n'), ("a.js", '{"name": 1}\n'), ("a.md", "PAR1 is a gene.")):
+    for name, text in (("a.txt", '{"text": "one"}\n'), ("a.js", '{"name": 1}\n'), ("a.md", "PAR1 is\ra\rgene.")):
         (tmp_path / name).write_text(text)
         assert read(tmp_path / name) == ([text], [])
     (tmp_path / "a.json").write_text(json.dumps(CHATS[0]))

@@ -14,19 +14,22 @@ _STARTS = (
     (rb"PAR1\x15", "Parquet", "end its name with .parquet"),
     (rb"version https://git-lfs\.github\.com/spec/", "a Git LFS pointer", "run `git lfs pull`"),
 )
-_INDENTED_JSON = rb"\s*[\[{]\s*\n[ \t]"
+_INDENTED_JSON = rb"\s*[\[{][ \t\r]*\n[ \t]+[\[{\"]"
 _ARRAY_OF_OBJECTS = rb"\s*\[\s*\{"  # as a conversation's line also begins
 
 
-def mislabel(file: CorpusFile, start: bytes, text_field: str | None = None) -> tuple[str, str] | None:
+def mislabel(file: CorpusFile, start: bytes, *, by_line: bool, text_field: str | None = None) -> tuple[str, str] | None:
     """What the file is, and what to do about it. `text_field` is given when texts are wanted, not conversations."""
     start = start.removeprefix(codecs.BOM_UTF8)
     for pattern, kind, remedy in _STARTS:
         if re.match(pattern, start):
             return kind, remedy
-    if file.suffix == ".json":
-        if re.match(_INDENTED_JSON, start) or (text_field is not None and re.match(_ARRAY_OF_OBJECTS, start)):
-            return "one JSON value, not JSON Lines", "put each record on a line (for an array: jq -c '.[]')"
+    if by_line and b"\n" not in start and start.count(b"\r") > 1:
+        return "one line, since its lines end with CR alone", "save it with LF or CRLF"
+    if file.format == "jsonl":
+        is_array = file.suffix == ".json" and text_field is not None and re.match(_ARRAY_OF_OBJECTS, start)
+        if is_array or re.match(_INDENTED_JSON, start):
+            return "plain JSON, not JSON Lines", "put each record on a line (for an array: jq -c '.[]')"
     elif file.format == "text" and file.suffix not in TEXT_SUFFIXES and start.startswith(b"{"):
         with suppress(ValueError, RecursionError):
             if text_field in json.loads(start.partition(b"\n")[0]):

@@ -66,7 +66,7 @@ def survey(file: CorpusFile, shard_bytes: int, lines: bool, advance: Callable[[i
     with explained(file, "check the path."), file.open() as stored:
         while block := stored.read(BLOCK_BYTES):
             digest.update(block)
-            if not at and mislabel(file, block):
+            if by_line and not at and mislabel(file, block, by_line=True):
                 by_line = False  # It is refused or skipped as a whole.
             counted = 0
             while by_line and (end := block.find(b"\n", max(start + shard_bytes - 1 - at, 0)) + 1):

@@ -187,12 +187,12 @@ class Reader:
                 yield from self._row_batches(span, stored, advance)
                 return
             chunks = _chunks(span, stored)
-            first = next(chunks, b"")
-            if not span.start and (found := mislabel(file, first, None if self._chat else self.field)):
+            first, by_line = next(chunks, b""), file.format == "jsonl" or self._lines
+            text_field = None if self._chat else self.field
+            if not span.start and (found := mislabel(file, first, by_line=by_line, text_field=text_field)):
                 self.reject(file, 1, f"the whole file is {found[0]}", found[1])
                 return
             blocks = _blocks(chain([first], chunks))
-            by_line = file.format == "jsonl" or self._lines
             told = span.start
             for batch in self._line_batches(span, blocks) if by_line else self._text_batches(file, blocks):
                 yield batch
