@@ -102,6 +102,7 @@ def measure(command: list[Any], log: Path) -> tuple[float, float]:
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr); "
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
+    os.sync()  # Nobody waits for the disk on another's account.
     started = time.perf_counter()
     with log.open("wb") as errors:
         done = subprocess.run([sys.executable, "-S", "-c", between, *command], stdout=subprocess.PIPE, stderr=errors)
