@@ -60,7 +60,9 @@ class BundleTable(PreTrainedTokenizerBase):
     ) -> None:
         self._derived = Derived()
         self._spellings, self._data, self._base_size = spellings, data, len(spellings)
-        self._ids = {spelling: i for i, spelling in enumerate(spellings) if spelling is not None} | dict(control_ids)
+        self._ids: dict[Any, int] = dict(zip(spellings, range(len(spellings)), strict=True))
+        self._ids.pop(None, None)
+        self._ids |= control_ids
         self._added = {i: AddedToken(name, special=True, normalized=False) for name, i in control_ids.items()}
 
         for saved_id, token in sorted((int(i), t) for i, t in (kwargs.pop("added_tokens_decoder", None) or {}).items()):

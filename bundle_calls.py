@@ -4,6 +4,7 @@ Settings travel with each call and never live in a shared backend, so threads ca
 take a short path on flat rows of ids. What needs more is in bundle_offsets.py, and runs only on demand.
 """
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
@@ -16,6 +17,8 @@ from transformers import BatchEncoding, PreTrainedTokenizerBase
 Item = str | int  # a text to encode, or an id to pass through
 # Unicode's White_Space. Python's own also has \x1c to \x1f.
 WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_FRAME_OPTIONS = {"add_special_tokens", "split_special_tokens"}
+_USUAL_INPUTS = ["input_ids", "attention_mask"]
 
 
 def _padded(rows: list[list[int]], width: int, pad: int, left: bool) -> list[list[int]]:
@@ -47,19 +50,16 @@ class Markers:
         groups = [[token for token in by_length if token.normalized == second] for second in (False, True)]
         self._regexes = [re.compile("|".join(map(self._pattern, group))) for group in groups if group]
         self._strips = {token.content: token for token in by_length if token.lstrip or token.rstrip}
-        firsts = {name[0] for name in self._ids}
-        self.hint = firsts.pop() if len(firsts) == 1 else ""  # A text that lacks this has no marker.
+        self._start = os.path.commonprefix(list(self._ids))[:2]  # A text that lacks this has no marker.
+        self.hint = self._start[:1]
 
     @staticmethod
     def _pattern(token: AddedToken) -> str:
         return rf"(?<!\w){re.escape(token.content)}(?!\w)" if token.single_word else re.escape(token.content)
 
-    def found_in(self, text: str) -> bool:
-        return self.hint in text and any(regex.search(text) for regex in self._regexes)
-
-    def found_among(self, items: Sequence[Any]) -> set[int]:
-        hint, items = self.hint, items if self._regexes else ()
-        return {i for i, item in enumerate(items) if type(item) is not int and hint in item and self.found_in(item)}
+    def found_among(self, items: Sequence[Any], encoder: Any) -> set[int]:
+        likely = encoder.containing(items, self._start) if self._regexes else ()
+        return {i for i in likely if any(regex.search(items[i]) for regex in self._regexes)}
 
     def spans(self, text: str) -> list[tuple[Item, int]]:
         """The text as ordinary parts and ids, each with the number of characters it takes up."""
@@ -115,6 +115,29 @@ class LazyBatchEncoding(BatchEncoding):
         return BatchEncoding, (self.data, self._encodings)
 
 
+class UnpaddedBatch(LazyBatchEncoding):
+    """Its masks are all ones, and cost as much to make as the ids. They wait until more than `input_ids` is read."""
+
+    @property
+    def data(self) -> dict[str, Any]:
+        state = self.__dict__
+        if (lengths := state.get("_lengths")) is not None:
+            state["data"].setdefault("attention_mask", [[1] * length for length in lengths])
+            state.pop("_lengths", None)
+        return state["data"]
+
+    @data.setter
+    def data(self, value: dict[str, Any]) -> None:
+        self.__dict__.pop("_lengths", None)
+        self.__dict__["data"] = value
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.__dict__["data"][key] if key == "input_ids" else super().__getitem__(key)
+
+    def __getattr__(self, name: str) -> Any:
+        return self[name] if name == "input_ids" and name in self.__dict__["data"] else super().__getattr__(name)
+
+
 class BundleCalls(PreTrainedTokenizerBase):
     """A family gives its encoder from `_new_encoder`: the engine's, or a PortableEncoder."""
 
@@ -153,7 +176,7 @@ class BundleCalls(PreTrainedTokenizerBase):
 
     def _rows(self, items: Sequence[Any], markers: Markers, limit: int | None = None, threads: int = 0) -> Any:
         """One row for each item. A row may be cut short once it has `limit` ids."""
-        marked = markers.found_among(items)
+        marked = markers.found_among(items, self._encoder)
         parts: Any = [] if marked else items
         ends = []
         for i, item in enumerate(items if marked else ()):
@@ -189,28 +212,34 @@ class BundleCalls(PreTrainedTokenizerBase):
         return self._rows(_only_texts(tuple(texts)), call.markers, None, num_threads)
 
     def _plain_ids(self, text: str, call: Call) -> list[int]:
-        markers = call.markers
-        if markers.hint in text and markers.found_in(text):
-            return self._rows([text], markers).lists(call.prefix, call.suffix)[0]
+        if call.markers.hint in text and call.markers.found_among((text,), self._encoder):
+            return self._rows([text], call.markers).lists(call.prefix, call.suffix)[0]
         return [*call.prefix, *self.encode_ordinary(text), *call.suffix]
 
     def encode(self, text: Any, *args: Any, **kwargs: Any) -> Any:
-        if type(text) is str and not args and kwargs.keys() <= {"add_special_tokens", "split_special_tokens"}:
+        if type(text) is str and not args and kwargs.keys() <= _FRAME_OPTIONS:
             return self._plain_ids(text, self._call(**kwargs))
         return super().encode(text, *args, **kwargs)
 
     def __call__(self, text: Any = None, *args: Any, **kwargs: Any) -> Any:
         # For one short text, transformers' handling of arguments takes ten times as long as the encoding.
-        if type(text) is str and not (args or kwargs) and self.model_input_names == ["input_ids", "attention_mask"]:
-            call = self._derived.get((True, None)) or self._call()
-            ids = self._plain_ids(text, call)
-            if len(ids) > self.model_max_length:
-                self._eventual_warn_about_too_long_sequence(ids, None, True)
-            out = object.__new__(LazyBatchEncoding)
-            out.data = {"input_ids": ids, "attention_mask": [1] * len(ids)}
-            out._n_sequences, out._recipe = 1, (self, (text,), call)
-            return out
-        return super().__call__(text, *args, **kwargs)
+        plain = not args and (not kwargs or kwargs.keys() <= _FRAME_OPTIONS) and self.model_input_names == _USUAL_INPUTS
+        if not plain or not (type(text) is str or (type(text) is list and set(map(type, text)) == {str})):
+            return super().__call__(text, *args, **kwargs)
+        call = self._call(**kwargs) if kwargs else self._derived.get((True, None)) or self._call()
+        if type(text) is str:
+            ids, texts = self._plain_ids(text, call), (text,)
+            out, longest = object.__new__(LazyBatchEncoding), len(ids)
+            out.data = {"input_ids": ids, "attention_mask": [1] * longest}
+        else:
+            rows = self._rows(texts := tuple(text), call.markers).lists(call.prefix, call.suffix)
+            out = object.__new__(UnpaddedBatch)
+            out.data, out._lengths = {"input_ids": rows}, list(map(len, rows))
+            longest = max(out._lengths)
+        if longest > self.model_max_length:
+            self._eventual_warn_about_too_long_sequence(range(longest), None, True)
+        out._n_sequences, out._recipe = 1, (self, texts, call)
+        return out
 
     def tokenize(
         self, text: str, pair: str | None = None, add_special_tokens: bool = False, **kwargs: Any

@@ -1,14 +1,21 @@
-"""Reads and checks `vocab.json` with `merges.txt`, in the curriculum format and in GPT-2's."""
+"""Reads and checks `vocab.json` with `merges.txt`, in the curriculum format and in GPT-2's.
+
+Loading is timed against a Rust library, so whole columns are checked at once. Only a failure is looked for row by row.
+"""
 
 import codecs
 import json
+import operator
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import repeat
 from typing import Any, NamedTuple
 
 HEADER = "#version: curriculum-bpe-id-v1"
 MAX_IDS = 1_000_000
 MAX_TOKEN_BYTES = 16_384
+_MERGE_COUNT = re.compile(r"^#\s*merge_count:\s*([0-9]{1,18})$")
 
 Merge = tuple[int, int, int]  # left, right, result
 
@@ -24,19 +31,19 @@ def read_escaped(spelling: str) -> bytes:
 
 class MergeVocabulary(NamedTuple):
     own_format: bool
-    spellings: list[str | None]
+    spellings: list[Any]
     tokens: list[bytes | None]  # None for control tokens and retired ids
     merges: list[Merge]
     control_ids: dict[str, int]
 
 
-def _lines(data: bytes, path: Any) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
-        try:
-            if line.strip():
-                yield number, line.decode().strip(" \t")
-        except UnicodeDecodeError as error:
-            raise ValueError(f"{path} line {number}: not UTF-8; save the file as UTF-8.") from error
+def _lines(data: bytes, path: Any) -> list[str]:
+    data = data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    try:
+        return list(map(str.strip, data.decode().split("\n")))
+    except UnicodeDecodeError as error:
+        number = len(data[: error.end].splitlines())
+        raise ValueError(f"{path} line {number}: not UTF-8; save the file as UTF-8.") from error
 
 
 def _line_of(spelling: str, data: bytes, path: Any) -> str:
@@ -51,7 +58,7 @@ def _is_id(value: Any) -> bool:
 
 
 def _control_tokens(
-    config: Mapping[str, Any], vocab: dict[str, int], path: Any
+    config: Mapping[str, Any], vocab: dict[str, int], owners: dict[int, str], path: Any
 ) -> tuple[dict[str, int], dict[int, str]]:
     """The control tokens' ids, and the names of retired ids."""
     names = config.get("special_tokens", ["<|endoftext|>"])
@@ -76,7 +83,6 @@ def _control_tokens(
             raise ValueError(
                 f"{where}: {name!r} has the id {given[name]}, but {path} gives it {vocab[name]}; mend one."
             )
-    owners = {i: spelling for spelling, i in vocab.items()}
     taken = set()
     for name, i in [*control_ids.items(), *retired.items()]:
         if i in taken:
@@ -87,11 +93,11 @@ def _control_tokens(
     return control_ids, {i: name for name, i in retired.items()}
 
 
-def _own_merges(lines: list[tuple[int, str]], tokens: list[bytes | None], path: Any) -> list[Merge]:
+def _own_merges(lines: list[str], tokens: list[bytes | None], path: Any) -> list[Merge]:
     merges, counts = [], []
-    for number, line in lines:
-        if line.startswith("#"):
-            counts += [(number, int(found)) for found in re.findall(r"^#\s*merge_count:\s*([0-9]{1,18})$", line)]
+    for number, line in enumerate(lines, 1):
+        if not line or line.startswith("#"):
+            counts += [(number, int(found)) for found in _MERGE_COUNT.findall(line)]
             continue
         if not (found := re.fullmatch(r"([0-9]{1,9})\s+([0-9]{1,9})\s+([0-9]{1,9})", line)):
             raise ValueError(f"{path} line {number}: not three ids, `left right result`; the file may be cut off.")
@@ -109,20 +115,23 @@ def _own_merges(lines: list[tuple[int, str]], tokens: list[bytes | None], path: 
     return merges
 
 
-def _gpt2_merges(lines: list[tuple[int, str]], ids: dict[str, int], path: Any) -> list[Merge]:
-    merges: dict[tuple[int, int], Merge] = {}
-    for number, line in lines[1:] if lines and lines[0][1].startswith("#version") else lines:
-        if len(pair := line.split()) != 2:
+def _gpt2_merges(lines: list[str], ids: dict[str, int], path: Any) -> list[Merge]:
+    if not (rows := list(filter(None, lines))):
+        return []
+    if set(map(str.count, rows, repeat(" "))) == {1}:
+        words = " ".join(rows).split(" ")
+        columns = words[::2], words[1::2], map(operator.add, words[::2], words[1::2])
+        with suppress(KeyError):
+            lefts, rights, results = (list(map(ids.__getitem__, column)) for column in columns)
+            merges = list(zip(lefts, rights, results, strict=True))
+            # Of a repeated pair, `tokenizers` takes the last.
+            return merges if len(set(results)) == len(merges) else list(dict.fromkeys(reversed(merges)))[::-1]
+    for number, line in enumerate(lines, 1):
+        if line and len(pair := line.split(" ")) != 2:
             raise ValueError(f"{path} line {number}: not two tokens with a space between; the file may be cut off.")
-        try:
-            merge = ids[pair[0]], ids[pair[1]], ids[pair[0] + pair[1]]
-        except KeyError as error:
-            raise ValueError(
-                f"{path} line {number}: {error} is a control token or is not in the vocabulary."
-            ) from error
-        merges.pop(merge[:2], None)  # Of a repeated pair, `tokenizers` takes the last.
-        merges[merge[:2]] = merge
-    return list(merges.values())
+        if line and (unknown := [token for token in (*pair, "".join(pair)) if token not in ids]):
+            raise ValueError(f"{path} line {number}: {unknown[0][:40]!r} is a control token or not in the vocabulary.")
+    raise AssertionError("no line is at fault")
 
 
 def parse_merge_files(
@@ -134,58 +143,69 @@ def parse_merge_files(
     def refusal(spelling: str, cause: str) -> ValueError:
         return ValueError(f"{_line_of(spelling, vocab_data, vocab_path)}: {spelling[:40]!r} {cause}.")
 
-    table: dict[int, str] = {}
-    for spelling, i in vocab.items():
-        if not _is_id(i):
-            raise refusal(spelling, f"needs an id from 0 to the limit of {MAX_IDS:,}")
-        if table.setdefault(i, spelling) is not spelling:
-            raise refusal(spelling, f"has the id {i}, and so has {table[i][:40]!r}; give each token its own")
-    lines = list(_lines(merges_data, merges_path))
-    header = lines[0][1] if lines else ""
-    if header.startswith("#version: curriculum") and header != HEADER:
-        raise ValueError(
-            f"{merges_path} line {lines[0][0]}: {header[:60]!r} is newer than this code; upgrade tokenbundle."
-        )
+    numbers = vocab.values()
+    in_range = set(map(type, numbers)) == {int} and min(numbers) >= 0 and max(numbers) < MAX_IDS
+    table: dict[int, str] = dict(zip(numbers, vocab, strict=True)) if in_range else {}
+    if len(table) < len(vocab):
+        table = {}
+        for spelling, i in vocab.items():
+            if not _is_id(i):
+                raise refusal(spelling, f"needs an id from 0 to the limit of {MAX_IDS:,}")
+            if table.setdefault(i, spelling) is not spelling:
+                raise refusal(spelling, f"has the id {i}, and so has {table[i][:40]!r}; give each token its own")
+    lines = _lines(merges_data, merges_path)
+    if (header := next(filter(None, lines), "")).startswith("#version"):
+        at = lines.index(header)
+        if header.startswith("#version: curriculum") and header != HEADER:
+            cause = f"{header[:60]!r} is newer than this code; upgrade tokenbundle."
+            raise ValueError(f"{merges_path} line {at + 1}: {cause}")
+        lines[at] = ""
     own_format = header == HEADER or table.get(0) in ("<0x00>", "\0")
 
-    control_ids, retired = _control_tokens(config, vocab, vocab_path)
+    control_ids, retired = _control_tokens(config, vocab, table, vocab_path)
     reserved = {i: name for name, i in control_ids.items()} | retired
+    in_vocab = [table[i] for i in reserved if i in table]
     table |= reserved
-    if gap := next((f"id {i}" for i in range(len(table)) if i not in table), None):
-        raise ValueError(f"{vocab_path}: there is a gap at {gap}; ids must run from 0 without one.")
+    if max(table, default=-1) >= len(table):
+        gap = min(set(range(len(table))) - table.keys())
+        raise ValueError(f"{vocab_path}: there is a gap at id {gap}; ids must run from 0 without one.")
     if config.get("vocab_size") not in (None, len(table)):
         raise ValueError(
             f"tokenizer_config.json: vocab_size is {config['vocab_size']!r}, but there are {len(table)} ids."
         )
 
-    to_bytes = codecs.charmap_build(alphabet)
-    tokens: list[bytes | None] = [None] * len(table)
-    for i in table.keys() - reserved.keys():
-        try:
-            token = read_escaped(table[i]) if own_format else codecs.charmap_encode(table[i], "strict", to_bytes)[0]
-        except UnicodeError as error:
-            raise refusal(table[i], "spells no bytes; if it is a control token, list it in special_tokens") from error
-        if not 0 < len(token) <= MAX_TOKEN_BYTES:
-            raise refusal(table[i], f"must have 1 to {MAX_TOKEN_BYTES} bytes")
-        tokens[i] = token
-    present = set(tokens)
+    spellings = list(map(table.__getitem__, range(len(table))))
+    to_bytes, encode = codecs.charmap_build(alphabet), codecs.charmap_encode
+    ordinary = spellings.copy()
+    for i in reserved:
+        ordinary[i] = "?"
+    try:
+        tokens: list[Any] = (
+            list(map(read_escaped, ordinary)) if own_format else [encode(s, "strict", to_bytes)[0] for s in ordinary]
+        )
+    except UnicodeEncodeError as error:
+        raise refusal(error.object, "spells no bytes; if it is a control token, list it in special_tokens") from error
+    if not all(tokens) or max(map(len, tokens), default=0) > MAX_TOKEN_BYTES:
+        wrong = next(i for i, token in enumerate(tokens) if not 0 < len(token) <= MAX_TOKEN_BYTES)
+        raise refusal(table[wrong], f"must have 1 to {MAX_TOKEN_BYTES} bytes")
+    for i in reserved:
+        tokens[i] = None
+    ids = vocab.copy()
+    for spelling in in_vocab:
+        del ids[spelling]
     for byte in range(256):
-        if bytes([byte]) not in (tokens[byte : byte + 1] if own_format else present):
-            raise ValueError(
-                f"{vocab_path}: byte {byte:#04x} is missing{f' at id {byte}' * own_format}; restore the file."
-            )
+        if tokens[byte : byte + 1] != [bytes([byte])] if own_format else alphabet[byte] not in ids:
+            place = f" at id {byte}" * own_format
+            raise ValueError(f"{vocab_path}: byte {byte:#04x} is missing{place}; restore the file.")
 
-    if own_format:
-        merges = _own_merges(lines, tokens, merges_path)
-    else:
-        merges = _gpt2_merges(lines, {spelling: i for spelling, i in vocab.items() if tokens[i]}, merges_path)
+    merges = _own_merges(lines, tokens, merges_path) if own_format else _gpt2_merges(lines, ids, merges_path)
     # A merge count has vouched for the file, if it has one, and that format may keep tokens that nothing builds.
-    if not (own_format and any(re.match(r"#\s*merge_count:\s*[0-9]{1,18}$", line) for _, line in lines)):
-        built = {result for _, _, result in merges}
-        if unbuilt := [i for i, token in enumerate(tokens) if token and len(token) > 1 and i not in built]:
+    if not (own_format and any(map(_MERGE_COUNT.fullmatch, lines))):
+        others = set(range(len(tokens))).difference(map(operator.itemgetter(2), merges), reserved)
+        if unbuilt := [i for i in others if len(tokens[i]) > 1]:
             raise ValueError(
-                f"{merges_path} line {lines[-1][0] if lines else 1}: the file ends, and no merge builds "
-                f"{table[unbuilt[0]][:40]!r} ({len(unbuilt)} such tokens); "
+                f"{merges_path} line {len(merges_data.rstrip().splitlines()) or 1}: the file ends, and no merge builds "
+                f"{table[min(unbuilt)][:40]!r} ({len(unbuilt)} such tokens); "
                 "it is cut off, or special_tokens must list them."
             )
-    return MergeVocabulary(own_format, [table[i] for i in range(len(table))], tokens, merges, control_ids)
+    return MergeVocabulary(own_format, spellings, tokens, merges, control_ids)

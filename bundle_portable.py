@@ -62,6 +62,10 @@ class PortableEncoder:
             text.encode()  # raises on a surrogate, as the engine does
         return self._encode(text)
 
+    def containing(self, items: Sequence[Item], start: str) -> list[int]:
+        """The places of the texts that may have `start` in them. One character is the quickest to look for."""
+        return [i for i, item in enumerate(items) if isinstance(item, str) and start[:1] in item]
+
     def _encode_all(self, items: Sequence[Item]) -> list[list[int]]:
         return [[item] if isinstance(item, int) else self.encode(item) for item in items]
 

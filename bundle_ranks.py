@@ -10,6 +10,7 @@ import pickle
 import pickletools
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,8 +46,12 @@ def _checked(ranks: Any, pattern: Any, control_ids: Any, path: Any, control_path
         raise refusal(control_path, "the ranks, the pattern or the control ids are missing")
     if len(pattern) > MAX_PATTERN_CHARS:
         raise refusal(control_path, f"the split pattern is over the limit of {MAX_PATTERN_CHARS} characters")
-    owners: dict[int, Any] = {}
-    for table, kind, where in ((ranks, bytes, path), (control_ids, str, control_path)):
+    # Loading is timed against a Rust library, so ranks are checked by columns, and row by row only to find a fault.
+    sound = set(map(type, ranks)) == {bytes} and set(map(type, ranks.values())) == {int} and b"" not in ranks
+    owners: dict[int, Any] = dict(zip(ranks.values(), ranks, strict=True)) if sound else {}
+    sound = sound and len(owners) == len(ranks) and min(owners) >= 0 and max(owners) < MAX_IDS
+    sound = sound and max(map(len, ranks)) <= MAX_TOKEN_BYTES
+    for table, kind, where in (({} if sound else ranks, bytes, path), (control_ids, str, control_path)):
         for token, number in table.items():
             if type(token) is not kind or not 0 < len(token) <= MAX_TOKEN_BYTES:
                 raise refusal(where, f"a token is not {kind.__name__} of length 1 to {MAX_TOKEN_BYTES}")
@@ -62,6 +67,27 @@ def _checked(ranks: Any, pattern: Any, control_ids: Any, path: Any, control_path
     return RankVocabulary(ranks, pattern, dict(sorted(control_ids.items(), key=lambda item: item[1])))
 
 
+def _parse_ranks(data: bytes, path: Any, remedy: str) -> dict[bytes, int]:
+    lines, fields = data.splitlines(), data.split()
+    with suppress(ValueError):
+        ranks = dict(zip(map(binascii.a2b_base64, fields[::2]), map(int, fields[1::2]), strict=True))
+        if 2 * len(ranks) == 2 * len(lines) == len(fields):
+            return ranks
+    ranks = {}
+    for number, line in enumerate(lines, 1):
+        if not (fields := line.split()):
+            continue
+        try:
+            spelled, rank = fields
+            token, count = binascii.a2b_base64(spelled), len(ranks)
+            ranks[token] = int(rank)
+        except ValueError as error:
+            raise ValueError(f"{path} line {number}: not a base64 token and a rank; {remedy}") from error
+        if len(ranks) == count:
+            raise ValueError(f"{path} line {number}: token {token[:40]!r} appears twice; {remedy}")
+    return ranks
+
+
 def parse_rank_files(ranks_data: bytes, state_data: bytes, ranks_path: Any, state_path: Any) -> RankVocabulary:
     remedy = "pack it again from the source."
     try:
@@ -73,18 +99,7 @@ def parse_rank_files(ranks_data: bytes, state_data: bytes, ranks_path: Any, stat
         raise ValueError(
             f"{state_path}: format {state['format_version']} is newer than this code; upgrade tokenbundle."
         )
-    ranks: dict[bytes, int] = {}
-    for number, line in enumerate(ranks_data.removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
-        if not (fields := line.split()):
-            continue
-        try:
-            spelled, rank = fields
-            token, count = binascii.a2b_base64(spelled), len(ranks)
-            ranks[token] = int(rank)
-        except ValueError as error:
-            raise ValueError(f"{ranks_path} line {number}: not a base64 token and a rank; {remedy}") from error
-        if len(ranks) == count:
-            raise ValueError(f"{ranks_path} line {number}: token {token[:40]!r} appears twice; {remedy}")
+    ranks = _parse_ranks(ranks_data.removeprefix(b"\xef\xbb\xbf"), ranks_path, remedy)
     if state.get("rank_count", len(ranks)) != len(ranks):
         raise ValueError(
             f"{ranks_path}: it has {len(ranks)} of {state['rank_count']} ranks, so it is cut off; {remedy}"

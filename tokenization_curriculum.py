@@ -66,7 +66,7 @@ class CurriculumTokenizer(BytePairs, BundleCalls, BundleOffsets, BundleFiles, Bu
         if "special_tokens" not in config and (saved := self._saved_control_tokens(config, vocab)):
             config["special_tokens"] = saved
         found = parse_merge_files(vocab, files, config, ALPHABET)
-        data = [token or str(name).encode() for token, name in zip(found.tokens, found.spellings, strict=True)]
+        data = [token or found.spellings[i].encode() for i, token in enumerate(found.tokens)]
         default = "<|endoftext|>" if "<|endoftext|>" in found.control_ids else None
         config = {"eos_token": default, "pad_token": default, "special_tokens": list(found.control_ids), **config}
         known = {*found.control_ids, *(str(_content(t)) for t in (config.get("added_tokens_decoder") or {}).values())}

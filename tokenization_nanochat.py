@@ -133,7 +133,7 @@ class NanoChatTokenizer(
         for token, rank in vocabulary.ranks.items():
             data[rank] = token
         spellings = [None if token is None else spell(token) for token in data]
-        if clashes := control_ids.keys() & spellings:
+        if clashes := set(control_ids).intersection(spellings):
             raise ValueError(f"{path}: the control token {min(clashes)!r} is also an ordinary token; rename it.")
         for name, i in control_ids.items():
             spellings[i], data[i] = name, name.encode()

@@ -73,7 +73,7 @@ def _ours(vocabulary: Vocabulary, threads: int) -> Encoder:
         raise RuntimeError("the engine is not built")
     return Encoder(
         tokenizer.encode_ordinary,
-        tokenizer,  # BOS or EOS, and attention masks, which the peers' bare calls do not make
+        lambda texts: tokenizer(texts)["input_ids"],
         lambda texts: tokenizer.encode_arrays(texts, threads),
     )
 
@@ -126,7 +126,11 @@ def _tokie(vocabulary: Vocabulary, threads: int) -> Encoder:
 def _splintr(vocabulary: Vocabulary, threads: int) -> Encoder:
     import splintr
 
-    peer = splintr.from_json(str(vocabulary.bare_json))
+    if vocabulary.pattern == GPT2_PATTERN:
+        peer = splintr.from_json(str(vocabulary.bare_json))
+    else:  # It refuses possessive quantifiers. In nanochat's pattern greedy ones split the same way.
+        greedy = vocabulary.pattern.replace("?+", "?").replace("++", "+")
+        peer = splintr.Tokenizer(str(vocabulary.bare_json.with_suffix(".tiktoken")), greedy, {})
     return Encoder(peer.encode, peer.encode_batch, peer.encode_batch_flat)
 
 

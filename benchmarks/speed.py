@@ -8,7 +8,7 @@ import os
 import tempfile
 from pathlib import Path
 
-os.environ |= {"OPENBLAS_NUM_THREADS": "1", "TRANSFORMERS_VERBOSITY": "error"}
+os.environ |= {"OPENBLAS_NUM_THREADS": "1", "TRANSFORMERS_VERBOSITY": "error", "RUST_BACKTRACE": "0"}
 
 import speed_bulk  # noqa: E402
 import speed_calls  # noqa: E402

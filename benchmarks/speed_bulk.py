@@ -91,7 +91,8 @@ def _stages(vocabulary: Vocabulary, texts: list[str]) -> dict[str, float]:
     return {
         "The splitter alone": seconds(lambda: sum(len(_engine.split(text, splitter)) for text in texts)),
         "Arrays, every piece cached": seconds(tokenizer.encode_arrays, texts, 1),
-        "Building the lists alone": seconds(lambda: (rows.lists([], []), rows.ones(0))),
+        "Building the lists alone": seconds(rows.lists, [], []),
+        "Lists and masks, every piece cached": seconds(lambda: dict(tokenizer(texts))),
     }
 
 

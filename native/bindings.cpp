@@ -170,6 +170,20 @@ private:
     size_t capacity_ = 0;
 };
 
+// The places of the texts that may have `start` in them.
+std::vector<size_t> containing(const py::sequence& items, const std::u32string& start) {
+    std::vector<size_t> places;
+    for (size_t i = 0, size = items.size(); i < size; ++i) {
+        const py::object item = items[i];
+        if (!PyUnicode_Check(item.ptr())) continue;
+        const Text text = text_of(item.ptr());
+        if (start.size() > 1 ? contains(text, start[0], start[1])
+                             : start.empty() || PyUnicode_FindChar(item.ptr(), start[0], 0, PY_SSIZE_T_MAX, 1) >= 0)
+            places.push_back(i);
+    }
+    return places;
+}
+
 // The text of a list of plain ints that are all in the table. For anything else it gives None, and the caller says why.
 py::object decode(const Decoder& decoder, const py::list& ids) {
     PyObject* const* const items = PySequence_Fast_ITEMS(ids.ptr());
@@ -211,6 +225,7 @@ PYBIND11_MODULE(_engine, module) {
         .def(py::init<const py::list&, const std::vector<std::array<Id, 3>>&, const std::string&, const std::string&>())
         .def("encode", &BoundEncoder::encode)
         .def("encode_rows", &BoundEncoder::encode_rows)
+        .def_static("containing", &containing)
         .def("reset_cache", &BoundEncoder::reset_cache)
         .def("cache_info", &BoundEncoder::cache_info);
 

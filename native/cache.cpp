@@ -4,7 +4,7 @@ namespace tokenbundle {
 namespace {
 
 constexpr size_t kOverrun = 8;
-constexpr size_t kMinEntries = 4;
+constexpr size_t kMinSlots = 4;
 constexpr uint16_t kSeeded = 0xffff;  // in the spare second id: a token of the vocabulary
 
 bool is_learned(const Key& key, const Value& value) { return key != Key{} && !(value.count == 1 && value.ids[1] == kSeeded); }
@@ -19,14 +19,14 @@ Key Key::of_long(const uint8_t* data, size_t size) {
 
 PieceCache::PieceCache(const Vocabulary& vocabulary, CacheBudget& budget) : vocabulary_(vocabulary), budget_(budget) {
     size_t capacity = std::clamp<size_t>(std::bit_ceil(vocabulary.size() * 4), 4096, kMaxCacheEntries);
-    while (capacity >= kMinEntries && !budget.take(capacity)) capacity /= 2;
-    allocate(capacity >= kMinEntries ? capacity : 0);
+    while (!budget.take(capacity)) capacity /= 2;
+    allocate(capacity);
     seed();
 }
 
 // Starts on an empty table, and gives the old one.
 Table<Bucket> PieceCache::allocate(size_t capacity) {
-    Table<Bucket> old = std::exchange(buckets_, Table<Bucket>(std::max(capacity, kMinEntries) / 2, {}));
+    Table<Bucket> old = std::exchange(buckets_, Table<Bucket>(std::max(capacity, kMinSlots) / 2, {}));
     index_ = {buckets_.data(), 64 - std::countr_zero(buckets_.size())};
     capacity_ = capacity;
     grow_at_ = capacity / 2;
@@ -46,6 +46,13 @@ void PieceCache::seed() {
         if (is_text && token.size() <= kMaxShortPiece && ids[i] <= 0xffff)
             put(key_of(ids[i]), {{static_cast<uint16_t>(ids[i]), kSeeded}, 1});
     }
+}
+
+void PieceCache::clear() {
+    std::fill_n(buckets_.data(), buckets_.size(), Bucket{});
+    arena_.resize(0);
+    entries_ = 0;
+    seed();
 }
 
 void PieceCache::put(const Key& key, const Value& value) {
@@ -70,6 +77,7 @@ Id* PieceCache::find(const Key& key, const uint8_t* data, size_t size, Id* out) 
 
 void PieceCache::insert(const Key& key, const uint8_t* data, size_t size, const Id* ids, size_t count) {
     if (!capacity_) return;
+    if (capacity_ < kMinSlots && entries_ == capacity_) clear();
     Value value;
     if (size <= kMaxShortPiece && count <= Value::kInline && *std::max_element(ids, ids + count) <= 0xffff) {
         for (size_t i = 0; i < Value::kInline; ++i) value.ids[i] = i < count ? static_cast<uint16_t>(ids[i]) : 0;
@@ -97,12 +105,7 @@ void PieceCache::make_room() {
             for (const int way : {1, 0})
                 if (old[i].keys[way] != Key{}) put(old[i].keys[way], old[i].values[way]);
     } else {
-        if (arena_full_) {
-            std::fill_n(buckets_.data(), buckets_.size(), Bucket{});
-            arena_.resize(0);
-            entries_ = 0;
-            seed();
-        }
+        if (arena_full_) clear();
         grow_at_ = capacity_;
     }
     crowded_ = arena_full_ = false;

@@ -115,6 +115,7 @@ private:
 
     Table<Bucket> allocate(size_t capacity);
     void seed();
+    void clear();
     void make_room();
     void put(const Key& key, const Value& value);
 

@@ -73,6 +73,17 @@ size_t safe_cut(const Text& text, size_t from, Pattern pattern) {
     });
 }
 
+bool contains(const Text& text, uint32_t first, uint32_t second) {
+    return dispatch([&](auto) {
+        return with_points(text, [&]<class Point>(const Point* points) {
+            const auto a = static_cast<Point>(first), b = static_cast<Point>(second);
+            Point found = 0;  // The loop has no branch, so it is vectorised.
+            for (size_t at = 1; at < text.length; ++at) found |= (points[at - 1] == a) & (points[at] == b);
+            return found && a == first && b == second;
+        });
+    });
+}
+
 void to_utf8(const Text& text, Buffer<uint8_t>& utf8) {
     utf8.resize(0);
     uint8_t* out = utf8.room(text.length * (text.ascii ? 1 : 4) + kPadding);

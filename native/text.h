@@ -27,6 +27,9 @@ struct SurrogateError : std::invalid_argument {
 // The first position from `from` on (at least 1) where the text can be cut without changing its pieces, or its end.
 size_t safe_cut(const Text& text, size_t from, Pattern pattern);
 
+// Whether the text has these two code points in a row.
+bool contains(const Text& text, uint32_t first, uint32_t second);
+
 // Replaces the buffer's content with the text's UTF-8, and puts kPadding zero bytes behind it.
 void to_utf8(const Text& text, Buffer<uint8_t>& utf8);
 

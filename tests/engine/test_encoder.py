@@ -151,3 +151,9 @@ def test_decoding(instruction_set):
         assert decoder.decode(ids) == right(ids)
     for wrong in (901, 902, -1, -100, 1 << 30, 1 << 70, True, 1.0, None):
         assert decoder.decode([97, wrong]) is None
+
+
+@pytest.mark.parametrize("start", ["", "<", "<|", "中|", "ļ|", "🦉|"])
+def test_texts_that_may_hold_a_marker_are_found(instruction_set, start):
+    texts = [fill * size + tail for fill in "<é中🦉" for size in range(70) for tail in ("", "|", "<|x")]
+    assert _engine.Encoder.containing([*texts, 7], start) == [i for i, text in enumerate(texts) if start in text]

@@ -191,3 +191,16 @@ def test_streaming_equals_a_whole_decode(family, skip):
     rows += [rng.choices(range(len(tokenizer)), k=12) for _ in range(100)]
     for ids in rows:
         assert "".join(map(stream.step, ids)) + stream.flush() == tokenizer.decode(ids, skip_special_tokens=skip), ids
+
+
+def test_a_plain_batch_has_its_masks_however_it_is_read(local_family):
+    texts = local_family.texts(5)
+    rows = [local_family.called(text) for text in texts]
+    right = {"input_ids": rows, "attention_mask": [[1] * len(row) for row in rows]}
+    for use in (dict, copy.copy, copy.deepcopy, lambda out: pickle.loads(pickle.dumps(out)), lambda out: out.copy()):
+        out = local_family.tokenizer(texts)
+        assert out.input_ids == out["input_ids"] == rows
+        assert dict(use(out)) == dict(out) == right
+    out = local_family.tokenizer(texts)
+    del out["attention_mask"]
+    assert list(out) == ["input_ids"]

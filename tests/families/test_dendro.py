@@ -53,6 +53,7 @@ def test_another_table_is_refused(tmp_path):
         DendroByteTokenizer(tmp_path / "dendro_vocab.json")
 
 
+@pytest.mark.filterwarnings("ignore:`max_length` is ignored")
 def test_the_two_classes_agree_and_read_each_others_folders(tmp_path):
     rng, texts, calls = random.Random(0), list(generated_texts(100, ["<eos>", "<pad>"])), []
     for _ in range(300):
