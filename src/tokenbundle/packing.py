@@ -56,10 +56,6 @@ def pack_local(origin: str | os.PathLike[str], out: Path, options: PackOptions) 
         checkpoint = find_checkpoint(folder, options.model)
     if not checkpoint and options.model != ModelOptions():
         raise BundleError(f"{origin}: no nanochat checkpoint is being packed; leave out the options for one.")
-    try:
-        engine = source.tokenizer.engine
-    except (RuntimeError, ValueError) as error:  # TOKENBUNDLE_ENGINE asks for what is not there.
-        raise BundleError(str(error)) from error
 
     notes, size = list(source.notes), len(source.tokenizer)
     with staging_folder(out) as staging:
@@ -83,7 +79,7 @@ def pack_local(origin: str | os.PathLike[str], out: Path, options: PackOptions) 
         manifest = _write_card(staging, card, manifest, bundle, earlier)
         manifest = _replace(staging, out, manifest, notes)
     files = tuple(sorted((*manifest.files, README, manifests.NAME)))
-    return PackReport(str(out), source.family, size, engine, files, tuple(notes))
+    return PackReport(str(out), source.family, size, source.tokenizer.engine, files, tuple(notes))
 
 
 def _check_unchanged(origin: object, source: Source, earlier: Manifest) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi
 
 from . import manifest as manifests
 from .card import README
@@ -45,33 +45,45 @@ def publish(
     with explained(repo_id, "No file in the repo was changed."):
         head = _head(api, repo_id, public, revision)
         plan = _plan(bundle, head, scratch)
+        plan.manifest.write(bundle)
+        changed = bool(plan.removed) or not _holds(head, bundle, plan, scratch)
     if head.private is not None and head.private == public:
         kind = "private" if public else "public"
         plan.notes.append(f"The repo already exists and is {kind}; it stays so. Its settings page can change that.")
-    plan.manifest.write(bundle)
-
-    operations = [CommitOperationAdd(name, str(bundle / name)) for name in plan.added]
-    operations += [CommitOperationDelete(name, is_folder=False) for name in plan.removed]
-    with explained(repo_id, "The repo is either as it was or complete, and the same command finishes the job."):
-        commit = api.create_commit(
-            repo_id,
-            operations,
-            commit_message=f"Upload a {plan.manifest.family} bundle with tokenbundle",
-            revision=revision,
-            create_pr=create_pr,
-            parent_commit=head.sha,
-        )
+    commit = _commit(head, bundle, plan, revision, create_pr) if changed else None
     return Published(
-        commit=commit.oid,
-        changed=commit.oid != head.sha,
+        commit=commit.oid if commit else head.sha,
+        changed=changed,
         url=f"{api.endpoint}/{repo_id}",
-        pull_request=commit.pr_url,
+        pull_request=commit.pr_url if commit else None,
         private=head.private,
         files=tuple(plan.added),
         removed=tuple(plan.removed),
         shadowing=tuple(plan.manifest.shadowed_by(name for name in head.sizes if name not in plan.removed)),
         notes=tuple(plan.notes),
     )
+
+
+def _holds(head: Commit, bundle: Path, plan: _Plan, scratch: Path) -> bool:
+    """Whether the repo has every file already. The manifest goes first, since it differs if another file does."""
+    return all(
+        name in head.sizes and head.sha256(name, scratch) == (plan.manifest.files.get(name) or sha256(bundle / name))
+        for name in (manifests.NAME, *plan.added)
+    )
+
+
+def _commit(head: Commit, bundle: Path, plan: _Plan, revision: str | None, create_pr: bool) -> CommitInfo:
+    operations = [CommitOperationAdd(name, str(bundle / name)) for name in plan.added]
+    operations += [CommitOperationDelete(name, is_folder=False) for name in plan.removed]
+    with explained(head.repo_id, "The repo is either as it was or complete, and the same command finishes the job."):
+        return head.api.create_commit(
+            head.repo_id,
+            operations,
+            commit_message=f"Upload a {plan.manifest.family} bundle with tokenbundle",
+            revision=revision,
+            create_pr=create_pr,
+            parent_commit=head.sha,
+        )
 
 
 def _head(api: HfApi, repo_id: str, public: bool, revision: str | None) -> Commit:

@@ -4,8 +4,10 @@ import json
 import shutil
 
 import pytest
+import torch
+from tiny_checkpoints import write_source
 
-from tokenbundle import BundleError, commands, pack, upload, verify
+from tokenbundle import BundleError, commands, export, pack, upload, verify
 from tokenbundle.report import VerifyReport
 
 pytestmark = pytest.mark.usefixtures("hashes_only")
@@ -106,6 +108,25 @@ def test_a_repo_with_a_pickle_is_a_source_and_its_code_is_not_run(place, hub, so
     pack("hf://me/old", tmp_path)
     assert (tmp_path / "tokenbundle.json").read_bytes() == (bundles["nanochat"] / "tokenbundle.json").read_bytes()
     assert upload("hf://me/old@main", "me/repo").ok
+
+
+def test_of_a_flat_repo_only_the_chosen_checkpoint_is_downloaded(hub, tmp_path):
+    source = write_source(tmp_path / "source", place=".")
+    files = {path.name: path.read_bytes() for path in source.iterdir()}
+    hub.put(files | {"model_000003.pt": b"earlier", "optim_000007.pt": b"large"}, "me/old")
+    asked = []
+    hub.server.before = lambda method, path, headers: asked.append(path)
+    assert "model.safetensors" not in pack("hf://me/old", tmp_path / "small", tokenizer_only=True).files
+    assert not [path for path in asked if path.endswith(".pt")]
+
+    assert upload("hf://me/old", "me/repo").ok
+    assert {path.rpartition("/")[2] for path in asked if path.endswith(".pt")} == {"model_000007.pt"}
+    export("hf://me/repo", tmp_path / "back")
+    back = torch.load(tmp_path / "back/base_checkpoints/d3/model_000007.pt")
+    torch.testing.assert_close(back, torch.load(source / "model_000007.pt"), atol=0, rtol=0)
+    assert upload("hf://me/repo", "me/copy").ok
+    assert hub.files("me/copy")["README.md"].count(b'repo = "me/copy"') == 3
+    assert hub.files("me/copy")["model.safetensors"] == hub.files()["model.safetensors"]
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,13 @@ class Outage:
 
 @pytest.mark.parametrize(
     ("status", "cause"),
-    [(None, "connection"), (401, "hf auth login"), (403, "refused"), (429, "wait"), (500, "run it again")],
+    [
+        (None, "connection"),
+        (401, "hf auth login"),
+        pytest.param(403, "refused", marks=pytest.mark.one_line),
+        pytest.param(429, "wait", marks=pytest.mark.one_line),
+        (500, "run it again"),
+    ],
 )
 def test_the_repo_is_as_before_or_complete_and_a_second_run_finishes(status, cause, hub):
     server = hub.server

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.hub
 
 
 @pytest.mark.parametrize("repo", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
-@pytest.mark.parametrize("with_source", [False, True])
+@pytest.mark.parametrize("with_source", [False, pytest.param(True, marks=pytest.mark.one_line)])
 def test_no_fault_is_reported(repo, with_source):
     report = verify(repo, against=f"hf://{repo}" if with_source else None)
     assert report.ok and not faults(report)

@@ -65,3 +65,12 @@ def test_another_environment_is_the_one_that_loads_the_repo(bundles, tmp_path, c
     assert main(command) == 0
     printed = capsys.readouterr().out
     assert "The native engine, which is not installed" in printed and "on the portable path" in printed
+
+
+def test_a_forced_engine_is_honoured_and_a_bad_name_for_one_is_no_fault_of_the_repos(bundles, capsys, monkeypatch):
+    monkeypatch.setenv("TOKENBUNDLE_ENGINE", "portable")
+    assert main(["verify", str(bundles["curriculum"])]) == 0
+    assert "on the portable path" in capsys.readouterr().out
+    monkeypatch.setenv("TOKENBUNDLE_ENGINE", "fastest")
+    assert main(["verify", str(bundles["curriculum"])]) == 2
+    assert capsys.readouterr().err.startswith("tokenbundle verify: TOKENBUNDLE_ENGINE is 'fastest'")

@@ -15,6 +15,7 @@ from . import character, curriculum, dendro, nanochat, spiece, stock
 from .source import Reference, Source, frame_of
 
 __all__ = [
+    "ENGINE_VARIABLE",
     "FAMILIES",
     "Reference",
     "Source",
@@ -27,6 +28,7 @@ __all__ = [
 ]
 
 FAMILIES: tuple[ModuleType, ...] = (nanochat, dendro, character, curriculum, spiece)
+ENGINE_VARIABLE = "TOKENBUNDLE_ENGINE"
 _ONLY_WEIGHTS = (
     "a checkpoint has no tokenizer; give the nanochat directory, which holds tokenizer/tokenizer.pkl, "
     "and choose with --stage, --tag and --step."
@@ -88,8 +90,9 @@ def read_source(source: str | os.PathLike[str]) -> Source:
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}; check the path." if error.filename else str(error)
         raise BundleError(cause) from error
-    except ValueError as error:
-        raise BundleError(str(error) if str(path) in str(error) else f"{path}: {error}") from error
+    except (ValueError, RuntimeError) as error:
+        is_placed = str(path) in str(error) or str(error).startswith(ENGINE_VARIABLE)
+        raise BundleError(str(error) if is_placed else f"{path}: {error}") from error
     except (TypeError, AttributeError, KeyError) as error:
         if not (path / "tokenizer_config.json").is_file():
             raise

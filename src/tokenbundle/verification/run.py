@@ -15,7 +15,7 @@ from ..files import sha256
 from ..manifest import NAME, Manifest, read_manifest
 from ..packing import CONFIG
 from ..report import Check, Finding, VerifyReport
-from ..sources import Reference, bundle_family, read_reference, read_source, stock
+from ..sources import ENGINE_VARIABLE, Reference, bundle_family, read_reference, read_source, stock
 from . import file_checks, id_checks, reader_checks, texts
 from .corpus_checks import check_corpus
 from .differences import REBUILD
@@ -113,6 +113,8 @@ class Verification:
             if bundle_family(self.repo.folder) and (self.manifest or not code.foreign):
                 self.check_state()
         except BundleError as error:
+            if str(error).startswith(ENGINE_VARIABLE):  # That is no fault of the repo's.
+                raise
             problem = str(error).replace(os.path.join(self.repo.folder, ""), "")
             self.checks.append(Check("files can be read", 1, "repos", (Finding(problem, REBUILD),)))
             self.left_out.append("Everything that loads the repo, until its files can be read.")
@@ -181,7 +183,11 @@ class Verification:
                 yield Mode(TRUSTED, True)
             else:
                 yield Mode(HIDDEN, True, ("tokenbundle",) if self.model else ("tokenbundle", *no_torch))
-            if self.family in _ENGINE_FAMILIES:
+            if self.family in _ENGINE_FAMILIES and os.environ.get(ENGINE_VARIABLE) == "portable":
+                self.left_out.append(
+                    f"The native engine, which {ENGINE_VARIABLE} turns off: the portable path is in use."
+                )
+            elif self.family in _ENGINE_FAMILIES:
                 yield Mode(ENGINE, True, no_torch)
         if self.stock or not code.has_tokenizer_code:
             yield Mode(UNTRUSTED, False, ("tokenbundle", "torch"))
