@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 import sentencepiece
+import transformers
+from tiny_checkpoints import FIRST, write_source
 from transformers import AutoTokenizer
 from vocabularies import write_curriculum
 
-from tokenbundle import commands, upload, verify
+from tokenbundle import BundleError, commands, upload, verify
 from tokenbundle.local_hub import LocalHub
 
 ROOT = Path(__file__).parents[2]
@@ -81,6 +83,17 @@ def test_retired_ids_and_added_tokens_are_no_fault(tmp_path):
     tokenizer.save_pretrained(tmp_path / "saved")
     report = verify(tmp_path / "saved", against=tmp_path / "source")
     assert report.ok and {finding.text for finding in report.findings} == {"zqz"}
+
+
+@pytest.mark.one_line
+def test_a_stock_model_is_verified_and_keeps_its_tokenizers_code(tmp_path):
+    commands.pack(write_source(tmp_path / "source", FIRST), tmp_path / "bundle", stock=True)
+    if transformers.__version__.startswith("4."):
+        with pytest.raises(BundleError, match="has no nanochat class"):
+            verify(tmp_path / "bundle")
+    else:
+        report = verify(tmp_path / "bundle", against=tmp_path / "source")
+        assert report.ok and not report.findings and report.engine == "native"
 
 
 @pytest.mark.shared

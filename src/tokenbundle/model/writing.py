@@ -33,9 +33,7 @@ def write_model(
         )
     origin = {"stage": checkpoint.stage, "tag": checkpoint.tag, "step": checkpoint.step}
     _write_configs(folder, source, options, control_ids, origin)
-    if options.stock:
-        (folder / "configuration_nanochat.py").unlink(missing_ok=True)
-    else:
+    if not options.stock:
         copy_remote_code("modeling_nanochat.py", folder)
     tensors = {
         bundle_name(name, options.stock): tensor[:vocab_size] if options.stock and has_token_rows(name) else tensor
