@@ -68,7 +68,7 @@ class BundleTable(PreTrainedTokenizerBase):
         for saved_id, token in sorted((int(i), t) for i, t in (kwargs.pop("added_tokens_decoder", None) or {}).items()):
             token = _as_token(token)
             self._add_tokens([token])
-            if (found := self._ids[token.content]) != saved_id:
+            if (found := self._ids.get(token.content)) != saved_id:
                 raise ValueError(
                     f"tokenizer_config.json gives {token.content!r} the id {saved_id}, but the vocabulary gives it "
                     f"{found}; take both files from one tokenizer."

@@ -228,17 +228,17 @@ class BundleCalls(PreTrainedTokenizerBase):
             return super().__call__(text, *args, **kwargs)
         call = self._call(**kwargs) if kwargs else self._derived.get((True, None)) or self._call()
         if type(text) is str:
-            ids, texts = self._plain_ids(text, call), (text,)
+            ids = self._plain_ids(text, call)
             out, longest = object.__new__(LazyBatchEncoding), len(ids)
             out.data = {"input_ids": ids, "attention_mask": [1] * longest}
         else:
-            rows = self._rows(texts := tuple(text), call.markers).lists(call.prefix, call.suffix)
+            rows = self._rows(text := tuple(text), call.markers).lists(call.prefix, call.suffix)
             out = object.__new__(UnpaddedBatch)
             out.data, out._lengths = {"input_ids": rows}, list(map(len, rows))
             longest = max(out._lengths)
         if longest > self.model_max_length:
             self._eventual_warn_about_too_long_sequence(range(longest), None, True)
-        out._n_sequences, out._recipe = 1, (self, texts, call)
+        out._n_sequences, out._recipe = 1, (self, (text,) if type(text) is str else text, call)
         return out
 
     def tokenize(

@@ -64,7 +64,7 @@ void check(const std::u32string& wide, const Naive& naive, Encoder& encoder, Pat
     const bool ascii = std::all_of(wide.begin(), wide.end(), [](char32_t point) { return point < 128; });
     const Item item{{points.data(), points.size(), sizeof(Point), ascii}};
 
-    use_instruction_set(0);
+    use_avx2 = false;
     Buffer<uint8_t> utf8;
     Splitter splitter;
     to_utf8(item.text, utf8);
@@ -78,8 +78,8 @@ void check(const std::u32string& wide, const Naive& naive, Encoder& encoder, Pat
         if (!known.contains(piece)) known[piece] = naive.encode(piece);
         right.insert(right.end(), known[piece].begin(), known[piece].end());
     }
-    for (size_t set = 0; set < usable_instruction_sets(); ++set) {
-        use_instruction_set(set);
+    for (const bool vectors : {false, has_avx2()}) {
+        use_avx2 = vectors;
         const Rows rows = encoder.encode({&item, 1}, kNoLimit, threads);
         assert(Ids(rows[0].begin(), rows[0].end()) == right);
     }

@@ -53,6 +53,7 @@ public:
 
     py::object list(std::span<const Id> prefix, std::span<const Id> ids, std::span<const Id> suffix) const {
         py::object list = checked(PyList_New(static_cast<Py_ssize_t>(prefix.size() + ids.size() + suffix.size())));
+        PyObject_GC_UnTrack(list.ptr());  // Ints make no cycles, and the collector's passes over them cost more than all this.
         PyObject** out = PySequence_Fast_ITEMS(list.ptr());
         PyObject* const* const numbers = PySequence_Fast_ITEMS(numbers_.ptr());
         const size_t known = numbers_.size();

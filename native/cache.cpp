@@ -37,14 +37,13 @@ Table<Bucket> PieceCache::allocate(size_t capacity) {
 // Common tokens have low ids. They go in last, so that they are the ones to stay in a full bucket.
 void PieceCache::seed() {
     if (capacity_ < vocabulary_.size()) return;
-    const std::vector<Id>& ids = vocabulary_.reachable();
     const auto key_of = [&](Id id) { return Key::of_short(bytes_of(vocabulary_.token(id)), vocabulary_.token(id).size()); };
-    for (size_t i = ids.size(); i-- > 0;) {
-        if (i >= 16) TB_PREFETCH(index_[key_of(ids[i - 16])]);
-        const std::string_view token = vocabulary_.token(ids[i]);
+    for (Id id = static_cast<Id>(std::min<size_t>(vocabulary_.size(), 1 << 16)); id-- > 0;) {
+        if (id >= 16) TB_PREFETCH(index_[key_of(id - 16)]);
+        const std::string_view token = vocabulary_.token(id);
         const bool is_text = std::all_of(token.begin(), token.end(), [](uint8_t byte) { return byte < 0xfe; });
-        if (is_text && token.size() <= kMaxShortPiece && ids[i] <= 0xffff)
-            put(key_of(ids[i]), {{static_cast<uint16_t>(ids[i]), kSeeded}, 1});
+        if (is_text && token.size() <= kMaxShortPiece && vocabulary_.is_reachable(id))
+            put(key_of(id), {{static_cast<uint16_t>(id), kSeeded}, 1});
     }
 }
 
@@ -76,15 +75,14 @@ Id* PieceCache::find(const Key& key, const uint8_t* data, size_t size, Id* out) 
 }
 
 void PieceCache::insert(const Key& key, const uint8_t* data, size_t size, const Id* ids, size_t count) {
-    if (!capacity_) return;
+    // A bucket must not hold a key twice, as when two long pieces share a hash.
+    if (const Bucket& bucket = *index_[key]; !capacity_ || bucket.keys[0] == key || bucket.keys[1] == key) return;
     if (capacity_ < kMinSlots && entries_ == capacity_) clear();
     Value value;
     if (size <= kMaxShortPiece && count <= Value::kInline && *std::max_element(ids, ids + count) <= 0xffff) {
         for (size_t i = 0; i < Value::kInline; ++i) value.ids[i] = i < count ? static_cast<uint16_t>(ids[i]) : 0;
         value.count = static_cast<uint16_t>(count);
     } else {
-        // Two long pieces may share a hash, and a bucket must not hold a key twice.
-        if (const Bucket& bucket = *index_[key]; bucket.keys[0] == key || bucket.keys[1] == key) return;
         const size_t kept_bytes = size > kMaxShortPiece ? size : 0, length = count + (kept_bytes + 3) / sizeof(Id);
         if ((arena_.size() + length) * sizeof(Id) > capacity_ * kEntryBytes) {
             if (length * sizeof(Id) <= capacity_ * kEntryBytes) crowded_ = arena_full_ = true;

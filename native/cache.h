@@ -94,10 +94,10 @@ public:
     PieceCache(const Vocabulary& vocabulary, CacheBudget& budget);
 
     Index index() const { return index_; }
+    bool is_off() const { return !capacity_; }
 
     // Writes the piece's ids and gives their end, or null if it is not here. It may write 8 values past the end.
     Id* find(const Key& key, const uint8_t* data, size_t size, Id* out) const;
-    // The piece must not be here.
     void insert(const Key& key, const uint8_t* data, size_t size, const Id* ids, size_t count);
 
     // Grows or empties the cache if that is due.

@@ -1,4 +1,5 @@
-// A short piece is merged by scanning for its lowest rank, in vector registers where there are some.
+// A short piece is merged by a scan. Each of its merges waits for the pair table, which is seldom in the processor's
+// nearest caches, so several pieces take turns and their look-ups overlap.
 //
 // A long piece is merged a short window at a time. A row of tokens is the right encoding exactly when each two
 // neighbours, encoded by themselves, stay those two tokens: the first merge to cross a boundary in the whole piece
@@ -8,50 +9,43 @@
 
 #include <functional>
 
+#include "scan.h"
+
 namespace tokenbundle {
 namespace {
 
-constexpr size_t kMaxScan = 62;
+constexpr size_t kMaxScan = Scan<64>::kMaxBytes;
 constexpr size_t kWindow = 31;
 constexpr size_t kUnsettled = 4;  // The tokens in this many bytes at a window's end often change with what follows.
 
-// Positions count from 1, between two sentinels that merge with nothing. A key is a rank and then a position.
 template <size_t kKeys>
 TB_INLINE Id* merge_by_scan(const Vocabulary& vocabulary, const uint8_t* data, size_t size, Id* out) {
-    constexpr uint32_t kNone = ~uint32_t{0};
-    alignas(32) uint32_t keys[kKeys];
-    Id ids[kKeys + 1];
-    std::fill_n(keys, kKeys, kNone);
-    ids[0] = ids[size + 1] = kNoId;
-    ids[size] = vocabulary.byte_id(data[size - 1]);
-    uint32_t lowest = kNone;
-    for (uint32_t at = 1; at < size; ++at) {
-        ids[at] = vocabulary.byte_id(data[at - 1]);
-        keys[at] = vocabulary.byte_pair_rank(data + at - 1) << 8 | at;
-        lowest = std::min(lowest, keys[at]);
-    }
-    uint64_t alive = ~uint64_t{0} >> (62 - size);
-    while (lowest >> 8 != kNoRank) {
-        const uint32_t rank = lowest >> 8, at = lowest & 255;
-        const uint64_t later = alive & ~uint64_t{1} << at;
-        const uint32_t gone = std::countr_zero(later), next = std::countr_zero(later & (later - 1));
-        const uint32_t previous = std::bit_width(alive & ((uint64_t{1} << at) - 1)) - 1;
-        alive ^= uint64_t{1} << gone;
-        ids[at] = vocabulary.result(rank);
-        const uint32_t left = vocabulary.rank(ids[previous], ids[at], rank) << 8 | previous;
-        const uint32_t right = vocabulary.rank(ids[at], ids[next], rank) << 8 | at;
-        // The scan leaves the two new keys out, so that it runs while their look-ups are in flight.
-        keys[previous] = keys[at] = keys[gone] = lowest = kNone;
-        for (const uint32_t key : keys) lowest = std::min(lowest, key);
-        keys[previous] = left;
-        keys[at] = right;
-        lowest = std::min({lowest, left, right});
-    }
-    for (alive ^= uint64_t{2} << size | 1; alive; alive &= alive - 1) *out++ = ids[std::countr_zero(alive)];
-    return out;
+    Scan<kKeys> scan;
+    scan.start(vocabulary, data, size);
+    while (scan.join(vocabulary)) scan.rank_new_pairs(vocabulary);
+    return scan.finish(out);
 }
 
 }  // namespace
+
+void Merger::merge_side_by_side(std::span<Job> jobs) {
+    dispatch([&](auto) {
+        Scan<kMaxJobBytes + 1> scans[kMaxJobs];
+        uint8_t open[kMaxJobs];
+        size_t count = 0;
+        for (; count < jobs.size(); ++count) {
+            scans[count].start(vocabulary_, jobs[count].data, jobs[count].size);
+            open[count] = static_cast<uint8_t>(count);
+        }
+        while (count) {
+            const size_t before = std::exchange(count, 0);
+            for (size_t i = 0; i < before; ++i)
+                if (scans[open[i]].join(vocabulary_)) open[count++] = open[i];
+            for (size_t i = 0; i < count; ++i) scans[open[i]].rank_new_pairs(vocabulary_);
+        }
+        for (size_t i = 0; i < jobs.size(); ++i) jobs[i].count = static_cast<size_t>(scans[i].finish(jobs[i].ids) - jobs[i].ids);
+    });
+}
 
 Id* Merger::merge(const uint8_t* data, size_t size, Id* out) {
     return size <= kMaxScan ? merge_window(data, size, out) : merge_by_windows(data, size, out);
@@ -93,8 +87,8 @@ Id* Merger::merge_by_heap(const uint8_t* data, size_t size, Id* out) {
         node.id = vocabulary_.result(rank);
         node.next = nodes[node.next].next;
         nodes[node.next].previous = at;
-        offer(node.previous, vocabulary_.rank(nodes[node.previous].id, node.id, rank));
-        offer(at, vocabulary_.rank(node.id, nodes[node.next].id, rank));
+        offer(node.previous, vocabulary_.rank(vocabulary_.probe(nodes[node.previous].id, node.id), rank));
+        offer(at, vocabulary_.rank(vocabulary_.probe(node.id, nodes[node.next].id), rank));
     }
     for (uint32_t at = 1; at <= size; at = nodes[at].next) *out++ = nodes[at].id;
     return out;

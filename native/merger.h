@@ -7,10 +7,21 @@ namespace tokenbundle {
 
 class Merger {
 public:
+    static constexpr size_t kMaxJobs = 32, kMaxJobBytes = 15;
+
+    struct Job {
+        const uint8_t* data;
+        size_t size;
+        Id ids[kMaxJobBytes + 1];
+        size_t count;
+    };
+
     explicit Merger(const Vocabulary& vocabulary) : vocabulary_(vocabulary) {}
 
     // Writes the ids of `size` bytes (at least one) to `out`, which has room for `size`, and gives their end.
     Id* merge(const uint8_t* data, size_t size, Id* out);
+    // Fills in each job's ids and count. It is faster than merging them one by one.
+    void merge_side_by_side(std::span<Job> jobs);
 
 private:
     Id* merge_window(const uint8_t* data, size_t size, Id* out);

@@ -16,11 +16,21 @@ class PairTable {
 public:
     explicit PairTable(size_t pairs) { reset(std::bit_ceil(pairs * 5 / 2 + 16)); }
 
-    TB_INLINE uint32_t find(Id left, Id right) const {
+    // A look-up that is under way: its slots are being fetched.
+    struct Probe {
+        uint64_t key;
+        const uint64_t *first, *second;
+        TB_INLINE uint32_t rank() const { return static_cast<uint32_t>(std::min<uint64_t>(std::min(*first ^ key, *second ^ key), kNoRank)); }
+    };
+
+    TB_INLINE Probe probe(Id left, Id right) const {
         const uint64_t key = key_of(left, right);
-        const uint64_t nearest = std::min(slots_[place(key, 0)] ^ key, slots_[place(key, 1)] ^ key);
-        return static_cast<uint32_t>(std::min<uint64_t>(nearest, kNoRank));
+        const uint64_t *const first = &slots_[place(key, 0)], *const second = &slots_[place(key, 1)];
+        TB_PREFETCH(first);
+        TB_PREFETCH(second);
+        return {key, first, second};
     }
+    uint32_t find(Id left, Id right) const { return probe(left, right).rank(); }
 
     // The pair must be new.
     void insert(Id left, Id right, uint32_t rank) {

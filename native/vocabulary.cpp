@@ -1,14 +1,43 @@
 #include "vocabulary.h"
 
-#include <numeric>
+#include <map>
 #include <stdexcept>
 
 #include "merger.h"
 
 namespace tokenbundle {
+namespace {
+
+// Calls visit(id, parts) with what merging each token's own bytes gives, shorter tokens first. A token is merged after
+// the visits of all shorter ones.
+template <class Visit>
+void merge_each_token(const Vocabulary& vocabulary, const Visit& visit) {
+    std::map<size_t, std::vector<Id>> by_size;
+    for (Id id = 0; id < vocabulary.size(); ++id) by_size[vocabulary.token(id).size()].push_back(id);
+    by_size.erase(0);
+    Merger merger(vocabulary);
+    Merger::Job jobs[Merger::kMaxJobs];
+    Buffer<Id> parts;
+    for (const auto& [size, ids] : by_size) {
+        if (size > Merger::kMaxJobBytes) {
+            Id* const first = parts.room(size);
+            for (const Id id : ids) visit(id, std::span(first, merger.merge(bytes_of(vocabulary.token(id)), size, first)));
+            continue;
+        }
+        for (size_t at = 0; at < ids.size(); at += Merger::kMaxJobs) {
+            const size_t count = std::min(Merger::kMaxJobs, ids.size() - at);
+            for (size_t i = 0; i < count; ++i) jobs[i] = {bytes_of(vocabulary.token(ids[at + i])), size, {}, 0};
+            merger.merge_side_by_side({jobs, count});
+            for (size_t i = 0; i < count; ++i) visit(ids[at + i], std::span(jobs[i].ids, jobs[i].count));
+        }
+    }
+}
+
+}  // namespace
 
 Vocabulary::Vocabulary(std::span<const std::string_view> tokens, std::span<const Merge> merges, MergeRule rule)
-    : rule_(rule), byte_pair_ranks_(1 << 16, kNoRank), pairs_(rule == MergeRule::kByRank ? tokens.size() : merges.size()) {
+    : rule_(rule), byte_pair_ranks_(1 << 16, kNoRank), pairs_(rule == MergeRule::kByRank ? tokens.size() : merges.size()),
+      reachable_(tokens.size()) {
     if (tokens.size() > kNoId || merges.size() >= kNoRank) throw std::invalid_argument("the vocabulary is too large");
     byte_ids_.fill(kNoId);
     for (Id id = 0; id < tokens.size(); ++id) {
@@ -37,24 +66,13 @@ void Vocabulary::add_pair(Id left, Id right, uint32_t rank) {
 // tiktoken merges any two neighbours whose bytes make a token. But wherever a token forms, the merges inside it ran as
 // they do on its bytes alone, so it always forms from the same pair. Shorter tokens decide which pair that is.
 void Vocabulary::derive_merges() {
-    std::vector<Id> by_length(size());
-    std::iota(by_length.begin(), by_length.end(), 0);
-    std::stable_sort(by_length.begin(), by_length.end(), [&](Id a, Id b) { return token(a).size() < token(b).size(); });
-    Merger merger(*this);
-    Buffer<Id> parts;
-    for (const Id id : by_length) {
-        const std::string_view bytes = token(id);
-        if (bytes.empty()) continue;
-        const auto count = merger.merge(bytes_of(bytes), bytes.size(), parts.room(bytes.size())) - parts.data();
-        if (count == 1 && parts[0] != id) throw std::invalid_argument("two ids have the same bytes");
-        if (count == 2) add_pair(parts[0], parts[1], id);
-        if (count <= 2) {
-            reachable_.push_back(id);
-        } else {
-            shortcuts_.emplace(bytes, id);
-        }
-    }
-    std::sort(reachable_.begin(), reachable_.end());
+    merge_each_token(*this, [&](Id id, std::span<const Id> parts) {
+        if (parts.size() == 1 ? parts[0] != id : parts.size() == 2 && pairs_.find(parts[0], parts[1]) != kNoRank)
+            throw std::invalid_argument("two ids have the same bytes");
+        if (parts.size() == 2) add_pair(parts[0], parts[1], id);
+        if (parts.size() > 2) shortcuts_.emplace(token(id), id);
+        reachable_[id] = parts.size() <= 2;
+    });
 }
 
 void Vocabulary::take_merges(std::span<const Merge> merges) {
@@ -65,7 +83,7 @@ void Vocabulary::take_merges(std::span<const Merge> merges) {
     for (uint32_t rank = 0; rank < merges.size(); ++rank) {
         const auto [left, right, result] = merges[rank];
         if (std::max({left, right, result}) >= size() || token(left).empty() || token(right).empty() ||
-            token(result) != std::string(token(left)).append(token(right)))
+            !token(result).starts_with(token(left)) || token(result).substr(token(left).size()) != token(right))
             throw std::invalid_argument("merge " + std::to_string(rank) + " does not join its two tokens");
         results_.push_back(result);
         consecutive &= result == rank + result_offset_;
@@ -76,15 +94,7 @@ void Vocabulary::take_merges(std::span<const Merge> merges) {
         }
     }
     if (consecutive) results_.clear();
-
-    Merger merger(*this);
-    Buffer<Id> parts;
-    for (Id id = 0; id < size(); ++id) {
-        const std::string_view bytes = token(id);
-        Id* const first = parts.room(bytes.size());
-        if (!bytes.empty() && merger.merge(bytes_of(bytes), bytes.size(), first) == first + 1 && *first == id)
-            reachable_.push_back(id);
-    }
+    merge_each_token(*this, [&](Id id, std::span<const Id> parts) { reachable_[id] = parts.size() == 1 && parts[0] == id; });
 }
 
 }  // namespace tokenbundle

@@ -37,9 +37,10 @@ public:
     uint32_t byte_pair_rank(const uint8_t* at) const { return byte_pair_ranks_[at[0] << 8 | at[1]]; }
     Id result(uint32_t rank) const { return results_.empty() ? rank + result_offset_ : results_[rank]; }
 
+    TB_INLINE PairTable::Probe probe(Id left, Id right) const { return pairs_.probe(left, right); }
     // The rank of a pair that the merge of rank `now` has just brought together.
-    TB_INLINE uint32_t rank(Id left, Id right, uint32_t now) const {
-        uint32_t found = pairs_.find(left, right);
+    TB_INLINE uint32_t rank(const PairTable::Probe& probe, uint32_t now) const {
+        uint32_t found = probe.rank();
         if (rule_ == MergeRule::kInOrder)
             while (found < now) found = repeats_[found];
         return found;
@@ -48,8 +49,8 @@ public:
     // Whether some token has these two bytes side by side. If none has, no merge crosses between them.
     bool joinable(const uint8_t* at) const { return joinable_[at[0] << 2 | at[1] >> 6] >> (at[1] & 63) & 1; }
 
-    // The tokens that merging their own bytes gives.
-    const std::vector<Id>& reachable() const { return reachable_; }
+    // Whether merging a token's own bytes gives that token.
+    bool is_reachable(Id id) const { return reachable_[id]; }
     // The other tokens, under kByRank: only a whole piece can become one. Trained vocabularies have none.
     Id shortcut(std::string_view piece) const {
         const auto found = shortcuts_.empty() ? shortcuts_.end() : shortcuts_.find(piece);
@@ -74,7 +75,7 @@ private:
     std::vector<Id> results_;  // by rank; empty when every result is its rank plus the offset
     Id result_offset_ = 0;
     std::vector<uint32_t> repeats_;  // by rank: the next rank with the same pair
-    std::vector<Id> reachable_;
+    std::vector<bool> reachable_;
     std::unordered_map<std::string_view, Id> shortcuts_;
 };
 

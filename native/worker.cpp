@@ -4,7 +4,7 @@ namespace tokenbundle {
 namespace {
 
 constexpr size_t kWindowChars = 4096;
-constexpr size_t kAhead = 32;                  // A bucket is fetched this many pieces before it is read.
+constexpr size_t kAhead = 64;                  // A bucket is fetched this many pieces before it is read.
 constexpr size_t kKeptScratchBytes = 1 << 21;  // One long run must not leave large buffers behind.
 
 }  // namespace
@@ -24,6 +24,7 @@ void Worker::encode(const Text& text, size_t limit, Buffer<Id>& ids) {
 }
 
 void Worker::encode_window(const Text& window, Buffer<Id>& ids) {
+    job_count_ = gap_count_ = 0;  // An exception may have left some.
     cache_.maintain();
     to_utf8(window, utf8_);
     const Junctions* const junctions = utf8_.size() > window.length ? vocabulary_.junctions() : nullptr;
@@ -42,9 +43,12 @@ TB_INLINE Id* Worker::look_up(const uint32_t* offsets, size_t pieces, Id* out, I
         const Bucket* bucket;
     } fetches[kAhead];
     const auto start = [&](size_t piece) {
-        const Key key = Key::of_short(data + offsets[piece], offsets[piece + 1] - offsets[piece]);
-        fetches[piece % kAhead] = {key, index[key]};
-        TB_PREFETCH(index[key]);
+        const auto [low, high] = Key::of_short(data + offsets[piece], offsets[piece + 1] - offsets[piece]);
+        Fetch& fetch = fetches[piece % kAhead];
+        fetch.key.low = low;  // GCC copies a whole key through the stack, and that stalls.
+        fetch.key.high = high;
+        fetch.bucket = index[{low, high}];
+        TB_PREFETCH(fetch.bucket);
     };
     const auto finish = [&](size_t piece) {
         const Fetch& fetch = fetches[piece % kAhead];
@@ -61,18 +65,48 @@ TB_INLINE Id* Worker::look_up(const uint32_t* offsets, size_t pieces, Id* out, I
         start(piece + kAhead);
     }
     for (; piece < pieces; ++piece) finish(piece);
-    return out;
+    return gap_count_ ? fill_gaps(out) : out;
 }
 
 TB_NOINLINE Id* Worker::encode_piece(const uint8_t* data, size_t size, Id* out) {
     const bool cached = size <= kMaxCachedPiece;
     const Key key = size <= kMaxShortPiece || !cached ? Key::of_short(data, size) : Key::of_long(data, size);
     if (Id* const end = cached ? cache_.find(key, data, size, out) : nullptr) return end;
-    ++misses_;
     const Id shortcut = vocabulary_.shortcut({reinterpret_cast<const char*>(data), size});
+    if (size <= Merger::kMaxJobBytes && shortcut == kNoId) return leave_gap(key, data, size, out);
+    ++misses_;
     Id* const end = shortcut == kNoId ? merger_.merge(data, size, out) : std::fill_n(out, 1, shortcut);
     if (cached) cache_.insert(key, data, size, out, static_cast<size_t>(end - out));
     return end;
+}
+
+// A new short piece waits for others to be merged with. A piece has no more ids than bytes, so that is the room it gets.
+Id* Worker::leave_gap(const Key& key, const uint8_t* data, size_t size, Id* out) {
+    uint8_t& job = job_by_hash_[key.hash() >> 56];  // A new word often comes again soon.
+    if (job >= job_count_ || job_keys_[job] != key) {
+        job = static_cast<uint8_t>(job_count_++);
+        job_keys_[job] = key;
+        jobs_[job].data = data;
+        jobs_[job].size = size;
+    }
+    gaps_[gap_count_++] = {out, job};
+    return gap_count_ == Merger::kMaxJobs ? fill_gaps(out + size) : out + size;
+}
+
+Id* Worker::fill_gaps(Id* end) {
+    const size_t jobs = std::exchange(job_count_, 0), gaps = std::exchange(gap_count_, 0);
+    merger_.merge_side_by_side({jobs_, jobs});
+    Id* out = gaps_[0].at;
+    for (size_t i = 0; i < gaps; ++i) {
+        const Merger::Job& job = jobs_[gaps_[i].job];
+        const Id *const from = gaps_[i].at + job.size, *const to = i + 1 < gaps ? gaps_[i + 1].at : end;
+        out = std::copy_n(job.ids, job.count, out);
+        std::memmove(out, from, static_cast<size_t>(to - from) * sizeof(Id));
+        out += to - from;
+    }
+    misses_ += cache_.is_off() ? gaps : jobs;
+    for (size_t i = 0; i < jobs; ++i) cache_.insert(job_keys_[i], jobs_[i].data, jobs_[i].size, jobs_[i].ids, jobs_[i].count);
+    return out;
 }
 
 }  // namespace tokenbundle

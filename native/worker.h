@@ -30,6 +30,8 @@ private:
     template <class Isa>
     Id* look_up(const uint32_t* offsets, size_t pieces, Id* out, Isa isa);
     Id* encode_piece(const uint8_t* data, size_t size, Id* out);
+    Id* leave_gap(const Key& key, const uint8_t* data, size_t size, Id* out);
+    Id* fill_gaps(Id* end);
 
     const Vocabulary& vocabulary_;
     Pattern pattern_;
@@ -38,6 +40,16 @@ private:
     Splitter splitter_;
     Buffer<uint8_t> utf8_;
     size_t pieces_ = 0, misses_ = 0;
+
+    // The pieces that wait to be merged, and their places in the output.
+    struct Gap {
+        Id* at;
+        size_t job;
+    } gaps_[Merger::kMaxJobs];
+    Merger::Job jobs_[Merger::kMaxJobs];
+    Key job_keys_[Merger::kMaxJobs];
+    uint8_t job_by_hash_[256] = {};
+    size_t gap_count_ = 0, job_count_ = 0;
 };
 
 }  // namespace tokenbundle
