@@ -10,7 +10,7 @@ from typing import Any
 
 import tiktoken
 from measuring import OURS
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers import AutoTokenizer
 
 import tokenbundle
 from tokenbundle.remote.bundle_bpe import GPT2_PATTERN
@@ -43,7 +43,7 @@ class Vocabulary:
         return AutoTokenizer.from_pretrained(self.bundle, trust_remote_code=True)
 
     def stock(self) -> Any:
-        return PreTrainedTokenizerFast.from_pretrained(self.bundle)
+        return AutoTokenizer.from_pretrained(self.bundle, trust_remote_code=False)
 
     def tiktoken(self) -> tiktoken.Encoding:
         return tiktoken.Encoding(self.name, pat_str=self.pattern, mergeable_ranks=self.ranks, special_tokens={})

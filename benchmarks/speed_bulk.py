@@ -88,8 +88,9 @@ def two_threads(setup: Setup) -> None:
 def _stages(vocabulary: Vocabulary, texts: list[str]) -> dict[str, float]:
     tokenizer, splitter = vocabulary.ours(), SPLITTERS[vocabulary.pattern]
     rows = tokenizer._encoder.encode_rows(texts, None, 1)
+    windows = [text[at : at + 8192] for text in texts for at in range(0, len(text), 8192)]  # much as the engine cuts
     return {
-        "The splitter alone": seconds(lambda: sum(len(_engine.split(text, splitter)) for text in texts)),
+        "The splitter alone": seconds(lambda: sum(len(_engine.split(window, splitter)) for window in windows)),
         "Arrays, every piece cached": seconds(tokenizer.encode_arrays, texts, 1),
         "Building the lists alone": seconds(rows.lists, [], []),
         "Lists and masks, every piece cached": seconds(lambda: dict(tokenizer(texts))),
