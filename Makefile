@@ -13,8 +13,9 @@ demo: .venv/with-nothing
 test: .venv/with-dev
 	$(BIN)/python $(PYTEST) $(ARGS)
 
+# pytest would otherwise load the plugins of the newer packages in the environment below.
 test-4.57: .venv-4.57/ready
-	.venv-4.57/bin/python $(PYTEST) -m "not trl and not one_line" $(ARGS)
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 .venv-4.57/bin/python $(PYTEST) -p xdist.plugin -m "not trl and not one_line" $(ARGS)
 
 # Remote code is typed in the place where a build puts it, since its imports are relative.
 lint: .venv/with-dev

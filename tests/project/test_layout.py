@@ -62,5 +62,6 @@ def test_the_root_bundle_and_the_released_hashes_are_current(tmp_path):
     released = json.loads(RELEASED.read_bytes())
     assert [path.name for path in REMOTE_CODE if sha256(path) not in released.get(path.name, ())] == []
     tokenbundle.pack(ROOT, tmp_path)
-    packed = [path.relative_to(tmp_path) for path in tmp_path.rglob("*") if path.is_file() and path.name != "README.md"]
-    assert packed and [name for name in packed if sha256(tmp_path / name) != sha256(ROOT / name)] == []
+    packed, root = (json.loads((folder / "tokenbundle.json").read_bytes()) for folder in (tmp_path, ROOT))
+    assert packed | {"card": None} == root  # The root's README is the project's, and no model card.
+    assert root["files"] == {name: sha256(ROOT / name) for name in root["files"]}
