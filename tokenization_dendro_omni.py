@@ -7,6 +7,7 @@ small class with the same calls. Both take their ids from `_Bytes`.
 import codecs
 import copy
 import json
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
@@ -385,6 +386,7 @@ if PreTrainedTokenizerFast is not None:
         """Ordinary calls translate whole buffers. Others get their own copy of the backend, so threads are safe."""
 
         vocab_files_names = {"vocab_file": VOCAB_NAME}
+        __slotnames__: list[str] = []  # The first pickle would add this to the class, which `datasets` hashes.
 
         def __init__(self, vocab_file: str | os.PathLike[str] | None = None, **config: Any) -> None:
             self._check_files(vocab_file, config)
@@ -399,6 +401,16 @@ if PreTrainedTokenizerFast is not None:
         @classmethod
         def convert_to_native_format(cls, trust_remote_code: bool = False, **config: Any) -> dict[str, Any]:
             return config
+
+        @classmethod
+        def from_pretrained(cls, *args: Any, **options: Any) -> Any:
+            """The config names the stock class, for readers without trust. transformers 4 would warn of that."""
+            log = logging.getLogger("transformers.tokenization_utils_base")
+            log.addFilter(quiet := lambda record: "is not the same type as the class" not in str(record.msg))
+            try:
+                return super().from_pretrained(*args, **options)
+            finally:
+                log.removeFilter(quiet)
 
         def update_post_processor(self) -> None:
             """The frame is fixed; `add_bos` and `add_eos` change it for one call."""

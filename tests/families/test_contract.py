@@ -1,6 +1,7 @@
 """What every family owes its readers."""
 
 import copy
+import logging
 import pickle
 import random
 
@@ -204,3 +205,9 @@ def test_a_plain_batch_has_its_masks_however_it_is_read(local_family):
     out = local_family.tokenizer(texts)
     del out["attention_mask"]
     assert list(out) == ["input_ids"]
+
+
+def test_loading_warns_of_nothing(local_family, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
+    local_family.load()
+    assert [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING] == []

@@ -1,5 +1,6 @@
 """Threads, processes and long runs, for each family on each path."""
 
+import copy
 import json
 import multiprocessing
 import random
@@ -75,6 +76,7 @@ def test_a_second_map_hits_its_cache(local_family, tmp_path):
 
     first = mapped()
     tokenizer.decode(tokenizer(texts, padding=True, return_offsets_mapping=True)["input_ids"][0])
+    copy.deepcopy(tokenizer)
     assert mapped().cache_files == first.cache_files
     assert list(first["input_ids"]) == list(map(local_family.called, texts))
 
