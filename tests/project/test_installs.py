@@ -38,7 +38,8 @@ def test_a_wheel_built_from_a_git_url_rehearses(sources, tmp_path, compiler, sai
     assert bool(list(packages.glob("tokenbundle/_engine*.so"))) == compiler
 
     command = (tmp_path / "env/bin/tokenbundle", "upload", sources["nanochat"], "demo/nanochat", "--rehearse", "--json")
-    assert json.loads(run(*command, cwd=tmp_path))["engine"] == said
+    report = json.loads(run(*command, cwd=tmp_path))
+    assert report["ok"] and report["packed"]["engine"] == report["after"]["engine"] == said
 
 
 def test_npms_tokenizers_reads_the_stock_file_with_the_same_ids(sources, bundles, tmp_path, monkeypatch):
