@@ -210,6 +210,7 @@ py::array_t<uint32_t> split(py::handle text, const std::string& pattern) {
 
 PYBIND11_MODULE(_engine, module) {
     module.attr("INTERFACE") = kInterface;
+    py::dtype::of<Id>();  // pybind11 takes most of a millisecond to find NumPy's interface, the first time.
     py::register_local_exception<SurrogateError>(module, "SurrogateError", PyExc_UnicodeError);
 
     py::class_<BoundRows>(module, "Rows")

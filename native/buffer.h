@@ -1,17 +1,12 @@
-// A growable array of plain values. Unlike std::vector it does not zero what it reserves, it grows in place where the
-// allocator can, and it asks for huge pages: faulting in 4 KB pages costs as much as encoding does.
+// A growable array of plain values. Unlike std::vector it does not zero what it reserves, and a large one grows
+// without being copied.
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
-#include <new>
 #include <utility>
 
+#include "blocks.h"
 #include "platform.h"
-
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
 
 namespace tokenbundle {
 
@@ -26,7 +21,7 @@ public:
         std::swap(capacity_, other.capacity_);
         return *this;
     }
-    ~Buffer() { std::free(data_); }
+    ~Buffer() { free_block(data_, capacity_ * sizeof(T)); }
 
     T* data() const { return data_; }
     T* end() const { return data_ + size_; }
@@ -36,7 +31,7 @@ public:
 
     // Makes room for `count` more values and gives where they go. `resize` or `end_at` then takes them in.
     T* room(size_t count) {
-        if (size_ + count > capacity_) [[unlikely]] reallocate(std::max(size_ + count, capacity_ + capacity_ / 2));
+        if (size_ + count > capacity_) [[unlikely]] grow(std::max(size_ + count, capacity_ + capacity_ / 2));
         return end();
     }
     void resize(size_t size) { size_ = size; }
@@ -48,16 +43,12 @@ public:
     void shrink() { reallocate(size_ + 1); }
 
 private:
-    TB_NOINLINE void reallocate(size_t capacity) {
-        void* memory = std::realloc(static_cast<void*>(data_), capacity * sizeof(T));
-        if (!memory) throw std::bad_alloc();
-        data_ = static_cast<T*>(memory);
-#ifdef MADV_HUGEPAGE
-        if (capacity > capacity_ && capacity * sizeof(T) >= (2 << 20)) {
-            const size_t before = reinterpret_cast<uintptr_t>(memory) % 4096;
-            madvise(static_cast<char*>(memory) - before, capacity * sizeof(T) + before, MADV_HUGEPAGE);
-        }
-#endif
+    TB_NOINLINE void grow(size_t capacity) {
+        constexpr size_t kPerPage = kHugePage / sizeof(T);
+        reallocate(capacity < kPerPage ? capacity : (capacity + kPerPage - 1) / kPerPage * kPerPage);
+    }
+    void reallocate(size_t capacity) {
+        data_ = static_cast<T*>(resize_block(data_, capacity_ * sizeof(T), capacity * sizeof(T)));
         capacity_ = capacity;
     }
 
@@ -72,7 +63,7 @@ class Table {
 public:
     Table() = default;
     Table(size_t size, const T& fill) : size_(size) {
-        const size_t bytes = size * sizeof(T), alignment = bytes >= (2 << 20) ? 2 << 20 : 64;
+        const size_t bytes = size * sizeof(T), alignment = bytes >= kHugePage ? kHugePage : 64;
         uint8_t* start = memory_.room(bytes + alignment);
         data_ = reinterpret_cast<T*>(start + (alignment - reinterpret_cast<uintptr_t>(start) % alignment) % alignment);
         std::fill_n(data_, size, fill);

@@ -7,7 +7,7 @@
 namespace tokenbundle {
 namespace {
 
-constexpr size_t kTaskChars = 1 << 15;
+constexpr size_t kTaskChars = 1 << 14;
 constexpr size_t kCharsForAThread = 1 << 17;  // Below this, waking a thread and warming its cache costs more than it saves.
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
