@@ -31,8 +31,8 @@ def spell(data: bytes) -> str:
     return codecs.charmap_decode(data, "strict", ALPHABET)[0]
 
 
-def native_encoder(tokens: list[bytes | None], merges: list[Any], rule: str, splitter: str | None) -> Any:
-    """The engine's encoder, or None where the portable path is to be taken."""
+def native_engine(splitter: str | None) -> Any:
+    """The engine's module, or None where the portable path is to be taken."""
     forced = os.environ.get("TOKENBUNDLE_ENGINE", "")
     if forced not in ("", "native", "portable"):
         raise ValueError(f"TOKENBUNDLE_ENGINE is {forced!r}; set it to 'native' or 'portable', or unset it.")
@@ -40,7 +40,7 @@ def native_encoder(tokens: list[bytes | None], merges: list[Any], rule: str, spl
     if forced == "native" and not (installed and splitter):
         cause = "does not know this split pattern" if installed else "is not installed, or is of another version"
         raise RuntimeError(f"TOKENBUNDLE_ENGINE is 'native', but tokenbundle's engine {cause}; unset the variable.")
-    return _engine.Encoder(tokens, merges, rule, splitter) if installed and splitter and forced != "portable" else None
+    return _engine if installed and splitter and forced != "portable" else None
 
 
 def _pre_tokenizer(pattern: str) -> Any:

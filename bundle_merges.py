@@ -1,16 +1,16 @@
 """Reads and checks `vocab.json` with `merges.txt`, in the curriculum format and in GPT-2's.
 
-Loading is timed against a Rust library, so whole columns are checked at once. Only a failure is looked for row by row.
+Loading is timed against a Rust library, so the vocabulary is checked by whole columns, and by rows only on a failure.
 """
 
 import codecs
+import io
 import json
-import operator
 import re
 from collections.abc import Mapping
-from contextlib import suppress
-from itertools import repeat
 from typing import Any, NamedTuple
+
+import numpy as np
 
 HEADER = "#version: curriculum-bpe-id-v1"
 MAX_IDS = 1_000_000
@@ -29,21 +29,36 @@ def read_escaped(spelling: str) -> bytes:
     return re.sub(rb"<0x([0-9A-Fa-f]{2})>", lambda escape: bytes([int(escape[1], 16)]), spelling.encode())
 
 
+def _read_spelled(spellings: list[str], alphabet: str) -> list[bytes]:
+    """Tokens in GPT-2's format, which has one character of the alphabet for each byte."""
+    table = np.full(ord(max(alphabet)) + 2, -1, np.int16)
+    table[list(map(ord, alphabet))] = range(256)
+    values = table.take(np.frombuffer("".join(spellings).encode("utf-32-le", "surrogatepass"), "<u4"), mode="clip")
+    if (values < 0).any():
+        wrong = next(spelling for spelling in spellings if spelling.strip(alphabet))
+        raise UnicodeEncodeError("GPT-2", wrong, 0, len(wrong), "not in the alphabet")
+    return list(map(io.BytesIO(values.astype(np.uint8).tobytes()).read, map(len, spellings)))
+
+
 class MergeVocabulary(NamedTuple):
     own_format: bool
     spellings: list[Any]
     tokens: list[bytes | None]  # None for control tokens and retired ids
-    merges: list[Merge]
+    merges: Any  # an array with a row for each merge
     control_ids: dict[str, int]
 
 
-def _lines(data: bytes, path: Any) -> list[str]:
+def _text(data: bytes, path: Any) -> str:
     data = data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     try:
-        return list(map(str.strip, data.decode().split("\n")))
+        return data.decode()
     except UnicodeDecodeError as error:
         number = len(data[: error.end].splitlines())
         raise ValueError(f"{path} line {number}: not UTF-8; save the file as UTF-8.") from error
+
+
+def _lines(text: str) -> list[str]:
+    return list(map(str.strip, text.split("\n")))
 
 
 def _line_of(spelling: str, data: bytes, path: Any) -> str:
@@ -116,28 +131,27 @@ def _own_merges(lines: list[str], tokens: list[bytes | None], path: Any) -> list
 
 
 def _gpt2_merges(lines: list[str], ids: dict[str, int], path: Any) -> list[Merge]:
-    if not (rows := list(filter(None, lines))):
-        return []
-    if set(map(str.count, rows, repeat(" "))) == {1}:
-        words = " ".join(rows).split(" ")
-        columns = words[::2], words[1::2], map(operator.add, words[::2], words[1::2])
-        with suppress(KeyError):
-            lefts, rights, results = (list(map(ids.__getitem__, column)) for column in columns)
-            merges = list(zip(lefts, rights, results, strict=True))
-            # Of a repeated pair, `tokenizers` takes the last.
-            return merges if len(set(results)) == len(merges) else list(dict.fromkeys(reversed(merges)))[::-1]
+    merges = []
     for number, line in enumerate(lines, 1):
-        if line and len(pair := line.split(" ")) != 2:
+        if not line:
+            continue
+        if len(pair := line.split(" ")) != 2:
             raise ValueError(f"{path} line {number}: not two tokens with a space between; the file may be cut off.")
-        if line and (unknown := [token for token in (*pair, "".join(pair)) if token not in ids]):
-            raise ValueError(f"{path} line {number}: {unknown[0][:40]!r} is a control token or not in the vocabulary.")
-    raise AssertionError("no line is at fault")
+        try:
+            merges.append((ids[pair[0]], ids[pair[1]], ids[pair[0] + pair[1]]))
+        except KeyError as error:
+            cause = f"{error.args[0][:40]!r} is a control token or not in the vocabulary."
+            raise ValueError(f"{path} line {number}: {cause}") from None
+    return list(dict.fromkeys(reversed(merges)))[::-1]  # Of a repeated pair, `tokenizers` takes the last.
 
 
 def parse_merge_files(
-    vocab: dict[str, Any], files: Mapping[str, tuple[Any, bytes]], config: Mapping[str, Any], alphabet: str
+    vocab: dict[str, Any], files: Mapping[str, tuple[Any, bytes]], config: Mapping[str, Any], alphabet: str, engine: Any
 ) -> MergeVocabulary:
-    """`files` has the path and bytes of "vocab.json" and "merges.txt"; `vocab` is the first, parsed."""
+    """`files` has the path and bytes of "vocab.json" and "merges.txt"; `vocab` is the first, parsed.
+
+    The `engine`, unless it is None, reads GPT-2's merges if they are well formed.
+    """
     (vocab_path, vocab_data), (merges_path, merges_data) = files["vocab.json"], files["merges.txt"]
 
     def refusal(spelling: str, cause: str) -> ValueError:
@@ -153,13 +167,12 @@ def parse_merge_files(
                 raise refusal(spelling, f"needs an id from 0 to the limit of {MAX_IDS:,}")
             if table.setdefault(i, spelling) is not spelling:
                 raise refusal(spelling, f"has the id {i}, and so has {table[i][:40]!r}; give each token its own")
-    lines = _lines(merges_data, merges_path)
-    if (header := next(filter(None, lines), "")).startswith("#version"):
-        at = lines.index(header)
+    text = _text(merges_data, merges_path)
+    if (header := text.lstrip().partition("\n")[0].rstrip()).startswith("#version"):
         if header.startswith("#version: curriculum") and header != HEADER:
             cause = f"{header[:60]!r} is newer than this code; upgrade tokenbundle."
-            raise ValueError(f"{merges_path} line {at + 1}: {cause}")
-        lines[at] = ""
+            raise ValueError(f"{merges_path} line {_lines(text).index(header) + 1}: {cause}")
+        text = text.replace(header, "", 1)
     own_format = header == HEADER or table.get(0) in ("<0x00>", "\0")
 
     control_ids, retired = _control_tokens(config, vocab, table, vocab_path)
@@ -175,14 +188,11 @@ def parse_merge_files(
         )
 
     spellings = list(map(table.__getitem__, range(len(table))))
-    to_bytes, encode = codecs.charmap_build(alphabet), codecs.charmap_encode
     ordinary = spellings.copy()
     for i in reserved:
         ordinary[i] = "?"
     try:
-        tokens: list[Any] = (
-            list(map(read_escaped, ordinary)) if own_format else [encode(s, "strict", to_bytes)[0] for s in ordinary]
-        )
+        tokens: list[Any] = list(map(read_escaped, ordinary)) if own_format else _read_spelled(ordinary, alphabet)
     except UnicodeEncodeError as error:
         raise refusal(error.object, "spells no bytes; if it is a control token, list it in special_tokens") from error
     if not all(tokens) or max(map(len, tokens), default=0) > MAX_TOKEN_BYTES:
@@ -198,11 +208,15 @@ def parse_merge_files(
             place = f" at id {byte}" * own_format
             raise ValueError(f"{vocab_path}: byte {byte:#04x} is missing{place}; restore the file.")
 
-    merges = _own_merges(lines, tokens, merges_path) if own_format else _gpt2_merges(lines, ids, merges_path)
+    lines = []
+    if own_format or not engine or (merges := engine.read_merges(text, alphabet, tokens)) is None:
+        lines = _lines(text)
+        rows = _own_merges(lines, tokens, merges_path) if own_format else _gpt2_merges(lines, ids, merges_path)
+        merges = np.array(rows, np.uint32).reshape(-1, 3)
     # A merge count has vouched for the file, if it has one, and that format may keep tokens that nothing builds.
     if not (own_format and any(map(_MERGE_COUNT.fullmatch, lines))):
-        others = set(range(len(tokens))).difference(map(operator.itemgetter(2), merges), reserved)
-        if unbuilt := [i for i in others if len(tokens[i]) > 1]:
+        others = np.flatnonzero(np.bincount(merges[:, 2], minlength=len(tokens)) == 0).tolist()
+        if unbuilt := [i for i in others if len(tokens[i] or b"") > 1]:
             raise ValueError(
                 f"{merges_path} line {len(merges_data.rstrip().splitlines()) or 1}: the file ends, and no merge builds "
                 f"{table[min(unbuilt)][:40]!r} ({len(unbuilt)} such tokens); "

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .bundle_base import BundleTable
-from .bundle_bpe import ALPHABET, GPT2_PATTERN, BytePairs, library_model, library_tokenizer, native_encoder
+from .bundle_bpe import ALPHABET, GPT2_PATTERN, BytePairs, library_model, library_tokenizer, native_engine
 from .bundle_calls import WHITE_SPACE, BundleCalls
 from .bundle_files import ROLES, BundleFiles, parse_json, read_bytes
 from .bundle_merges import Merge, parse_merge_files
@@ -65,15 +65,15 @@ class CurriculumTokenizer(BytePairs, BundleCalls, BundleOffsets, BundleFiles, Bu
         vocab = parse_json(files["vocab.json"][1], vocab_file)
         if "special_tokens" not in config and (saved := self._saved_control_tokens(config, vocab)):
             config["special_tokens"] = saved
-        found = parse_merge_files(vocab, files, config, ALPHABET)
-        data = [token or found.spellings[i].encode() for i, token in enumerate(found.tokens)]
+        found = parse_merge_files(vocab, files, config, ALPHABET, native_engine("gpt2"))
+        data: list[Any] = [token or name.encode() for token, name in zip(found.tokens, found.spellings, strict=True)]
         default = "<|endoftext|>" if "<|endoftext|>" in found.control_ids else None
         config = {"eos_token": default, "pad_token": default, "special_tokens": list(found.control_ids), **config}
         known = {*found.control_ids, *(str(_content(t)) for t in (config.get("added_tokens_decoder") or {}).values())}
         for role in ROLES:
             if config.get(role) is not None and _content(config[role]) not in known:
                 raise ValueError(f"tokenizer_config.json: {role} {_content(config[role])!r} is not in special_tokens.")
-        super().__init__(found.spellings, list(data), found.control_ids, **config)
+        super().__init__(found.spellings, data, found.control_ids, **config)
         self.special_tokens = list(found.control_ids)
         self.add_bos_token, self.add_eos_token = config.get("add_bos_token", False), config.get("add_eos_token", True)
         self._files = {name: content for name, (_, content) in files.items()}
@@ -93,10 +93,10 @@ class CurriculumTokenizer(BytePairs, BundleCalls, BundleOffsets, BundleFiles, Bu
 
     def _new_encoder(self) -> Any:
         rule, splitter = ("order", "curriculum") if self._own_format else ("lowest", "gpt2")
-        if native := native_encoder(self._tokens, self._merges, rule, splitter):
-            return native
+        if engine := native_engine(splitter):
+            return engine.Encoder(self._tokens, self._merges, rule, splitter)
         if self._own_format:
-            return PieceEncoder(_own_pieces, _merger_in_order(self._merges))
+            return PieceEncoder(_own_pieces, _merger_in_order(self._merges.tolist()))
         library = library_tokenizer(self._library_model(), GPT2_PATTERN)
         split, merge = library.pre_tokenizer.pre_tokenize_str, library.model.tokenize
         return PieceEncoder(
@@ -106,7 +106,7 @@ class CurriculumTokenizer(BytePairs, BundleCalls, BundleOffsets, BundleFiles, Bu
     def _library_model(self) -> dict[str, Any]:
         names: list[Any] = self._spellings
         vocab = {names[i]: i for i, token in enumerate(self._tokens) if token}
-        return library_model(vocab, [(names[left], names[right]) for left, right, _ in self._merges])
+        return library_model(vocab, [(names[left], names[right]) for left, right, _ in self._merges.tolist()])
 
     def _unknown_id(self, token: str) -> int:
         if (by_bytes := self._derived.get("by bytes")) is None:

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast
 
 from .bundle_base import BundleTable
-from .bundle_bpe import SPLITTERS, BytePairs, library_model, library_tokenizer, native_encoder, spell
+from .bundle_bpe import SPLITTERS, BytePairs, library_model, library_tokenizer, native_engine, spell
 from .bundle_calls import BundleCalls
 from .bundle_chat import CHAT_TEMPLATE, SPECIAL_TOKENS, NanoChatFormat
 from .bundle_files import ROLES, BundleFiles, read_bytes
@@ -163,8 +163,9 @@ class NanoChatTokenizer(
         return RankVocabulary(ranks, self._pattern, self._control_ids)
 
     def _new_encoder(self) -> Any:
-        native = native_encoder(self._ordinary_tokens(), [], "ranks", SPLITTERS.get(self._pattern))
-        return native or PortableEncoder(_portable_encoder(self._vocabulary()), releases_gil=True)
+        if engine := native_engine(splitter := SPLITTERS.get(self._pattern)):
+            return engine.Encoder(self._ordinary_tokens(), [], "ranks", splitter)
+        return PortableEncoder(_portable_encoder(self._vocabulary()), releases_gil=True)
 
     def _library_model(self) -> dict[str, Any]:
         return _library_model(self._vocabulary().ranks)

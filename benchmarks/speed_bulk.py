@@ -1,5 +1,6 @@
 """Batches of whole documents, in MB of UTF-8 a second."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from corpora import fresh, megabytes, take
@@ -68,20 +69,32 @@ arrays = partial(_one_thread, form="arrays", target=1.25)
 lists = partial(_one_thread, form="lists", target=1.5)
 
 
+def _side_by_side(vocabulary: Vocabulary, halves: tuple[list[str], ...]) -> dict[str, float]:
+    """What the machine gives two threads that share nothing: two tokenizers, each with all of the text."""
+    encoders = [partial(vocabulary.ours().encode_arrays, num_threads=1) for _ in range(2)]
+
+    def both(texts: list[str]) -> list:
+        other = pool.submit(encoders[1], texts)
+        return [encoders[0](texts), other.result()]
+
+    with ThreadPoolExecutor(1) as pool:
+        times = [seconds(both, fresh(texts)) / megabytes(texts) / 2 for texts in halves]
+    return dict(zip(("fresh", "unseen"), times, strict=True))
+
+
 def two_threads(setup: Setup) -> None:
     rows = []
     for vocabulary in setup.vocabularies:
         for corpus, halves in setup.corpora.items():
             two = _speeds(setup, vocabulary, corpus, "arrays", 2)
-            # Our own two figures take turns, since the machine's speed drifts.
+            # Our own figures take turns, since the machine's speed drifts.
             jobs = {str(n): partial(_passes, OURS, vocabulary, "arrays", n, halves) for n in (1, 2)}
-            own = medians(jobs, setup.rounds, 2)
-            cells = [
-                [*_beside_the_best(setup, vocabulary, two[state], 1), against(own[state]["1"] / own[state]["2"], 1.7)]
-                for state in two
-            ]
-            rows.append([f"{vocabulary.name}, {corpus}", *cells[0], *cells[1]])
-    columns = ["Best peer", "", "Over one thread"]
+            own = medians(jobs | {"apart": partial(_side_by_side, vocabulary, halves)}, setup.rounds * 3, 2)
+            rows.append([f"{vocabulary.name}, {corpus}"])
+            for state, times in own.items():
+                rows[-1] += _beside_the_best(setup, vocabulary, two[state], 1)
+                rows[-1] += [against(times["1"] / times["2"], 1.7), against(times["1"] / times["apart"], 0)]
+    columns = ["Best peer", "", "Over one thread", "Apart"]
     print_table(["Two threads, MB/s (targets 1×, 1.7×)", "Fresh", *columns, "Unseen", *columns], rows)
 
 

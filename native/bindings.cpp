@@ -9,6 +9,7 @@
 #include "bindings.h"
 #include "decoder.h"
 #include "encoder.h"
+#include "merge_lines.h"
 
 using namespace py::literals;
 using namespace tokenbundle;
@@ -19,6 +20,7 @@ constexpr int kInterface = 1;
 constexpr size_t kShortChars = 1 << 12;  // Shorter work keeps the GIL: giving it up would cost more.
 
 using Ids = std::vector<Id>;
+using Triples = py::array_t<Id, py::array::c_style | py::array::forcecast>;  // rows of left, right and result ids
 
 py::object checked(PyObject* object) {
     if (!object) throw py::error_already_set();
@@ -107,11 +109,11 @@ struct BoundRows {
 
 class BoundEncoder {
 public:
-    BoundEncoder(const py::list& tokens, const std::vector<std::array<Id, 3>>& triples, const std::string& rule,
-                 const std::string& pattern)
+    BoundEncoder(const py::list& tokens, const Triples& triples, const std::string& rule, const std::string& pattern)
         : pattern_(pattern_named(pattern)), maker_(std::make_shared<ListMaker>(tokens.size())) {
         std::vector<Merge> merges;
-        for (const auto& [left, right, result] : triples) merges.push_back({left, right, result});
+        for (py::ssize_t row = 0; row * 3 < triples.size(); ++row)
+            merges.push_back({triples.at(row, 0), triples.at(row, 1), triples.at(row, 2)});
         vocabulary_ = std::make_shared<Vocabulary>(
             views_of(tokens), merges,
             named<MergeRule>(rule, {{"ranks", MergeRule::kByRank}, {"lowest", MergeRule::kLowestFirst}, {"order", MergeRule::kInOrder}}));
@@ -197,6 +199,12 @@ py::object decode(const Decoder& decoder, const py::list& ids) {
     return checked(PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace"));
 }
 
+std::optional<Triples> read_merges(const std::u32string& text, const std::u32string& alphabet, const py::list& tokens) {
+    const std::optional<std::vector<Merge>> merges = read_merge_lines(text, alphabet, views_of(tokens));
+    if (!merges) return std::nullopt;
+    return Triples({merges->size(), size_t{3}}, reinterpret_cast<const Id*>(merges->data()));
+}
+
 // The byte offset of each piece of a text, and last its size.
 py::array_t<uint32_t> split(py::handle text, const std::string& pattern) {
     Buffer<uint8_t> utf8;
@@ -224,7 +232,7 @@ PYBIND11_MODULE(_engine, module) {
         .def("arrays", &BoundRows::arrays);
 
     py::class_<BoundEncoder>(module, "Encoder")
-        .def(py::init<const py::list&, const std::vector<std::array<Id, 3>>&, const std::string&, const std::string&>())
+        .def(py::init<const py::list&, const Triples&, const std::string&, const std::string&>())
         .def("encode", &BoundEncoder::encode)
         .def("encode_rows", &BoundEncoder::encode_rows)
         .def_static("containing", &containing)
@@ -236,6 +244,7 @@ PYBIND11_MODULE(_engine, module) {
         .def("decode", &decode);
 
     bind_trainer(module);
+    module.def("read_merges", &read_merges);
     module.def("split", &split);
     module.def("instruction_sets", [] { return has_avx2() ? std::vector{"plain", "avx2"} : std::vector{"plain"}; });
     module.def("use_instruction_set", [](const std::string& name) {

@@ -123,10 +123,11 @@ def without_header(data):
         lambda data: data.replace(b"\n", b"\r\n"),
         lambda data: b"\n" + data.replace(b"\n", b"\n\n"),
         lambda data: data.strip(),
+        lambda data: data.replace(b"\n", b" \t\n"),
         without_header,
     ],
 )
-def test_files_as_people_save_them(sources, tmp_path, name, change):
+def test_files_as_people_save_them(sources, tmp_path, engine, name, change):
     for path in sources[name].iterdir():
         (tmp_path / path.name).write_bytes(change(path.read_bytes()))
     tokenizer, expect = load(tmp_path), reference_encoder(name, sources[name])
@@ -136,7 +137,7 @@ def test_files_as_people_save_them(sources, tmp_path, name, change):
 
 @pytest.mark.parametrize("name", ["curriculum", "gpt2"])
 @pytest.mark.parametrize("header", [True, False])
-def test_merges_cut_off_anywhere_are_refused(sources, tmp_path, name, header):
+def test_merges_cut_off_anywhere_are_refused(sources, tmp_path, engine, name, header):
     path = shutil.copytree(sources[name], tmp_path / name) / "merges.txt"
     data = path.read_bytes() if header else without_header(path.read_bytes())
     for size in [0, *range(len(data) - 20, len(data) - 1)]:
@@ -161,3 +162,34 @@ def test_errors_name_the_file_and_line(tmp_path, name, old, new, message):
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(ValueError, match=message):
         load(tmp_path)
+
+
+def test_of_a_repeated_gpt2_merge_the_last_counts(sources, tmp_path, engine):
+    path = shutil.copytree(sources["gpt2"], tmp_path / "gpt2") / "merges.txt"
+    lines = path.read_bytes().splitlines(True)
+    path.write_bytes(b"".join(lines + lines[1:40]))
+    texts = list(generated_texts(100, [" the", "in", "ter", "on", " re"]))
+    expected = list(map(reference_encoder("gpt2", path.parent), texts))
+    assert expected != list(map(reference_encoder("gpt2", sources["gpt2"]), texts))
+    assert load(path.parent).encode_batch(texts, False)["input_ids"] == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [("a b c", "not two tokens"), ("a 中", "'中' is"), ("q q", "'qq' is"), ("a <|endoftext|>", "control token")],
+)
+def test_a_wrong_gpt2_merge_is_refused_with_its_line(sources, tmp_path, engine, line, cause):
+    path = shutil.copytree(sources["gpt2"], tmp_path / "gpt2") / "merges.txt"
+    path.write_bytes(path.read_bytes().replace(b"\n", f"\n\n{line}\n".encode(), 1))
+    with pytest.raises(ValueError, match=f"merges.txt line 3: .*{cause}"):
+        load(path.parent)
+
+
+@pytest.mark.parametrize("spelling", ["a b", "x中y", "\0", "\ud800"])
+def test_a_gpt2_token_outside_the_alphabet_is_named(sources, tmp_path, spelling):
+    path = shutil.copytree(sources["gpt2"], tmp_path / "gpt2") / "vocab.json"
+    vocab = json.loads(path.read_bytes())
+    path.write_text(json.dumps(vocab | {spelling: len(vocab)}, indent=0))
+    with pytest.raises(ValueError) as error:
+        load(path.parent)
+    assert f"vocab.json line {len(vocab) + 2}: {spelling!r} spells no bytes" in str(error.value)
