@@ -206,7 +206,8 @@ def parse_merge_files(
     for byte in range(256):
         if tokens[byte : byte + 1] != [bytes([byte])] if own_format else alphabet[byte] not in ids:
             place = f" at id {byte}" * own_format
-            raise ValueError(f"{vocab_path}: byte {byte:#04x} is missing{place}; restore the file.")
+            remedy = "restore the file, or train with all 256 bytes"
+            raise ValueError(f"{vocab_path}: byte {byte:#04x} is missing{place}, so text could be lost; {remedy}.")
 
     lines = []
     if own_format or not engine or (merges := engine.read_merges(text, alphabet, tokens)) is None:

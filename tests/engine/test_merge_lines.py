@@ -3,9 +3,9 @@ import random
 import pytest
 
 from tokenbundle import _engine
-from tokenbundle.remote.bundle_bpe import ALPHABET
 
 pytestmark = pytest.mark.one_line
+ALPHABET = "".join(map(chr, range(256))).replace(" ", "Ġ")
 IDS = {"a": 0, "Ġ": 1, "aa": 3, "Ġa": 4, "Ġaa": 5, "aaa": 6}
 TOKENS = [b"a", b" ", None, b"aa", b" a", b" aa", b"aaa"]
 
