@@ -57,6 +57,7 @@ public:
         py::object list = checked(PyList_New(static_cast<Py_ssize_t>(prefix.size() + ids.size() + suffix.size())));
         PyObject_GC_UnTrack(list.ptr());  // Ints make no cycles, and the collector's passes over them cost more than all this.
         PyObject** out = PySequence_Fast_ITEMS(list.ptr());
+        prefer_huge_pages(out, ids.size() * sizeof *out);
         PyObject* const* const numbers = PySequence_Fast_ITEMS(numbers_.ptr());
         const size_t known = numbers_.size();
         for (const std::span<const Id> part : {prefix, ids, suffix})

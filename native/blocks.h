@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
 #include <new>
 
 #ifdef __linux__
@@ -14,6 +15,13 @@
 namespace tokenbundle {
 
 constexpr size_t kHugePage = 2 << 20;
+
+// For memory from another allocator that is about to be filled.
+inline void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes) {
+#ifdef __linux__
+    if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, memory, bytes)) madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+}
 
 // A block is null when its size is 0.
 inline void free_block(void* block, [[maybe_unused]] size_t bytes) {
