@@ -1,7 +1,7 @@
 # Each target sets up what it needs, in .venv. Pass options as ARGS="...".
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := -m pip install --quiet
+PIP := -m pip install --quiet $(PIP_ARGS)
 PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/*)
 

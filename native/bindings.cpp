@@ -1,26 +1,40 @@
 // The engine as the module `tokenbundle._engine`. Published bundles call it, so within one INTERFACE number nothing
-// here may change or go; additions are fine.
+// here may change or go; additions are fine. No other file includes pybind11, which is slow to compile.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
 #include <optional>
 
-#include "bindings.h"
 #include "decoder.h"
 #include "encoder.h"
 #include "merge_lines.h"
+#include "text.h"
+#include "trainer.h"
 
+namespace py = pybind11;
 using namespace py::literals;
 using namespace tokenbundle;
 
 namespace {
 
 constexpr int kInterface = 1;
+constexpr size_t kMaxTextChars = 1'000'000'000;
 constexpr size_t kShortChars = 1 << 12;  // Shorter work keeps the GIL: giving it up would cost more.
 
 using Ids = std::vector<Id>;
 using Triples = py::array_t<Id, py::array::c_style | py::array::forcecast>;  // rows of left, right and result ids
+
+// A view of a str, which holds while the str lives.
+Text text_of(PyObject* object) {
+    if (!PyUnicode_Check(object)) throw py::type_error(std::string("text must be a str, not ") + Py_TYPE(object)->tp_name);
+#if PY_VERSION_HEX < 0x030c0000
+    if (PyUnicode_READY(object) < 0) throw py::error_already_set();
+#endif
+    const auto length = static_cast<size_t>(PyUnicode_GET_LENGTH(object));
+    if (length > kMaxTextChars) throw py::value_error("a text is over the limit of 1,000,000,000 characters; cut it up");
+    return {PyUnicode_DATA(object), length, static_cast<uint8_t>(PyUnicode_KIND(object)), PyUnicode_IS_ASCII(object) != 0};
+}
 
 py::object checked(PyObject* object) {
     if (!object) throw py::error_already_set();
@@ -244,7 +258,12 @@ PYBIND11_MODULE(_engine, module) {
         .def(py::init([](const py::list& tokens) { return Decoder(views_of(tokens)); }))
         .def("decode", &decode);
 
-    bind_trainer(module);
+    // Only the tooling calls it, from one thread at a time.
+    py::class_<Trainer>(module, "Trainer")
+        .def(py::init<std::vector<IdPair>, Id>())
+        .def("add", [](Trainer& self, py::handle text) { self.add(text_of(text.ptr())); })
+        .def("learn", &Trainer::learn, py::call_guard<py::gil_scoped_release>());
+
     module.def("read_merges", &read_merges);
     module.def("split", &split);
     module.def("instruction_sets", [] { return has_avx2() ? std::vector{"plain", "avx2"} : std::vector{"plain"}; });

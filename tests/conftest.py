@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -22,6 +23,10 @@ def pytest_collection_modifyitems(config, items):
         if not config.getoption(option):
             config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
             items[:] = [item for item in items if not item.get_closest_marker(marker)]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each full pass of the collector would otherwise walk all of torch and transformers.
 
 
 @pytest.fixture(scope="session")

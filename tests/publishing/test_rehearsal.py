@@ -97,6 +97,7 @@ def test_a_stock_model_is_verified_and_keeps_its_tokenizers_code(tmp_path):
 
 
 @pytest.mark.shared
+@pytest.mark.one_line
 def test_the_script_rehearses_a_real_vocabulary_offline(shared_data, tmp_path):
     command = [sys.executable, ROOT / "upload.py", shared_data / "nanochat-65536", "demo/nanochat", "--rehearse"]
     done = subprocess.run(
