@@ -15,11 +15,13 @@ def pytest_addoption(parser):
     parser.addoption("--shared-data", type=Path, metavar="DIR", help="also run the tests on the reference data there")
     parser.addoption("--hub", action="store_true", help="also run the tests that download public tokenizers")
     parser.addoption("--installs", action="store_true", help="also run the tests that install with pip and npm")
+    parser.addoption("--long", action="store_true", help="also run the slowest cases of those three")
     parser.addoption("--published-repo", action="append", metavar="OWNER/NAME", help="download this from the Hub")
 
 
 def pytest_collection_modifyitems(config, items):
-    for marker, option in (("shared", "--shared-data"), ("hub", "--hub"), ("installs", "--installs")):
+    options = {"shared": "--shared-data", "hub": "--hub", "installs": "--installs", "long": "--long"}
+    for marker, option in options.items():
         if not config.getoption(option):
             config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
             items[:] = [item for item in items if not item.get_closest_marker(marker)]

@@ -25,7 +25,9 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize(("compiler", "said"), [(True, "native"), (False, "portable")])
+@pytest.mark.parametrize(
+    ("compiler", "said"), [pytest.param(True, "native", marks=pytest.mark.long), (False, "portable")]
+)
 def test_a_wheel_built_from_a_git_url_rehearses(sources, tmp_path, compiler, said):
     env = os.environ | ({} if compiler else {"CC": "/no/compiler", "CXX": "/no/compiler"})
     pip = (sys.executable, "-m", "pip")

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import numpy as np
@@ -30,16 +31,17 @@ def test_the_gpt2_cases(shared_data, gpt2_folder, engine):
 
 @pytest.mark.hub
 @pytest.mark.one_line
-def test_gpt2_on_twenty_megabytes(gpt2_folder, real_text, monkeypatch):
-    right = [np.array(row.ids, np.uint32) for row in gpt2_library(gpt2_folder).encode_batch_fast(real_text)]
-    for engine in ("native", "portable"):
-        monkeypatch.setenv("TOKENBUNDLE_ENGINE", engine)
-        tokenizer = CurriculumTokenizer.from_pretrained(gpt2_folder)
-        full = tokenizer.cache_info()["capacity"]
-        settings = [(threads, capacity) for threads in (1, 4) for capacity in (0, 8, full)]
-        for turn, (threads, capacity) in enumerate(settings):
-            # The portable path is a hundred times slower, so there each setting takes a sixth of the text.
-            part = slice(None) if engine == "native" else slice(turn, None, len(settings))
-            tokenizer.set_cache_capacity(capacity)
-            ids, _ = tokenizer.encode_arrays(real_text[part], num_threads=threads)
-            assert np.array_equal(ids, np.concatenate(right[part])), (engine, threads, capacity)
+@pytest.mark.parametrize(
+    ("engine", "every"),
+    [("native", 1), ("portable", 61), pytest.param("portable", 1, marks=pytest.mark.long)],
+    indirect=["engine"],
+)
+def test_gpt2_on_twenty_megabytes(gpt2_folder, real_text, engine, every):
+    texts = real_text[::every]
+    right = [np.array(row.ids, np.uint32) for row in gpt2_library(gpt2_folder).encode_batch_fast(texts)]
+    tokenizer = CurriculumTokenizer.from_pretrained(gpt2_folder)
+    full = tokenizer.cache_info()["capacity"]
+    for threads, capacity in itertools.product((1, 4), (0, 8, full)):
+        tokenizer.set_cache_capacity(capacity)
+        ids, _ = tokenizer.encode_arrays(texts, num_threads=threads)
+        assert np.array_equal(ids, np.concatenate(right)), (threads, capacity)

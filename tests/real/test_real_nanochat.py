@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 import tokenizers
+import transformers
 from first_reader import reading
 from transformers import AutoTokenizer
 
@@ -11,6 +12,7 @@ import tokenbundle
 
 pytestmark = pytest.mark.shared
 BOS = 65527
+long_on_4 = pytest.mark.long if transformers.__version__.startswith("4.") else pytest.mark.shared
 
 
 @pytest.fixture(scope="session")
@@ -50,11 +52,13 @@ def test_the_recorded_cases(tokenizers_of_both_paths, shared_data):
         assert [tokenizer.encode_ordinary(case["text"]) for case in cases] == [case["ids"] for case in cases]
 
 
+@long_on_4
 def test_twenty_megabytes(tokenizers_of_both_paths, encoding, real_text):
     assert sum(len(text.encode()) for text in real_text) >= 20e6
     check(tokenizers_of_both_paths, encoding, real_text)
 
 
+@long_on_4
 def test_every_code_point_in_context(tokenizers_of_both_paths, encoding):
     """The neighbours make a letter, a number, white space and any other character each split differently."""
     chars = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
