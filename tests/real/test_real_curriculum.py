@@ -37,6 +37,7 @@ def test_the_gpt2_cases(shared_data, gpt2_folder, engine):
     indirect=["engine"],
 )
 def test_gpt2_on_twenty_megabytes(gpt2_folder, real_text, engine, every):
+    """The portable path is a hundred times slower, so without --long it takes only every 61st document."""
     texts = real_text[::every]
     right = [np.array(row.ids, np.uint32) for row in gpt2_library(gpt2_folder).encode_batch_fast(texts)]
     tokenizer = CurriculumTokenizer.from_pretrained(gpt2_folder)
