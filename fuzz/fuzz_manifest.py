@@ -22,7 +22,8 @@ from tiny_checkpoints import write_source
 
 with atheris.instrument_imports(include=["tokenbundle"]):
     from tokenbundle import BundleError, pack
-    from tokenbundle.manifest import NAME, read_manifest
+    from tokenbundle.bundle.manifest import read_manifest
+    from tokenbundle.bundle.names import MANIFEST
     from tokenbundle.model import ModelOptions, check_model, exporting, find_checkpoint, loading, shards
     from tokenbundle.sources import read_reference
     from tokenbundle.verification import Repo, VerifyOptions, file_checks, run
@@ -78,7 +79,7 @@ def check_stock_file() -> None:
 
 
 TARGETS: list[tuple[Path, Callable[[], Any]]] = [
-    *[(BUNDLE / NAME, check_manifest)] * 4,
+    *[(BUNDLE / MANIFEST, check_manifest)] * 4,
     (BUNDLE / "config.json", check_config),
     (BUNDLE / "generation_config.json", check_files),
     (BUNDLE / "tokenizer_config.json", check_config),

@@ -1,16 +1,20 @@
 """The model card, and the examples in it that `verify` may run."""
 
+import json
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
+from .bundle.manifest import Manifest
 from .markup import code_span
 from .model import PackedModel, card_examples
 from .sources import Source
 
-README = "README.md"
 PLACEHOLDER = "path/to/this/bundle"
 _MOST_CONTROLS = 32
+_NEEDS, _STOCK_MODEL_NEEDS = "It needs transformers 4.57 or later", "It needs transformers 5 or later"
+_REVISION = re.compile(r'(?<=from_pretrained\(repo, )(revision="(\\.|[^"\\\n])*", )?')
 
 LOAD_EXAMPLE = """\
 from transformers import AutoTokenizer
@@ -29,17 +33,26 @@ print(chat["input_ids"], chat["assistant_masks"])
 """
 
 
+@dataclass(frozen=True)
+class Address:
+    """Where readers will find a bundle. `branch` is None for the one that they get without asking."""
+
+    repo_id: str
+    branch: str | None = None
+
+
 def model_card(
-    source: Source, repo_id: str | None, *, stock: bool, model: PackedModel | None, training: Mapping[str, Any] | None
+    source: Source, address: Address | None, *, stock: bool, model: PackedModel | None, manifest: Manifest
 ) -> str:
     """`stock` says whether the bundle has a `tokenizer.json`."""
+    repo_id, training = address.repo_id if address else None, manifest.training
 
     def block(example: str) -> str:
-        return f'```python\nrepo = "{repo_id or PLACEHOLDER}"\n\n{example}```'
+        return f'```python\nrepo = "{PLACEHOLDER}"\n\n{example}```'
 
     tags = "".join(f"- {tag}\n" for tag in ("tokenizer", "tokenbundle", source.family))
     task = "pipeline_tag: text-generation\n" if model else ""
-    needs = "It needs transformers 4.57 or later" + (" and `sentencepiece`." if source.family == "spiece" else ".")
+    needs = _NEEDS + (" and `sentencepiece`." if source.family == "spiece" else ".")
     if stock:
         needs += " Plain text gets the same ids with no remote code, from `tokenizer.json`."
     paragraphs = [
@@ -65,7 +78,7 @@ def model_card(
         "`tokenbundle.json` holds the hash of each file, and probe texts with the ids from "
         f"{source.reference.library}. `tokenbundle verify` checks a download against them."
     )
-    return "\n\n".join(paragraphs) + "\n"
+    return readdressed("\n\n".join(paragraphs) + "\n", address, manifest.model)
 
 
 def _control_tokens(control_ids: Mapping[str, int]) -> str:
@@ -77,8 +90,17 @@ def _control_tokens(control_ids: Mapping[str, int]) -> str:
 def examples_in(readme: str, *, with_model: bool) -> list[str]:
     """Those of our own examples that a card holds, without the line that sets `repo`."""
     known = [LOAD_EXAMPLE, CHAT_EXAMPLE, *(card_examples() if with_model else ())]
+    readme = _REVISION.sub("", readme)
     return [code for code in known if f'"\n\n{code}```' in readme]
 
 
-def with_repo(card: str, repo_id: str) -> str:
-    return re.sub(r'(?m)^(```python\nrepo = )"[^"\n]*"$', rf'\1"{repo_id}"', card)
+def readdressed(card: str, address: Address | None, model: Mapping[str, Any] | None) -> str:
+    """A generated card, made true of this address and of the model with this record in the manifest."""
+    if model and model.get("stock"):
+        card = card.replace(f"\n{_NEEDS}", f"\n{_STOCK_MODEL_NEEDS}")
+    if not address:
+        return card
+    card = re.sub(r"(?m)^# `.*`$", f"# {code_span(address.repo_id)}", card, count=1)
+    card = re.sub(r'(?m)^(```python\nrepo = )"[^"\n]*"$', rf'\1"{address.repo_id}"', card)
+    revision = f"revision={json.dumps(address.branch, ensure_ascii=False)}, " if address.branch else ""
+    return _REVISION.sub(lambda _: revision, card)

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -12,14 +11,22 @@ from typing import Any
 
 from tqdm import tqdm
 
-from . import hub, manifest, model
-from .card import README
+from . import model
+from .bundle.manifest import read_manifest
+from .bundle.names import MANIFEST, README
+from .bundle.workspace import unchanging
+from .card import Address
 from .errors import BundleError
-from .local_hub import LocalHub
+from .hub.addresses import SCHEME, check_branch, check_repo_id, remote_name
+from .hub.client import client, client_for
+from .hub.commit import Commit
+from .hub.failures import explained
+from .hub.local import LocalHub
+from .hub.uploading import Published, Target, publish
 from .model import ExportReport, ModelOptions
 from .packing import PackOptions, PackReport, pack_local
 from .report import VerifyReport
-from .uploading import Published, publish
+from .scratch import scratch_folder
 from .verification import Repo, VerifyOptions, verify_repo
 
 Place = str | os.PathLike[str]
@@ -36,12 +43,6 @@ class UploadReport:
     before: VerifyReport
     published: Published | None = None
     after: VerifyReport | None = None
-
-
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="tokenbundle-") as folder:
-        yield Path(folder)
 
 
 def _refuse_empty(place: Place) -> None:
@@ -73,12 +74,12 @@ def _called(folder: Path, name: str) -> Iterator[None]:
 def local_copy(place: Place, options: ModelOptions | None, token: str | None) -> Iterator[Place]:
     """A local place as it is, or a download of `hf://owner/name`, without weights if `options` is None."""
     _refuse_empty(place)
-    if not (name := hub.remote_name(place, bare=False)):
+    if not (name := remote_name(place, bare=False)):
         yield place
         return
-    with _scratch() as scratch, _called(scratch / "source", str(place)):
-        with hub.explained(name[0], ""):
-            folder = hub.Commit.at(hub.client(token), *name).as_source(scratch / "source", options)
+    with scratch_folder() as scratch, _called(scratch / "source", str(place)):
+        with explained(name[0], token=token):
+            folder = Commit.at(client(token), *name).as_source(scratch / "source", options)
         yield folder
 
 
@@ -96,7 +97,7 @@ def pack(
     stock: bool = False,
     token: str | None = None,
 ) -> PackReport:
-    """Writes SOURCE as a bundle in OUT. On failure OUT is as it was, and no file but a bundle's is ever lost."""
+    """Writes SOURCE as a bundle in OUT. On failure OUT is as it was, and no file of the user's is ever lost."""
     _refuse_empty(out)
     chosen = ModelOptions(stage, tag, step, dtype, settings or {}, stock)
     with local_copy(source, None if tokenizer_only else chosen, token) as origin:
@@ -134,24 +135,25 @@ def _path(place: Place | None) -> Path | None:
 @contextmanager
 def _repo_at(target: Place, revision: str | None, token: str | None) -> Iterator[Repo]:
     _refuse_empty(target)
-    if name := hub.remote_name(target, bare=True):
+    if name := remote_name(target, bare=True):
         repo_id, in_name = name
-        hint = "" if str(target).startswith(hub.SCHEME) else "If you meant a folder, there is none of that name."
-        with _scratch() as scratch, _called(scratch / "repo", repo_id):
-            with hub.explained(repo_id, hint):
-                repo = hub.Commit.at(hub.client(token), repo_id, revision or in_name).as_repo(scratch / "repo")
+        hint = "" if str(target).startswith(SCHEME) else "If you meant a folder, there is none of that name."
+        with scratch_folder() as scratch, _called(scratch / "repo", repo_id):
+            with explained(repo_id, hint, token=token):
+                repo = Commit.at(client(token), repo_id, revision or in_name).as_repo(scratch / "repo")
             yield repo
     elif not Path(target).expanduser().is_dir():
         raise BundleError(f"{target}: not a folder; name a bundle, or a repo as owner/name.")
     elif revision:
         raise BundleError(f"{target}: a folder has no revisions; leave --revision out.")
     else:
-        yield Repo.local(Path(target).expanduser())
+        with unchanging(folder := Path(target).expanduser()):
+            yield Repo.local(folder)
 
 
 def _packed_checkpoint(repo: Repo) -> ModelOptions | None:
     """The checkpoint that a bundle's model came from, so that no other is downloaded."""
-    found = manifest.read_manifest(repo.folder)
+    found = read_manifest(repo.folder)
     if not (found and (record := found.model)):
         return None
     return ModelOptions(record.get("stage"), record.get("tag"), record.get("step"))
@@ -162,6 +164,7 @@ def upload(
     repo_id: str,
     *,
     rehearse: bool = False,
+    rehearse_on: Place | None = None,
     public: bool = False,
     revision: str | None = None,
     create_pr: bool = False,
@@ -178,18 +181,28 @@ def upload(
 ) -> UploadReport:
     """Packs SOURCE, verifies it, commits it, downloads that commit and verifies the download.
 
-    With `rehearse` the Hub is a local one that ends with the call, and it never sees the user's token.
+    With `rehearse` the Hub is a local one that ends with the call, and it never sees the user's token. `rehearse_on`
+    is a rehearsal in which the repo starts with a folder's content.
     """
-    repo_id = repo_id.removeprefix(hub.SCHEME)
-    hub.check_repo_id(repo_id)
-    hub.check_branch(revision)
-    chosen = ModelOptions(stage, tag, step, dtype, settings or {}, stock)
-    api = None if rehearse else hub.client(token, must_write=True)
+    repo_id = repo_id.removeprefix(SCHEME)
+    check_repo_id(repo_id)
+    check_branch(revision)
+    target, chosen = (
+        Target(repo_id, public, revision, create_pr),
+        ModelOptions(stage, tag, step, dtype, settings or {}, stock),
+    )
+    rehearse = rehearse or rehearse_on is not None
     with _steps("Packing", 4) as steps, ExitStack() as stack:
+        local = stack.enter_context(_rehearsal_hub(target, rehearse_on)) if rehearse else None
+        api = None if local else client(token, must_write=True)
         origin = stack.enter_context(local_copy(source, None if tokenizer_only else chosen, token))
-        scratch = stack.enter_context(_scratch())
+        scratch = stack.enter_context(scratch_folder())
         bundle = scratch / "bundle"
-        packed = pack_local(origin, bundle, PackOptions(chosen, tokenizer_only, no_dummy_prefix, repo_id))
+        # A pull request's commit ends up on the branch that it was opened against.
+        branch = None if revision in (None, "main") or str(revision).startswith("refs/") else revision
+        packed = pack_local(
+            origin, bundle, PackOptions(chosen, tokenizer_only, no_dummy_prefix, Address(repo_id, branch))
+        )
         packed = dataclasses.replace(packed, out=repo_id)
         _next(steps, "Verifying the bundle")
         options = VerifyOptions(origin, nanochat_code=_path(nanochat_code))
@@ -198,32 +211,48 @@ def upload(
             return UploadReport(repo_id, False, rehearse, packed, before)
 
         _next(steps, "Uploading")
-        if api is None:
-            api = stack.enter_context(hub.client_for(stack.enter_context(LocalHub())))
-        published = publish(
-            api, bundle, scratch / "head", repo_id, public=public, revision=revision, create_pr=create_pr
-        )
+        if local:
+            api = stack.enter_context(client_for(local))
+        published = publish(api, bundle, scratch / "head", target)
         _next(steps, "Verifying the download")
-        after = _verify_download(api, repo_id, published.commit, bundle, scratch / "download")
+        after = _verify_download(api, repo_id, published, bundle, scratch / "download")
         return UploadReport(repo_id, after.ok, rehearse, packed, before, published, after)
 
 
-def _verify_download(api: Any, repo_id: str, sha: str, bundle: Path, folder: Path) -> VerifyReport:
+@contextmanager
+def _rehearsal_hub(target: Target, content: Place | None) -> Iterator[LocalHub]:
+    if content is not None:
+        _refuse_empty(content)
+    if (folder := _path(content)) and not folder.is_dir():
+        raise BundleError(f"{content}: not a folder; give --rehearse-on a clone or a download of the repo.")
+    with LocalHub() as hub:
+        if folder or target.create_pr or (target.revision or "").startswith("refs/"):  # A pull request needs a repo.
+            try:
+                hub.add_repo(target.repo_id, folder, private=not target.public, branch=target.revision)
+            except OSError as error:
+                raise BundleError(f"{error.filename or folder}: {error.strerror}; check the folder.") from error
+        yield hub
+
+
+def _verify_download(api: Any, repo_id: str, published: Published, bundle: Path, folder: Path) -> VerifyReport:
     """It needs no source: the hashes tie the download to the bundle, which has just been compared with one."""
     try:
         with _called(folder, repo_id):
-            with hub.explained(repo_id, ""):
-                download = hub.Commit.at(api, repo_id, sha).as_repo(folder)
-            if not (sent := manifest.read_manifest(bundle)) or manifest.read_manifest(folder) != sent:
-                raise BundleError(f"{download.label}: the Hub gives back another {manifest.NAME}; run it again.")
-            has_others = set(download.names) - {*sent.files, manifest.NAME, README, ".gitattributes"}
+            with explained(repo_id, token=api.token):
+                download = Commit.at(api, repo_id, published.commit).as_repo(folder)
+            if not (sent := read_manifest(bundle)) or read_manifest(folder) != sent:
+                raise BundleError(f"{download.label}: the Hub gives back another {MANIFEST}; run it again.")
+            has_others = set(download.names) - {*sent.files, MANIFEST, README, ".gitattributes"}
             return verify_repo(download, VerifyOptions(is_copy=not has_others))
     except BundleError as error:
+        changes = {"replaced": published.replaced, "removed": published.removed}
+        done = "".join(f" It {verb} {', '.join(names)}." for verb, names in changes.items() if names)
         state = f"The upload is complete, but its download was not checked: `tokenbundle verify {repo_id}` does that."
-        raise BundleError(f"{error} {state}") from None
+        raise BundleError(f"{error} {state}{done}") from None
 
 
 def export(bundle: Place, out: Place, *, token: str | None = None) -> ExportReport:
     """Writes a nanochat bundle, fine-tuned or not, as a nanochat directory in OUT, which must be new or empty."""
-    with local_copy(bundle, ModelOptions(), token) as folder:
+    _refuse_empty(out)
+    with local_copy(bundle, ModelOptions(), token) as folder, unchanging(Path(folder).expanduser()):
         return model.export(Path(folder).expanduser(), Path(out).expanduser())

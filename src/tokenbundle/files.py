@@ -1,12 +1,9 @@
-"""Reading and writing files so that equal inputs give equal bytes and a failure leaves nothing behind."""
+"""Reading and writing files so that equal inputs give equal bytes."""
 
 import hashlib
 import json
 import os
 import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -62,53 +59,3 @@ def file_names(folder: Path) -> list[str]:
 def copy_remote_code(name: str, folder: Path) -> None:
     """Copies one remote-code file, such as `modeling_nanochat.py`, into a bundle."""
     shutil.copyfile(remote.FOLDER / name, folder / name)
-
-
-@contextmanager
-def staging_folder(out: Path) -> Iterator[Path]:
-    """An empty folder on OUT's file system, so that its files can be renamed into OUT. It is removed afterwards."""
-    if os.path.lexists(out) and not out.is_dir():
-        raise BundleError(f"{out}: a file is in the way; name a folder.")
-    nearest = next(folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists())
-    try:
-        with tempfile.TemporaryDirectory(prefix=".tokenbundle-", dir=nearest) as parent:
-            staging = Path(parent, "new")
-            staging.mkdir()
-            yield staging
-    except OSError as error:
-        raise BundleError(f"{out}: not written ({error.strerror or error}); mend that and run it again.") from error
-
-
-def move_files(staging: Path, out: Path, remove: tuple[str, ...] = ()) -> None:
-    """Moves a staging folder's files into OUT and takes away those in `remove`: all of it, or on failure none."""
-    if not out.exists():
-        out.parent.mkdir(parents=True, exist_ok=True)
-        staging.rename(out)
-        return
-    names = file_names(staging)
-    moves = [(out / name, staging.parent / "old" / name) for name in (*names, *remove) if os.path.lexists(out / name)]
-    moves += [(staging / name, out / name) for name in names]
-    done = []
-    try:
-        for origin, target in moves:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            origin.rename(target)
-            done.append((origin, target))
-    except BaseException:
-        for origin, target in reversed(done):
-            target.rename(origin)
-        raise
-    for folder in {(out / name).parent for name in remove} - {out}:
-        with suppress(OSError):  # It goes only if it is empty.
-            folder.rmdir()
-
-
-@contextmanager
-def new_folder(out: str | os.PathLike[str]) -> Iterator[Path]:
-    """A staging folder that becomes OUT if the block succeeds. OUT must be absent or empty."""
-    out = Path(out)
-    if out.is_dir() and any(out.iterdir()):
-        raise BundleError(f"{out}: the folder is not empty; name a new one.")
-    with staging_folder(out) as staging:
-        yield staging
-        move_files(staging, out)

@@ -51,7 +51,3 @@ def tiny_encoding():
 def tiktoken_documents(texts):
     encoding = tiny_encoding()
     return [[encoding.encode_single_token("<|bos|>"), *encoding.encode_ordinary(text)] for text in texts]
-
-
-def contents(folder):
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -11,7 +11,8 @@ import time
 
 import distributed
 import pytest
-from corpus_files import CHATS, TEXTS, contents, json_lines, tiktoken_documents, write_corpus
+from corpus_files import CHATS, TEXTS, json_lines, tiktoken_documents, write_corpus
+from folders import contents
 
 from tokenbundle import BundleError, Shards, encode
 from tokenbundle.corpus import runners

@@ -10,7 +10,8 @@ import pytest
 import sentencepiece
 import tokenizers
 import vocabularies
-from corpus_files import CHATS, TEXTS, contents, json_lines, tiktoken_documents, tiny_encoding, write_corpus
+from corpus_files import CHATS, TEXTS, json_lines, tiktoken_documents, tiny_encoding, write_corpus
+from folders import contents
 
 from tokenbundle import BundleError, Shards, encode
 from tokenbundle.cli import main

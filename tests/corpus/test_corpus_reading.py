@@ -13,8 +13,9 @@ from corpus_files import CHATS, TEXTS, compressed, json_lines, write_corpus
 
 from tokenbundle import BundleError
 from tokenbundle.corpus import planning, read_texts, reading
-from tokenbundle.corpus.places import find_files, without_secrets
+from tokenbundle.corpus.places import find_files
 from tokenbundle.corpus.reading import Reader, Span
+from tokenbundle.redaction import plain_url
 
 pytestmark = pytest.mark.one_line
 
@@ -242,7 +243,7 @@ def test_an_error_of_a_stores_own_class_is_explained():
 
 
 def test_logins_and_queries_stay_out_of_messages():
-    assert without_secrets("https://me:secret@host/a.jsonl?token=secret failed") == "https://host/a.jsonl failed"
+    assert plain_url("https://me:secret@host/a.jsonl?token=secret failed") == "https://host/a.jsonl failed"
     with pytest.raises(BundleError) as refusal:
         list(read_texts("nosuchprotocol://me:secret@host/a.jsonl?token=secret"))
     assert "secret" not in str(refusal.value)

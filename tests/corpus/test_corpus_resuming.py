@@ -10,7 +10,8 @@ import sys
 import fsspec
 import pytest
 import vocabularies
-from corpus_files import CHATS, TEXTS, contents, write_corpus
+from corpus_files import CHATS, TEXTS, write_corpus
+from folders import contents
 from fsspec.implementations.local import LocalFileSystem
 
 from tokenbundle import BundleError, Shards, encode

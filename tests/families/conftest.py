@@ -8,8 +8,8 @@ from first_reader import reading
 from references import generated_texts, reference_encoder
 from transformers import AutoTokenizer
 
-from tokenbundle.hub import client_for
-from tokenbundle.local_hub import LocalHub
+from tokenbundle.hub.client import client_for
+from tokenbundle.hub.local import LocalHub
 
 # The ids that a plain call puts before and behind a text, in the tiny vocabularies.
 FRAMES = {

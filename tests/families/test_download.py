@@ -9,7 +9,7 @@ import pytest
 from first_reader import reading
 from transformers import AutoTokenizer
 
-from tokenbundle.hub import client_for
+from tokenbundle.hub.client import client_for
 
 READER = """
 import json, sys

@@ -113,3 +113,16 @@ def test_a_partial_bundle_is_refused(removed, message, tmp_path):
     with pytest.raises(BundleError, match=message):
         export(tmp_path / "partial", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_the_runs_settings_come_back_after_tuning_and_its_text_is_never_published(tmp_path):
+    sizes = {"max_seq_len": 256, "device_batch_size": 4, "total_batch_size": 4096}
+    rates = {"embedding_lr": 0.2, "matrix_lr": 0.01}
+    source = write_source(tmp_path / "source", meta=sizes | {"user_config": rates | {"run": "private-name"}})
+    pack(source, tmp_path / "bundle")
+    assert not [path for path in (tmp_path / "bundle").glob("*.*") if b"private-name" in path.read_bytes()]
+    load(tmp_path / "bundle").save_pretrained(tmp_path / "tuned")
+    shutil.copytree(tmp_path / "bundle/tokenizer", tmp_path / "tuned/tokenizer")
+    export(tmp_path / "tuned", tmp_path / "out")
+    meta = json.loads((tmp_path / "out/base_checkpoints/d3/meta_000007.json").read_bytes())
+    assert sizes.items() <= meta.items() and meta["user_config"] == rates

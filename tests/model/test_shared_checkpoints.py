@@ -16,9 +16,9 @@ from tiny_checkpoints import assert_close
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, LogitsProcessorList, TextStreamer, pipeline
 
 from tokenbundle import commands
+from tokenbundle.bundle.manifest import read_manifest
 from tokenbundle.cli import main
-from tokenbundle.local_hub import LocalHub
-from tokenbundle.manifest import read_manifest
+from tokenbundle.hub.local import LocalHub
 from tokenbundle.model import check_model
 from tokenbundle.report import VerifyReport
 from tokenbundle.verification.file_checks import check_hashes

@@ -2,13 +2,13 @@ import functools
 import socket
 
 import pytest
-from huggingface_hub import HfApi
+from huggingface_hub import CommitOperationAdd, HfApi
 
 from tokenbundle import commands
+from tokenbundle.bundle.manifest import read_manifest
 from tokenbundle.cli import main
-from tokenbundle.hub import client_for
-from tokenbundle.local_hub import LocalHub
-from tokenbundle.manifest import read_manifest
+from tokenbundle.hub.client import client_for
+from tokenbundle.hub.local import LocalHub
 from tokenbundle.report import VerifyReport
 from tokenbundle.verification.file_checks import check_hashes
 
@@ -37,21 +37,22 @@ class Hub:
 
     def files(self, repo_id="me/repo", ref="main"):
         repo = self.server.repos[repo_id]
-        return {name: (self.server.blobs / blob).read_bytes() for name, blob in repo.commits[repo.refs[ref]].items()}
+        return {name: self.server.blobs.path(blob).read_bytes() for name, blob in repo.commits[repo.refs[ref]].items()}
 
     def commits(self, repo_id="me/repo"):
         return len(self.server.repos[repo_id].commits) - 1
 
     def put(self, files, repo_id="me/repo"):
         self.api.create_repo(repo_id, private=True, exist_ok=True)
-        for name, data in files.items():
-            self.api.upload_file(path_or_fileobj=data, path_in_repo=name, repo_id=repo_id)
+        if files:
+            additions = [CommitOperationAdd(name, data) for name, data in files.items()]
+            self.api.create_commit(repo_id, additions, commit_message="The owner's")
 
 
 @pytest.fixture
 def hub(monkeypatch):
     with LocalHub() as server, client_for(server) as api:
-        monkeypatch.setattr("tokenbundle.hub.HfApi", functools.partial(HfApi, endpoint=server.url))
+        monkeypatch.setattr("tokenbundle.hub.client.HfApi", functools.partial(HfApi, endpoint=server.url))
         monkeypatch.setenv("HF_TOKEN", server.token)
         yield Hub(server, api)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import tiktoken
 import yaml
+from folders import contents
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 from tiny_checkpoints import write_source
@@ -16,10 +17,6 @@ from tokenizers import Tokenizer, pre_tokenizers
 from vocabularies import BYTES, CONTROLS, NANOCHAT_PATTERN, encoding_of, write_pickle
 
 from tokenbundle import BundleError, pack
-
-
-def contents(folder):
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def pickled(ranks=BYTES, controls=None):
@@ -122,7 +119,7 @@ def test_the_json_report_and_the_manifests_ids(run, sources, tmp_path):
     assert (status, report["family"], report["vocab_size"], report["engine"]) == (0, "nanochat", 909, "native")
     assert report["files"] == sorted(contents(tmp_path))
     encoding = pickle.loads(sources["nanochat"].read_bytes())
-    assert manifest["format_version"] == 1 and len(manifest["probes"]) > 10
+    assert manifest["format_version"] == 2 and len(manifest["probes"]) > 10
     assert all(probe["ids"] == encoding.encode_ordinary(probe["text"]) for probe in manifest["probes"])
 
 
@@ -150,22 +147,6 @@ def test_a_file_that_pack_did_not_write_is_not_replaced(tmp_path):
     with pytest.raises(BundleError, match="tokenizer.json: pack did not write this file"):
         pack("dendro", tmp_path)
     assert os.listdir(tmp_path) == ["tokenizer.json"] and (tmp_path / "tokenizer.json").read_text() == "mine"
-
-
-@pytest.mark.parametrize("failing", [1, 6, 20])
-def test_a_failure_while_files_are_moved_puts_them_all_back(failing, sources, tmp_path, monkeypatch):
-    pack("character", tmp_path)
-    before, rename, calls = contents(tmp_path), Path.rename, iter(range(1, 1000))
-
-    def sometimes(path, target):
-        if next(calls) == failing:
-            raise OSError(28, "No space left on device")
-        return rename(path, target)
-
-    monkeypatch.setattr(Path, "rename", sometimes)
-    with pytest.raises(BundleError, match="No space left"):
-        pack(sources["nanochat"], tmp_path)
-    assert contents(tmp_path) == before
 
 
 def test_the_card_has_valid_metadata_and_keeps_token_names_text(tmp_path):

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tokenbundle import commands, manifest, model, packing, report, uploading
+from tokenbundle import commands, model, packing, report
+from tokenbundle.bundle import manifest
+from tokenbundle.hub import uploading
 
 DOCS = Path(__file__).parents[2] / "docs"
 RECORDS = {

@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 from vocabularies import write_curriculum
 
 from tokenbundle import BundleError, commands, upload, verify
-from tokenbundle.local_hub import LocalHub
+from tokenbundle.hub.local import LocalHub
 
 ROOT = Path(__file__).parents[2]
 ENGINES = {

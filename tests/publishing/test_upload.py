@@ -93,7 +93,7 @@ def test_nothing_is_sent_if_the_bundle_fails_its_checks(hub, run, monkeypatch):
 def test_a_file_that_comes_back_changed_fails_the_upload(hub, run):
     def damage(method, path, headers):
         if path.endswith("/dendro_vocab.json"):
-            blob = hub.server.blobs / list(hub.server.repos["me/repo"].commits.values())[-1]["dendro_vocab.json"]
+            blob = hub.server.blobs.folder / list(hub.server.repos["me/repo"].commits.values())[-1]["dendro_vocab.json"]
             blob.write_bytes(blob.read_bytes().replace(b"<0x41>", b"<0x40>"))
 
     hub.server.before = damage

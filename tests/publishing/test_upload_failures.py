@@ -5,8 +5,9 @@ import time
 
 import pytest
 
-from tokenbundle import BundleError, local_hub, upload
-from tokenbundle.local_hub import Refusal
+from tokenbundle import BundleError, upload
+from tokenbundle.hub import local, local_store
+from tokenbundle.hub.local_store import Refusal
 
 pytestmark = pytest.mark.usefixtures("hashes_only")
 
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("hashes_only")
 @pytest.fixture(autouse=True)
 def quick_and_with_lfs(monkeypatch):
     monkeypatch.setattr(time, "sleep", lambda seconds: None)  # The client waits between its own retries.
-    monkeypatch.setattr(local_hub, "LFS_BYTES", 15_000)
+    monkeypatch.setattr(local_store, "LFS_BYTES", 15_000)
 
 
 class Outage:
@@ -35,7 +36,7 @@ class Outage:
     ("status", "cause"),
     [
         (None, "connection"),
-        (401, "hf auth login"),
+        (401, "(hf auth login|storage refused)"),
         pytest.param(403, "refused", marks=pytest.mark.one_line),
         pytest.param(429, "wait", marks=pytest.mark.one_line),
         (500, "run it again"),
@@ -44,7 +45,7 @@ class Outage:
 def test_the_repo_is_as_before_or_complete_and_a_second_run_finishes(status, cause, hub):
     server = hub.server
     upload("character", "me/repo")
-    repo, before, blobs = server.repos["me/repo"], hub.files(), set(server.blobs.iterdir())
+    repo, before, blobs = server.repos["me/repo"], hub.files(), set(server.blobs.folder.iterdir())
     start = repo.refs["main"]
     server.before = whole = Outage(10**6, None)
     upload("dendro", "me/repo")
@@ -58,7 +59,7 @@ def test_the_repo_is_as_before_or_complete_and_a_second_run_finishes(status, cau
     states = set()
     for first in [*range(downloads[2]), len(whole.requests) - 1]:
         repo.refs["main"] = start
-        for blob in set(server.blobs.iterdir()) - blobs:
+        for blob in set(server.blobs.folder.iterdir()) - blobs:
             blob.unlink()
         server.before = Outage(first, status)
         with pytest.raises(BundleError, match=f"^me/repo: .*{cause}") as raised:
@@ -76,14 +77,14 @@ def test_the_repo_is_as_before_or_complete_and_a_second_run_finishes(status, cau
 
 
 def test_a_commit_whose_answer_is_lost_is_not_made_twice(hub, monkeypatch):
-    commit = local_hub._Handler.on_commit
+    commit = local._Handler.on_commit
 
     def unanswered(*arguments):
         commit(*arguments)
         raise ConnectionResetError
 
     with monkeypatch.context() as patch, pytest.raises(BundleError, match="either as it was or complete"):
-        patch.setattr(local_hub._Handler, "on_commit", unanswered)
+        patch.setattr(local._Handler, "on_commit", unanswered)
         upload("dendro", "me/repo")
     assert upload("dendro", "me/repo").ok and hub.commits() == 1
 

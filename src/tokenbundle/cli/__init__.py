@@ -1,6 +1,6 @@
 """The command line. Each command calls the function of its name; only this package parses arguments and prints.
 
-Exit status 0: done; 1: a check failed; 2: the command could not run.
+Exit status 0: done; 1: a check failed; 2: the command could not run; 128 and more: a signal stopped it.
 """
 
 import argparse
@@ -9,14 +9,18 @@ import gc
 import importlib.metadata
 import json
 import os
+import signal
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import tokenbundle
 
 from ..errors import BundleError
 from ..markup import printable
+from ..redaction import reason
 from . import corpus, publishing
 
 COMMAND_GROUPS = (publishing, corpus)
@@ -46,22 +50,54 @@ def _function(command: str) -> Callable[..., Any]:
         gc.enable()
 
 
+class _Stopped(KeyboardInterrupt):
+    """A signal asks the command to end. It clears up on the way out, as after Ctrl-C."""
+
+
+@contextmanager
+def _stoppable() -> Iterator[None]:
+    def stop(number: int, _: object) -> None:
+        raise _Stopped(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if is_main and hasattr(signal, name)]
+    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]  # `nohup` ignores one.
+    for number in numbers:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _print(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it once more as it ends.
+        if not isinstance(error, BrokenPipeError):  # That is a reader, such as `head`, which has seen enough.
+            raise BundleError(f"it has finished, but its report could not be printed ({error.strerror}).") from error
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """A command's parser sets `describe`, which turns its report into lines that are safe for a terminal."""
     arguments = vars(_parser().parse_args(argv))
     command, as_json, describe = (arguments.pop(key) for key in ("command", "json", "describe"))
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    if not sys.stderr.isatty():
+    if not sys.stderr.isatty():  # Only somebody who is watching wants to hear of progress, and of the client's retries.
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:
-        report = _function(command)(**arguments)
+        with _stoppable():
+            report = _function(command)(**arguments)
+            _print(json.dumps(dataclasses.asdict(report), indent=2) if as_json else "\n".join(describe(report)))
     except (BundleError, OSError) as error:
-        print(f"tokenbundle {command}: {printable(str(error))}", file=sys.stderr)
+        message = str(error) if isinstance(error, BundleError) else reason(error)
+        print(f"tokenbundle {command}: {printable(message)}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print(f"tokenbundle {command}: interrupted; run it again to finish.", file=sys.stderr)
-        return 130
-    text = json.dumps(dataclasses.asdict(report), indent=2) if as_json else "\n".join(describe(report))
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+        return 128 + (stop.args[0] if isinstance(stop, _Stopped) else signal.SIGINT)
     return 0 if getattr(report, "ok", True) else 1

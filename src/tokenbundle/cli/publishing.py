@@ -64,6 +64,9 @@ def add_commands(commands: Any) -> None:
     upload.add_argument("source", metavar="SOURCE", help=_SOURCE)
     upload.add_argument("repo_id", metavar="REPO_ID", help="owner/name")
     upload.add_argument("--rehearse", action="store_true", help="use a built-in local Hub: no account, no network")
+    upload.add_argument(
+        "--rehearse-on", metavar="FOLDER", help="rehearse on a repo that starts with this folder's content"
+    )
     upload.add_argument("--public", action="store_true", help="make a new repo public; it is private otherwise")
     upload.add_argument("--revision", help="the branch to commit to; it is made if need be")
     upload.add_argument("--create-pr", action="store_true", help="open a pull request instead")
@@ -81,7 +84,13 @@ def _packed(report: Any) -> Iterator[str]:
         f"Packed {report.out}: {report.family}, {report.vocab_size:,} ids, {len(report.files)} files, "
         f"{_path(report.engine)}."
     )
+    yield from _changes(report)
     yield from report.notes
+
+
+def _changes(report: Any) -> Iterator[str]:
+    yield from (f"Replaced {name}." for name in report.replaced)
+    yield from (f"Removed {name}, which an earlier bundle put there." for name in report.removed)
 
 
 def _path(engine: str) -> str:
@@ -149,11 +158,12 @@ def _uploaded(report: Any) -> Iterator[str]:
         yield f"Uploaded {len(published.files)} files to {where}, in one commit."
     else:
         yield f"All {len(published.files)} files are already in {where}, so no commit was made."
+    yield from _changes(published)
+    if report.rehearsal:
+        yield from (f"Kept {name}." for name in published.kept if name != ".gitattributes")
     yield from published.notes
-    for name in published.removed:
-        yield f"Removed {name}, which an earlier bundle put there."
     for name in published.shadowing:
-        yield f"Warning: {name} is not the bundle's, and may shadow its files; delete it."
+        yield f"Warning: {name} is not the bundle's, and may shadow its files; move it if you can."
     yield "Downloaded that commit into an empty cache."
     if report.after.findings:
         yield from describe_verified(report.after)

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..bundle.manifest import read_manifest
+from ..bundle.workspace import locked, unchanging
 from ..commands import local_copy
 from ..errors import BundleError
-from ..manifest import read_manifest
 from ..sources import Source, read_source
 from . import planning
 from .places import CorpusFile, Location, Place, Places, explained, find_files
@@ -73,7 +74,7 @@ def _fingerprint(source: Source, frame: tuple[list[int], list[int]]) -> str:
 
 
 def _read_bundle(bundle: Place, token: str | None) -> tuple[Source, str]:
-    with local_copy(bundle, None, token) as place:
+    with local_copy(bundle, None, token) as place, unchanging(Path(place).expanduser()):
         source = read_source(place)
         manifest = read_manifest(Path(place).expanduser())
         if manifest and manifest.vocabulary != source.reference.digest():
@@ -165,6 +166,8 @@ def encode(
     `field` is "text" by default, and "messages" with `chat`. A shard takes about `shard_mb` of the files as stored.
     """
     threads, shard_bytes = _thread_count(threads, scheduler), bytes_of(shard_mb, "--shard-mb")
+    if out == "":
+        raise BundleError("--out is empty; write . for the current folder.")
     notes: list[str] = []
     files, location = find_files(corpus, notes), Location.of(out)
     source, engine = _read_bundle(bundle, token)
@@ -193,7 +196,10 @@ def encode(
         next(batches, None)
 
     started = time.perf_counter()
-    with cluster_at(scheduler) if scheduler else nullcontext(Threads(threads)) as runner:
+    with (
+        locked(Path(location.path)) if location.is_local else nullcontext(),
+        cluster_at(scheduler) if scheduler else nullcontext(Threads(threads)) as runner,
+    ):
         outcome = _write_all(runner, source.tokenizer, recipe, files, location, skip_bad)
     seconds = time.perf_counter() - started
     shards = [shard for shard in outcome.shards if shard.documents]

@@ -1,10 +1,12 @@
 """Finds the files of a corpus, on any fsspec file system, and tells their formats from their names."""
 
 import glob
+import io
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -12,7 +14,8 @@ from typing import Any
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from ..errors import BundleError
+from ..errors import BundleError, causes
+from ..redaction import plain_url, reason
 
 Place = str | os.PathLike[str]
 Places = Place | Iterable[Place]
@@ -35,12 +38,14 @@ class Location:
         text = os.fspath(place)
         if "://" not in text:
             return Location(LocalFileSystem(), LocalFileSystem._strip_protocol(text))
-        try:
+        with explained(plain_url(text), "check the address."):
             fs, path = fsspec.url_to_fs(text)
-            with suppress(FileNotFoundError):
+            try:
                 fs.info(path)  # Missing credentials or a wrong address show here, and not halfway through.
-        except Exception as error:  # Each store's client has classes of its own.
-            raise BundleError(f"{without_secrets(text)}: {without_secrets(str(error))}") from error
+            except FileNotFoundError as error:
+                # Over HTTP, fsspec gives this for every failure, with the true one as its cause.
+                if _is_http(path) and not _is_pattern(path) and error.__cause__:
+                    raise
         return Location(fs, path)
 
     @property
@@ -51,22 +56,45 @@ class Location:
         return Location(self.fs, f"{self.path.rstrip('/')}/{name}")
 
     def __str__(self) -> str:
-        return self.path if self.is_local else without_secrets(self.fs.unstrip_protocol(self.path))
+        return self.path if self.is_local else plain_url(self.fs.unstrip_protocol(self.path))
 
 
-def without_secrets(text: str) -> str:
-    """Takes logins and queries out of URLs: either may hold an access token."""
-    return re.sub(r"(://)(?:[^/\s]*@)?([^?\s]*)(?:\?\S*)?", r"\1\2", text)
+def _is_http(path: str) -> bool:
+    return path.startswith(("http://", "https://"))
+
+
+def _is_pattern(path: str) -> bool:
+    """In a web address, a question mark starts the query."""
+    return glob.has_magic(path.partition("?")[0] if _is_http(path) else path)
+
+
+def _failure(error: Exception, remedy: str) -> str:
+    chain = list(causes(error))
+    for cause in chain:
+        if type(status := getattr(cause, "status", None)) is int and status >= 400:  # aiohttp's
+            if status in (401, 403):
+                remedy = "check the login, or get a new link if this one has expired."
+            elif status in (408, 429) or status >= 500:
+                remedy = "run it again later."
+            return f"the server answered {status} ({reason(getattr(cause, 'message', ''))}); {remedy}"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{reason(error.strerror)}; {remedy}"
+    if isinstance(error, FileNotFoundError):
+        if not error.__cause__ or isinstance(error.__cause__, FileNotFoundError | KeyError):
+            return f"no such file; {remedy}"
+        return f"{reason(error.__cause__) or type(error.__cause__).__name__}; {remedy}"
+    return f"{reason(error) or type(error).__name__}; {remedy}"
 
 
 @contextmanager
 def explained(where: object, remedy: str) -> Iterator[None]:
-    """Names the place in an error from a file system."""
+    """Names the place in an error from a file system. The error is not chained, since it may quote a signed URL."""
     try:
         yield
-    except OSError as error:
-        cause = error.strerror or ("no such file" if isinstance(error, FileNotFoundError) else str(error))
-        raise BundleError(f"{where}: {without_secrets(cause)}; {remedy}") from error
+    except (BundleError, CancelledError):
+        raise
+    except Exception as error:  # Each store's client has classes of its own.
+        raise BundleError(f"{where}: {_failure(error, remedy)}") from None
 
 
 @dataclass(frozen=True)
@@ -96,7 +124,45 @@ class CorpusFile:
 
     def open(self) -> Any:
         """The bytes as they are stored."""
-        return self.location.fs.open(self.location.path, "rb")
+        with explained(self, "check the path."):
+            file = self.location.fs.open(self.location.path, "rb")
+        return file if self.location.is_local else _FromStore(self, file)
+
+
+class _FromStore(io.RawIOBase):
+    """Names a store's failure for what it is, before a decompressor or a parser can take it for a damaged file."""
+
+    def __init__(self, source: CorpusFile, file: Any) -> None:
+        self._source, self._file = source, file
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return int(self._file.tell())
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        with explained(self._source, "download the file first."):
+            self._file.seek(offset, whence)
+        return self.tell()
+
+    def read(self, size: int = -1) -> bytes:
+        """A stream gives what has arrived so far, and its readers would take a short answer for the end."""
+        parts, count = [], 0
+        with explained(self._source, "run it again, or download the file first."):
+            while count != size and (part := self._file.read(size - count if size >= 0 else -1)):
+                parts.append(part)
+                count += len(part)
+            if count != size and self.tell() < self._source.size_bytes:
+                raise EOFError(f"the store sent only {self.tell():,} of its {self._source.size_bytes:,} bytes")
+        return b"".join(parts)
+
+    def close(self) -> None:
+        super().close()
+        self._file.close()
 
 
 def _is_data(file: CorpusFile) -> bool:
@@ -131,7 +197,7 @@ def _files_at(location: Location, notes: list[str]) -> list[CorpusFile]:
             listed = ", ".join(others[:3]) + (f" and {len(others) - 3:,} more" if len(others) > 3 else "")
             notes.append(f"Passed over in {location}: {listed}. To read those, name them or use a glob.")
         return files
-    if glob.has_magic(path):
+    if _is_pattern(path):
         found = fs.glob(path, detail=True)
         hidden = path.count("/.")  # As in a shell, a wildcard matches no hidden name.
         if files := _listed(fs, {name: info for name, info in found.items() if name.count("/.") <= hidden}):

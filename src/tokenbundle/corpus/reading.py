@@ -10,6 +10,7 @@ import gzip
 import importlib
 import io
 import json
+import sys
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from typing import Any
 import orjson
 
 from ..errors import BundleError
+from .json_columns import Decoder, json_decoder
 from .mislabels import mislabel
 from .places import CorpusFile, Places, explained, find_files
 
@@ -51,7 +53,9 @@ def optional_package(name: str, extra: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise BundleError(f"this needs {name.split('.')[0]}; install tokenbundle with its `{extra}` extra.") from error
+        raise BundleError(
+            f"this needs {name.removesuffix('.parquet')}; install tokenbundle with its `{extra}` extra."
+        ) from error
 
 
 def bytes_of(megabytes: float, option: str) -> int:
@@ -69,30 +73,37 @@ def parquet_file(file: CorpusFile, stored: Any) -> Iterator[Any]:
     pyarrow = optional_package("pyarrow", "corpus")
     try:
         yield optional_package("pyarrow.parquet", "corpus").ParquetFile(
-            stored, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True
+            stored,
+            buffer_size=BLOCK_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            arrow_extensions_enabled=True,
         )
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise BundleError(f"{file}: cut off, damaged or not Parquet ({str(error).strip()}); fetch it again.") from error
 
 
-def _decompressed(file: CorpusFile, stored: Any) -> Any:
+def _decompressed(file: CorpusFile, stored: Any) -> tuple[Any, tuple[type[Exception], ...]]:
+    """A stream of the file's content, and the errors with which it tells of damage."""
     if file.compression == "zstd":  # The `zstandard` package would take a cut-off file for a whole one.
-        return optional_package("pyarrow", "corpus").CompressedInputStream(stored, "zstd")
-    return gzip.GzipFile(fileobj=stored) if file.compression else stored
+        zstd = optional_package("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd", "corpus")
+        window = zstd.DecompressionParameter.window_log_max  # By default it refuses what `zstd --long=31` writes.
+        return zstd.ZstdFile(stored, options={window: window.bounds()[1]}), (zstd.ZstdError, EOFError)
+    if file.compression:
+        return gzip.GzipFile(fileobj=stored), (gzip.BadGzipFile, zlib.error, EOFError)
+    return stored, ()
 
 
 def _chunks(span: Span, stored: Any) -> Iterator[bytes]:
     file = span.file
     if span.start:
         stored.seek(span.start)
-    stream, at = _decompressed(file, stored), span.start
+    (stream, damage), at = _decompressed(file, stored), span.start
     try:
         while chunk := stream.read(BLOCK_BYTES if span.end is None else min(BLOCK_BYTES, span.end - at)):
             at += len(chunk)
             yield chunk
-    except (OSError, EOFError, zlib.error) as error:
-        if not file.compression:
-            raise
+    except damage as error:
         raise BundleError(f"{file}: cut off, damaged or not {file.compression} ({error}); fetch it again.") from error
 
 
@@ -279,6 +290,9 @@ class Reader:
         with parquet_file(file, stored) as table:
             if self.field not in (columns := table.schema_arrow.names):
                 raise BundleError(f"{file}: no column {self.field!r} (it has {_some(columns)}); set --field.")
+            schema = table.schema_arrow
+            kind = schema.field(columns.index(self.field)).type
+            decode = json_decoder(kind, by_datasets=b"huggingface" in (schema.metadata or {}))
             for index in range(table.num_row_groups)[span.start : span.end]:
                 group = table.metadata.row_group(index)
                 if group.num_rows <= 0:
@@ -287,21 +301,21 @@ class Reader:
                 size = min(max(group.num_rows * BLOCK_BYTES // max(group.total_byte_size, 1), 1), 1024)
                 end = number + group.num_rows
                 for rows in table.iter_batches(size, [index], [self.field], use_threads=False):
-                    yield self._rows(file, number, rows.column(0))
+                    yield self._rows(file, number, rows.column(0), decode)
                     number += len(rows)
                     advance(file.size_bytes * len(rows) // max(table.metadata.num_rows, 1))
                 if number != end:  # pyarrow passes over a page whose header is damaged.
                     raise OSError(f"row group {index} does not hold the {group.num_rows:,} rows that it declares")
 
-    def _rows(self, file: CorpusFile, first_row: int, column: Any) -> Batch:
+    def _rows(self, file: CorpusFile, first_row: int, column: Any, decode: Decoder | None) -> Batch:
         batch, is_large = Batch(file, [], []), column.nbytes > MAX_DOCUMENT_BYTES
         for number, cell in enumerate(column, first_row):
             try:
-                value = cell.as_py()
+                value = decode(cell.as_py()) if decode else cell.as_py()
                 value = self._checked(value.decode() if type(value) is bytes else value)
                 if is_large and len(str(value).encode()) > MAX_DOCUMENT_BYTES:
                     raise ValueError(_too_long())
-            except (ValueError, OverflowError) as error:
+            except (ValueError, OverflowError, RecursionError) as error:
                 self.reject(file, number, _cause(error), _remedy(error))
                 continue
             batch.documents.append(value)

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 from tqdm import tqdm
 
 from ..errors import BundleError
-from .places import without_secrets
+from ..redaction import plain_url, reason
 from .reading import optional_package
 
 Task = Callable[[Any, Any, int, Callable[[int], Any]], Any]
@@ -98,9 +98,9 @@ class Cluster:
             result = future.result()
         except Exception as error:  # Whatever a worker raised, or Dask's word for a lost worker or scheduler.
             raise BundleError(
-                f"{self._address}: a task failed ({type(error).__name__}: {without_secrets(str(error))[:300]}); "
+                f"{self._address}: a task failed ({type(error).__name__}: {reason(error)}); "
                 "see that the workers are up and have the same packages as this machine, and run it again."
-            ) from error
+            ) from None
         if isinstance(result, BundleError):
             raise result
         return result
@@ -116,6 +116,8 @@ def cluster_at(address: str) -> Iterator[Cluster]:
             open(address, "rb").close()  # Dask would wait for it without end.
         client = distributed.Client(**where, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise BundleError(f"{address}: no Dask scheduler answers ({error}); check the address.") from error
+        raise BundleError(
+            f"{plain_url(address)}: no Dask scheduler answers ({reason(error)}); check the address."
+        ) from None
     with client:
-        yield Cluster(client, address)
+        yield Cluster(client, plain_url(address))

@@ -6,20 +6,25 @@ So a run may be killed at any moment, and a task may run twice, even at once: bo
 """
 
 import dataclasses
+import glob
 import hashlib
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
+from ..bundle.links import link_out
 from ..errors import BundleError
 from .places import Location, explained
 from .shard_manifest import MASKS, NAME, Recipe, Shard, json_bytes, manifest_bytes, parse_manifest, parse_shard
 
 UNFINISHED = ".unfinished"
 _RECIPE = f"{UNFINISHED}/recipe.json"
+_OWN_FILE = re.compile(rf"{_RECIPE}|{UNFINISHED}/[0-9a-f]{{16}}/(begun|shard-[0-9]+\.json|[0-9a-f]{{32}}\.part)")
 _OPTIONS = {"field": "--field", "chat": "--chat", "lines": "--lines", "shard_bytes": "--shard-mb"}
 
 
@@ -57,6 +62,11 @@ class ShardFolder:
         self._fs.invalidate_cache()
         if self._fs.isfile(self.location.path):
             raise BundleError(f"{self.location}: a file is in the way; name a folder.")
+        for name in (MASKS, self._work) if self.location.is_local else ():
+            if link := link_out(Path(self.location.path), name):
+                raise BundleError(
+                    f"{link}: this link leads out of the folder, and nothing is written through it; move it."
+                )
         found = self._fs.find(self.location.path, maxdepth=3, detail=True)
         return {path[len(self._path("")) :]: info["size"] for path, info in found.items()}
 
@@ -86,7 +96,7 @@ class ShardFolder:
     def begin(self, recipe: Recipe, finished: list[Shard]) -> None:
         with self.explained():
             # Clearing up comes first, since the disk may be full.
-            self._remove([name for name in self._sizes() if name.startswith(UNFINISHED) and name.endswith(".part")])
+            self._remove([name for name in self._sizes() if _OWN_FILE.fullmatch(name) and name.endswith(".part")])
             for name in (self._work, *([MASKS] if recipe.chat else [])):
                 self._fs.makedirs(self._path(name), exist_ok=True)
             self.write(_RECIPE, manifest_bytes(recipe, finished))
@@ -107,8 +117,13 @@ class ShardFolder:
         self.tidy()
 
     def tidy(self) -> None:
-        with self.explained(), suppress(FileNotFoundError):
-            self._fs.rm(self._path(UNFINISHED), recursive=True)
+        """File by file, since fsspec's `rm` takes a path for a pattern, and only our own are to go."""
+        with self.explained():
+            names = list(filter(_OWN_FILE.fullmatch, self._sizes()))
+            self._remove(names)
+            for folder in (*{name.rpartition("/")[0] for name in names} - {UNFINISHED}, self._work, UNFINISHED):
+                with suppress(OSError, NotImplementedError):  # An object store has no folders.
+                    self._fs.rmdir(self._path(folder))
 
     def _remove(self, names: list[str]) -> None:
         for name in names:
@@ -123,9 +138,9 @@ class ShardFolder:
         try:
             yield draft
         finally:
-            with suppress(OSError):
+            with suppress(Exception):  # A store that has failed fails again, with a class of its own.
                 draft.file.close()
-            with suppress(OSError):
+            with suppress(Exception):
                 self._remove([name])
 
     def write(self, name: str, data: bytes) -> None:
@@ -159,5 +174,8 @@ class Draft:
         target = (self._folder / name).path
         if self._folder.is_local:
             os.replace(self._path, target)
+        elif glob.has_magic(self._path):  # `mv` would take it for a pattern.
+            self._folder.fs.cp_file(self._path, target)
+            self._folder.fs.rm_file(self._path)
         else:
             self._folder.fs.mv(self._path, target)

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import os
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -16,13 +17,13 @@ import numpy as np
 from tqdm import tqdm
 
 from ..errors import BundleError
-from ..files import staging_folder
 from ..markup import printable
 from .places import CorpusFile, Place, Places, as_list, explained, find_files
 from .reading import MAX_DOCUMENT_BYTES, Reader, Span, bytes_of
 from .viewing import View, label, open_view
 
 MAX_CHATS = 20
+_OUR_PAGE = b'initial-scale=1">\n<title>Tokens: '
 
 
 @dataclass(frozen=True)
@@ -200,10 +201,24 @@ def _write_page(report: ShowReport, path: Path) -> None:
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
     rows = [*report.comparisons, *([report.total] if report.total else [])]
     longest = max((score.bytes_per_token or 0 for row in rows for score in row.scores), default=0)
-    with staging_folder(path.parent) as staging:
-        (staging / "page").write_bytes(template.render(report=report, rows=rows, longest=longest).encode())
+    data = template.render(report=report, rows=rows, longest=longest).encode()
+    draft = path.with_name(f".tokenbundle-{uuid.uuid4().hex}")
+    with explained(path, "mend that and run it again."):
         path.parent.mkdir(parents=True, exist_ok=True)
-        (staging / "page").replace(path)
+        try:
+            draft.write_bytes(data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _is_replaceable(page: Path) -> bool:
+    """Only an earlier page of ours, or an empty file, gives way."""
+    if page.is_symlink() or not page.is_file() or page.suffix.lower() not in (".html", ".htm"):
+        return False
+    with explained(page, "check the path."), page.open("rb") as file:
+        start = file.read(1024)
+    return not start or _OUR_PAGE in start
 
 
 def show(
@@ -223,8 +238,8 @@ def show(
     if not bundles or (text is None and chat is None and not corpus):
         raise BundleError("there is nothing to show; name a bundle, and pass --text, --chat or --corpus.")
     page = None if html is None else Path(html).expanduser()
-    if page and page.exists() and not (page.is_file() and page.suffix.lower() in (".html", ".htm")):
-        raise BundleError(f"{page}: it exists, and is not a page; give --html the name of an .html file.")
+    if page and os.path.lexists(page) and not _is_replaceable(page):
+        raise BundleError(f"{page}: it exists, and is not a page that `show` wrote; give --html another name.")
     max_bytes = math.inf if max_mb is None else bytes_of(max_mb, "--max-mb")
     notes: list[str] = []
     files = find_files(corpus, notes) if corpus else []

@@ -6,7 +6,6 @@ import importlib.metadata
 import json
 import math
 import re
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,12 +15,13 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ..bundle.workspace import workspace
 from ..commands import verify
 from ..errors import BundleError
-from ..files import move_files, staging_folder
 from ..packing import PackOptions, pack_local
 from ..remote.bundle_ranks import MAX_IDS
 from ..report import VerifyReport
+from ..scratch import scratch_folder
 from . import learning
 from .places import CorpusFile, Place, Places, as_list, find_files
 from .reading import Reader, Span, bytes_of
@@ -195,20 +195,20 @@ def train(
     """
     corpus, stages, folder = as_list(corpus), [stages] if isinstance(stages, str) else stages, Path(out).expanduser()
     _check_options(family, vocab_size, corpus, stages, unigram)
-    if folder.is_dir() and any(folder.iterdir()):
-        raise BundleError(f"{folder}: the folder is not empty; name a new one.")
+    if out == "":
+        raise BundleError("--out is empty; write . for the current folder.")
     max_bytes = math.inf if max_mb is None else bytes_of(max_mb, "--max-mb")
     feed = _Feed(
         Reader(field=field, in_parts=True, skip_bad=skip_bad), max_bytes, mends_surrogates=family == "nanochat"
     )
-    files = [] if stages else find_files(corpus, feed.notes)
-    plan: dict[Stage, list[CorpusFile]] = {}
-    if stages:
-        plan = {stage: find_files(place, feed.notes) for stage, place in plan_stages(stages, vocab_size)}
-    elif family == "curriculum":
-        plan = {Stage("all", 1.0, learning.FIXED_IDS[family], vocab_size - 1): files}
-
-    with staging_folder(folder) as staging, tempfile.TemporaryDirectory(prefix="tokenbundle-") as scratch:
+    with workspace(folder, must_be_empty=True) as space, scratch_folder() as scratch:
+        staging = space.staging
+        files = [] if stages else find_files(corpus, feed.notes)
+        plan: dict[Stage, list[CorpusFile]] = {}
+        if stages:
+            plan = {stage: find_files(place, feed.notes) for stage, place in plan_stages(stages, vocab_size)}
+        elif family == "curriculum":
+            plan = {Stage("all", 1.0, learning.FIXED_IDS[family], vocab_size - 1): files}
         (source := Path(scratch, "source")).mkdir()
         started = time.perf_counter()
         if family == "nanochat":
@@ -225,7 +225,7 @@ def train(
         sample.write_text("".join(json.dumps({"text": text}) + "\n" for text in feed.sample), "utf-8")
         verified = dataclasses.replace(verify(staging, against=source, corpus=[sample]), target=str(folder))
         if verified.ok:
-            move_files(staging, folder)
+            space.fill()
     return TrainReport(
         out=str(folder),
         ok=verified.ok,

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
+from ..bundle.workspace import workspace
 from ..errors import BundleError
-from ..files import file_names, new_folder, read_json, write_json
+from ..files import read_json, write_json
 from .export_tokenizer import read_encoding, write_encoding
-from .formats import ORIGIN, nanochat_name, read_config
+from .formats import ORIGIN, RUN, nanochat_name, read_config, run_settings
 from .loading import SAVED_SETTINGS
 from .network import Network, has_token_rows, identify, nearest_generation, round_up
 from .options import STAGE_FOLDERS, spell_settings
@@ -27,10 +28,11 @@ def export(bundle: Path, out: Path) -> ExportReport:
     if not tensors and config.get("architectures"):
         raise BundleError(f"{bundle}: config.json names a model, but there is no model.safetensors; save it as one.")
     encoding, notes = read_encoding(bundle)
-    with new_folder(out) as staging:
+    with workspace(out, must_be_empty=True) as space:
+        staging = space.staging
         write_encoding(encoding, staging / "tokenizer")
         generation = _write_checkpoint(bundle, config, tensors, encoding.n_vocab, staging, notes) if tensors else None
-        files = file_names(staging)
+        files = space.fill()
     return ExportReport(str(out), files, encoding.n_vocab, generation, notes)
 
 
@@ -65,7 +67,8 @@ def _write_checkpoint(
         torch.save(state, folder / f"model_{step:06d}.pt")
     except RuntimeError as error:
         raise OSError("the weights were cut short; is the disk full?") from error
-    meta = {"step": step, "model_config": network.model_config} | ({SAVED_SETTINGS: settings} if settings else {})
+    meta = run_settings(config.get(RUN)) | {"step": step, "model_config": network.model_config}
+    meta |= {SAVED_SETTINGS: settings} if settings else {}
     write_json(folder / f"meta_{step:06d}.json", meta)
     notes.append(f"Set NANOCHAT_BASE_DIR to this folder and load its {stage} model with nanochat of {generation}.")
     return generation

@@ -1,5 +1,6 @@
 """A network's tensor names and `config.json` in a bundle: for our class, or for transformers' own ("stock")."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -13,6 +14,9 @@ MODEL_TYPE = "nanochat_gpt"
 STOCK_MODEL_TYPE = "nanochat"
 # Where in nanochat's layout the weights came from. It is in config.json, which outlives fine-tuning, for `export`.
 ORIGIN = "nanochat_checkpoint"
+# The run's settings, which nanochat's tuning scripts inherit from a meta file. They are there for the same reason.
+RUN = "nanochat_run"
+_RUN_SIZES = ("max_seq_len", "device_batch_size", "total_batch_size")
 
 # Replacements from nanochat's names to the stock class's; they also work from right to left.
 _STOCK_NAMES = {
@@ -49,6 +53,21 @@ def nanochat_name(name: str) -> str:
     for theirs, ours in _STOCK_NAMES.items():
         name = name.replace(ours, theirs)
     return name if name.startswith(("transformer.wte.", "transformer.h.")) else name.removeprefix("transformer.")
+
+
+def run_settings(meta: object) -> dict[str, Any]:
+    """The numbers in a meta file that say how to go on training.
+
+    Text stays out, since it may hold private names and paths. So do results, which tuning would make untrue.
+    """
+
+    def numbers(group: object) -> dict[str, Any]:
+        items = group.items() if isinstance(group, dict) else ()
+        return {key: value for key, value in items if isinstance(value, int | float) and abs(value) < math.inf}
+
+    options = numbers(meta.get("user_config")) if isinstance(meta, dict) else {}
+    sizes = {key: value for key, value in numbers(meta).items() if key in _RUN_SIZES}
+    return sizes | ({"user_config": options} if options else {})
 
 
 def remote_config(network: Network) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from ..files import copy_remote_code, write_json
 from .card import card_section
 from .card_examples import card_example
 from .discovery import Checkpoint
-from .formats import ORIGIN, bundle_name, remote_config, stock_config
+from .formats import ORIGIN, RUN, bundle_name, remote_config, run_settings, stock_config
 from .loading import Source, load_source
 from .network import has_token_rows, name_list
 from .options import ModelOptions, spell_settings
@@ -71,6 +71,8 @@ def _write_configs(
         "tie_word_embeddings": False,
         ORIGIN: origin,
     }
+    if run := run_settings(source.meta):
+        common[RUN] = run
     network = stock_config(source.network) if options.stock else remote_config(source.network)
     write_json(folder / "config.json", token_ids | common | network)
     write_json(folder / "generation_config.json", token_ids | {"do_sample": True, "temperature": 0.6, "top_k": 50})

@@ -30,7 +30,7 @@ class Reference:
         """Each text's ids, or the library's error. tiktoken panics on a million spaces, for instance."""
         return [attempt(self.encode, text) for text in texts]
 
-    def chat_records(self, chats: Sequence[Chat]) -> list[dict[str, Any]]:
+    def chat_records(self, chats: Sequence[Chat]) -> list[Any]:
         """Each conversation with its ids and mask, as a manifest holds them. Empty if there is no chat format."""
         rendered = map(self.chat, chats) if self.chat else ()
         return [

@@ -7,12 +7,22 @@ from concurrent.futures import Executor
 
 from tqdm import tqdm
 
+from ..corpus import read_texts
+from ..errors import BundleError
+from ..redaction import plain_url
 from ..report import Check
 from ..sources import Reference
 from .id_checks import Sample, check_texts
 from .reader import Reader
 
 _BATCH_CHARS = 1 << 21
+
+
+def refuse_empty_corpus(places: Sequence[str | os.PathLike[str]], field: str) -> None:
+    """A comparison of no text could not fail."""
+    for place in places:
+        if not any(read_texts(place, field=field)):
+            raise BundleError(f"{plain_url(os.fspath(place))}: the corpus has no text; check the file and --field.")
 
 
 def check_corpus(
@@ -25,8 +35,6 @@ def check_corpus(
     any_split: bool,
 ) -> tuple[list[Check], int]:
     """A check for each reader, and the number of texts that the source's library fails on."""
-    from ..corpus import read_texts
-
     totals, failed = [reader.check("corpus", 0, "texts", []) for reader in readers], 0
     for batch in _batches(tqdm(read_texts(files, field=field), "corpus", unit=" texts", leave=False, disable=None)):
         sample = Sample.of(batch, reference)

@@ -5,8 +5,9 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from ..bundle.manifest import Manifest
+from ..bundle.names import MANIFEST, shadowing
 from ..files import MAX_JSON_BYTES, sha256
-from ..manifest import NAME, Manifest
 from ..report import Check, Finding
 from ..sources import stock
 from .repo import MAX_HEADER_BYTES, Repo
@@ -24,11 +25,11 @@ def check_hashes(repo: Repo, manifest: Manifest) -> Check:
         if not (repo.folder / name).is_file():
             findings.append(Finding(f"{name} is missing", "copy or upload the bundle again"))
         elif sha256(repo.folder / name) != digest:
-            remedy = "pack the bundle again: from the source if it is damaged, or from itself to keep an edit"
+            remedy = "to keep an edit, pack the bundle onto itself; if it is damaged, delete it and pack the source"
             if _differs_in_line_ends(repo.folder / name, digest):
                 remedy = "only its line ends have changed; clone again with `git -c core.autocrlf=false clone`"
-            findings.append(Finding(f"{name} does not have the hash that {NAME} records", remedy))
-    for name in manifest.shadowed_by(repo.names):
+            findings.append(Finding(f"{name} does not have the hash that {MANIFEST} records", remedy))
+    for name in shadowing(manifest.files, repo.names):
         findings.append(Finding(f"{name} is not the bundle's, and may shadow its files", "delete it", warning=True))
     return Check("file hashes", len(manifest.files), "files", tuple(findings))
 

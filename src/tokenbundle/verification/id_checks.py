@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..manifest import Manifest
+from ..bundle.manifest import Manifest
 from ..report import Check, Finding
 from ..sources import Reference
 from .differences import REBUILD, mismatch, shrink, smallest_difference, spelled, with_cause

@@ -38,13 +38,13 @@ class Reader:
     def ask(self, question: str, *arguments: Any) -> Any:
         process = self._child.process
         assert process.stdin and process.stdout
-        with suppress(BrokenPipeError):
+        with suppress(OSError):  # A dead process gives EPIPE, or on Windows EINVAL. Its own error follows below.
             process.stdin.write(json.dumps([question, arguments]).encode() + b"\n")
             process.stdin.flush()
         line = process.stdout.readline()
         while line and not line.startswith((b'{"result": ', b'{"error": ')):  # An environment may greet at start-up.
             line = process.stdout.readline()
-        if not line:
+        if not line.endswith(b"\n"):
             raise self._child.failure()
         answer = json.loads(line)
         if "error" in answer:

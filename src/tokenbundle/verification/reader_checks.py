@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import probes
-from ..manifest import Manifest
+from ..bundle.manifest import Manifest
 from ..report import Check, Finding
 from ..sources import Reference
 from . import chat_checks, file_checks, id_checks, table_checks
@@ -73,7 +73,7 @@ def compare(reader: Reader, wanted: Expectations, *, any_split: bool) -> Iterato
 def _training_chats(reader: Reader, wanted: Expectations) -> list[dict[str, Any]]:
     """Only our own code is held to the chats that no template can get right."""
     reference = wanted.reference
-    chats = list(wanted.manifest.chats) if wanted.manifest else []
+    chats: list[Any] = list(wanted.manifest.chats) if wanted.manifest else []
     if reference and reference.chat:
         conversations = list(probes.CHATS)
         if wanted.family and reader.mode.trust:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..bundle.names import is_loaded_weights, is_weights
 from ..files import file_names, read_json
-from ..packing import is_weights
 
 MAX_HEADER_BYTES = 1 << 26
 Shapes = dict[str, list[int]]
@@ -29,8 +29,10 @@ class Repo:
 
     @property
     def shapes(self) -> Shapes:
-        """The model's tensors. Other files, such as an optimiser's, count only where there is no model*.safetensors."""
-        files = list(filter(is_weights, self.headers)) or self.headers
+        """The tensors of the files that transformers would load. Others count only where there are no such files."""
+        whole = [name for name in self.headers if name == "model.safetensors"]
+        shards, variants = (list(filter(test, self.headers)) for test in (is_loaded_weights, is_weights))
+        files = whole or shards or variants or self.headers
         return {name: shape for file in files for name, shape in (self.headers[file] or {}).items()}
 
     def config(self, name: str) -> dict[str, Any]:

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import card, model
+from ..bundle.manifest import Manifest, read_manifest
+from ..bundle.names import CONFIG, MANIFEST, README
 from ..errors import BundleError
 from ..files import sha256
-from ..manifest import NAME, Manifest, read_manifest
-from ..packing import CONFIG
 from ..report import Check, Finding, VerifyReport
 from ..sources import ENGINE_VARIABLE, Reference, bundle_family, read_reference, read_source, stock
 from . import file_checks, id_checks, reader_checks, texts
-from .corpus_checks import check_corpus
+from .corpus_checks import check_corpus, refuse_empty_corpus
 from .differences import REBUILD
 from .id_checks import Sample
 from .merge_texts import suspect_texts
@@ -48,6 +48,7 @@ def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
         raise BundleError(f"{repo.label}: there is no tokenizer here; name a bundle or a model repo.")
     if options.nanochat_code and not (manifest and manifest.model):
         raise BundleError(f"{repo.label}: it has no packed nanochat model; leave --nanochat-code out.")
+    refuse_empty_corpus(options.corpus, options.field)
     run = Verification(repo, manifest, options)
     if code := run.check_files():
         run.check_loaded(code)
@@ -94,7 +95,7 @@ class Verification:
         if self.manifest:
             self.checks.append(file_checks.check_hashes(self.repo, self.manifest))
         else:
-            self.left_out.append(f"File hashes and recorded ids: there is no {NAME}.")
+            self.left_out.append(f"File hashes and recorded ids: there is no {MANIFEST}.")
         self.checks.append(file_checks.check_pickles(self.repo.names))
         if self.repo.headers:
             self.checks.append(file_checks.check_headers(self.repo))
@@ -260,7 +261,7 @@ class Verification:
 
     def card_examples(self) -> list[str]:
         """The examples in the card that `pack` wrote. No other code in it is run."""
-        path = self.repo.folder / card.README
+        path = self.repo.folder / README
         readme = path.read_text("utf-8", "replace") if path.is_file() else ""
         if not (examples := card.examples_in(readme, with_model=self.model is not None)):
             self.left_out.append("The model card: it has none of the examples that `pack` writes.")

@@ -4,48 +4,21 @@ It has just the routes that the real clients use to create a repo, commit to it 
 """
 
 import base64
-import hashlib
-import io
 import json
 import re
 import secrets
-import shutil
-import tempfile
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
-from typing import Any, BinaryIO
+from pathlib import Path, PurePosixPath
+from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
-import yaml
-
-LFS_BYTES = 1 << 20  # Larger files go through LFS, so that a rehearsal tries both ways of uploading.
-Tree = dict[str, str]  # each file's SHA-256
-
-
-@dataclass
-class Repo:
-    private: bool
-    refs: dict[str, str] = field(default_factory=dict)
-    commits: dict[str, Tree] = field(default_factory=dict)
-
-    def commit(self, ref: str, tree: Tree) -> str:
-        sha = self.refs[ref] = secrets.token_hex(20)
-        self.commits[sha] = tree
-        return sha
-
-    def resolve(self, revision: str | None) -> str:
-        if (sha := self.refs.get(revision or "main", revision)) not in self.commits:
-            raise Refusal(404, "RevisionNotFound")
-        return str(sha)
-
-
-class Refusal(Exception):
-    def __init__(self, status: int, code: str, headers: dict[str, str] | None = None, **body: Any) -> None:
-        self.status, self.body = status, {"error": code, **body}
-        self.headers = {"X-Error-Code": code, **(headers or {})}
+from ..scratch import scratch_folder
+from .addresses import is_branch_name, is_repo_id
+from .local_store import Blobs, Refusal, StoredRepo, Tree
+from .rules import card_faults, ignoring_rule
 
 
 class LocalHub:
@@ -57,41 +30,29 @@ class LocalHub:
 
     def __init__(self) -> None:
         self.token = f"rehearsal-{secrets.token_hex(8)}"
-        self.repos: dict[str, Repo] = {}
+        self.repos: dict[str, StoredRepo] = {}
         self.before: Callable[[str, str, Any], None] = lambda method, path, headers: None
         self.lock = threading.Lock()
 
     def __enter__(self) -> "LocalHub":
-        self.blobs = Path(tempfile.mkdtemp(prefix="tokenbundle-hub-"))
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"hub": self}))
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        with ExitStack() as stack:
+            self.blobs = Blobs(stack.enter_context(scratch_folder()))
+            server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"hub": self}))
+            stack.enter_context(server)
+            self.url = f"http://127.0.0.1:{server.server_port}"
+            threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+            stack.callback(server.shutdown)
+            self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_: Any) -> None:
-        self._server.shutdown()
-        self._server.server_close()
-        shutil.rmtree(self.blobs)
+        self._stack.close()
 
-    def store(self, stream: BinaryIO | io.BufferedIOBase, size: int) -> str:
-        digest = hashlib.sha256()
-        with tempfile.NamedTemporaryFile(dir=self.blobs, delete=False) as file:
-            while block := stream.read(min(size - file.tell(), 1 << 20)):
-                digest.update(block)
-                file.write(block)
-        return Path(file.name).replace(self.blobs / digest.hexdigest()).name
-
-    def describe(self, path: str, blob: str) -> dict[str, Any]:
-        size = (self.blobs / blob).stat().st_size
-        if size > LFS_BYTES:
-            lfs = {"oid": blob, "sha256": blob, "size": size, "pointerSize": 134}
-            return {"type": "file", "path": path, "size": size, "oid": blob[:40], "lfs": lfs}
-        git_hash = hashlib.sha1(b"blob %d\0" % size + (self.blobs / blob).read_bytes()).hexdigest()
-        return {"type": "file", "path": path, "size": size, "oid": git_hash}
-
-    def etag(self, blob: str) -> str:
-        entry = self.describe("", blob)
-        return entry.get("lfs", entry)["oid"]
+    def add_repo(self, repo_id: str, folder: Path | None, *, private: bool, branch: str | None = None) -> None:
+        """A repo that is there from the start. The folder, which is only read, is the content of main and `branch`."""
+        repo = self.repos[repo_id] = StoredRepo(private)
+        sha = repo.commit("main", self.blobs.tree_of(folder) if folder else self.blobs.new_tree())
+        repo.refs[branch or "main"] = sha
 
 
 _REPO = r"([\w.-]+(?:/[\w.-]+)?)"
@@ -102,11 +63,16 @@ _ROUTES = (
     ("POST", rf"/api/models/{_REPO}/preupload/([^/]+)", "preupload"),
     ("POST", rf"/api/models/{_REPO}/commit/([^/]+)", "commit"),
     ("POST", rf"/{_REPO}\.git/info/lfs/objects/batch", "batch"),
-    ("PUT", r"/lfs/([0-9a-f]{64})/([\w-]+)", "put"),
+    ("PUT", r"/lfs/([0-9a-f]{64})", "put"),
     ("GET", rf"/api/models/{_REPO}/tree/([^/]+)(?:/(.*))?", "tree"),
     ("GET", rf"/api/models/{_REPO}(?:/revision/([^/]+))?", "info"),
     ("GET", rf"/{_REPO}/resolve/([^/]+)/(.+)", "file"),
 )
+
+
+def _check_card(card: str) -> None:
+    if faults := list(card_faults(card)):
+        raise Refusal(400, "InvalidMetadata", error=None, errors=[{"message": fault} for fault in faults])
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -127,6 +93,10 @@ class _Handler(BaseHTTPRequestHandler):
                     self.send_json(200, answer, {})
             except Refusal as refusal:
                 self.send_json(refusal.status, refusal.body, refusal.headers)
+            except ConnectionError:
+                raise
+            except OSError as error:
+                self.send_json(507, {"error": f"the local Hub's temporary folder failed: {error.strerror}"}, {})
         except ConnectionError:
             self.close_connection = True
 
@@ -144,7 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
     def logged_in(self) -> bool:
         return self.headers.get("Authorization") == f"Bearer {self.hub.token}"
 
-    def repo(self, name: str) -> Repo:
+    def repo(self, name: str) -> StoredRepo:
         if name not in self.hub.repos or (self.hub.repos[name].private and not self.logged_in):
             raise Refusal(404 if self.logged_in else 401, "RepoNotFound")
         return self.hub.repos[name]
@@ -163,67 +133,90 @@ class _Handler(BaseHTTPRequestHandler):
     def on_create(self) -> Any:
         request = json.loads(self.body)
         name = "/".join(filter(None, (request.get("organization"), request["name"])))
-        repo = Repo(private=bool(request.get("private")) or request.get("visibility") == "private")
-        repo.commit("main", {".gitattributes": self.hub.store(io.BytesIO(), 0)})
+        if not is_repo_id(name):
+            raise Refusal(400, "InvalidRepoName")
+        repo = StoredRepo(private=bool(request.get("private")) or request.get("visibility") == "private")
+        repo.commit("main", self.hub.blobs.new_tree())
         if self.hub.repos.setdefault(name, repo) is not repo:
             raise Refusal(409, "RepoExists", url=f"{self.hub.url}/{name}")
         return {"url": f"{self.hub.url}/{name}"}
 
     def on_validate(self) -> Any:
-        header = re.match(r"(?s)\s*---\r?\n(.*?)\r?\n---", json.loads(self.body)["content"])
-        try:
-            if header and not isinstance(yaml.safe_load(header[1]), dict | None):
-                raise yaml.YAMLError("the metadata is not a mapping")
-        except yaml.YAMLError as error:
-            raise Refusal(400, "InvalidMetadata", errors=[{"message": str(error)}]) from error
+        _check_card(json.loads(self.body)["content"])
         return {"errors": [], "warnings": []}
 
     def on_branch(self, name: str, branch: str) -> Any:
         repo = self.repo(name)
         if branch in repo.refs:
             raise Refusal(409, "BranchExists")
+        # git keeps a branch in a file of its name, so `a` and `a/b` cannot both be there.
+        is_nested = any(ref.startswith(f"{branch}/") or branch.startswith(f"{ref}/") for ref in repo.refs)
+        if is_nested or not is_branch_name(branch):
+            raise Refusal(400, "InvalidBranch", error=f"Invalid reference for a branch: {branch}")
         repo.refs[branch] = repo.resolve(json.loads(self.body or "{}").get("startingPoint"))
         return {}
 
     def on_preupload(self, name: str, revision: str) -> Any:
-        repo = self.repo(name)
-        tree, files = repo.commits[repo.resolve(revision)], []
-        for file in json.loads(self.body)["files"]:
-            mode, old = "lfs" if file["size"] > LFS_BYTES else "regular", tree.get(file["path"])
-            files.append(
-                {"path": file["path"], "uploadMode": mode, "shouldIgnore": False, "oid": old and self.hub.etag(old)}
-            )
+        repo, blobs, request = self.repo(name), self.hub.blobs, json.loads(self.body)
+        tree = repo.commits[repo.resolve(revision)]
+        gitignore = request["gitIgnore"].encode() if "gitIgnore" in request else blobs.read(tree, ".gitignore")
+        files = [
+            {
+                "path": file["path"],
+                "uploadMode": "lfs" if blobs.is_lfs(tree, file["path"], file["size"]) else "regular",
+                "shouldIgnore": ignoring_rule(gitignore, file["path"]) is not None,
+                "oid": blobs.etag(tree, file["path"]) if file["path"] in tree else None,
+            }
+            for file in request["files"]
+        ]
         return {"files": files}
 
     def on_batch(self, name: str) -> Any:
         self.repo(name)
         objects = json.loads(self.body)["objects"]
         for item in objects:
-            if not (self.hub.blobs / item["oid"]).exists():
-                item["actions"] = {"upload": {"href": f"{self.hub.url}/lfs/{item['oid']}/{self.hub.token}"}}
+            if self.hub.blobs.size(item["oid"]) is None:
+                item["actions"] = {"upload": {"href": f"{self.hub.url}/lfs/{item['oid']}?signature={self.hub.token}"}}
         return {"transfer": "basic", "objects": objects}
 
-    def on_put(self, blob: str, token: str) -> Any:
-        if token != self.hub.token or self.hub.store(self.rfile, self.size) != blob:
+    def on_put(self, blob: str) -> Any:
+        if self.query.get("signature") != [self.hub.token] or self.hub.blobs.add_stream(self.rfile, self.size) != blob:
             raise Refusal(400, "BadUpload")
         return {}
+
+    def change(self, tree: Tree, kind: str, value: dict[str, Any]) -> None:
+        path, blobs = value["path"], self.hub.blobs
+        if kind == "deletedFile":
+            if not tree.pop(path, None):
+                raise Refusal(404, "EntryNotFound", error="A file with this name doesn't exist")
+            return
+        is_below_a_file = any(str(parent) in tree for parent in PurePosixPath(path).parents)
+        is_a_folder = any(other.startswith(f"{path}/") for other in tree)
+        if is_below_a_file or is_a_folder or {"", ".", "..", ".git"} & set(path.split("/")):
+            raise Refusal(400, "InvalidPath", error=f"Invalid file change: {path}")
+        if kind == "file":
+            data = base64.b64decode(value["content"])
+            if blobs.is_lfs(tree, path, len(data)):
+                raise Refusal(400, "NeedsLfs", error=f"{path} must be sent through LFS")
+            if path == "README.md":
+                _check_card(data.decode("utf-8", "replace"))
+            tree[path] = blobs.add(data)
+        elif kind == "lfsFile" and blobs.size(value["oid"]) == value["size"]:
+            tree[path] = value["oid"]
+        else:
+            raise Refusal(400, "InvalidChange", error=f"an LFS pointer for {path} leads to no file")
 
     def on_commit(self, name: str, revision: str) -> Any:
         repo = self.repo(name)
         with self.hub.lock:
-            head = repo.resolve(revision)
-            tree = dict(repo.commits[head])
+            if revision not in repo.refs:  # A commit goes on a branch, never on a commit.
+                raise Refusal(404, "RevisionNotFound")
+            tree = dict(repo.commits[repo.refs[revision]])
             for line in map(json.loads, self.body.splitlines()):
-                kind, value = line["key"], line["value"]
-                if kind == "header" and value.get("parentCommit", head) != head:
+                if line["key"] != "header":
+                    self.change(tree, line["key"], line["value"])
+                elif line["value"].get("parentCommit", repo.refs[revision]) != repo.refs[revision]:
                     raise Refusal(412, "BranchHasMoved")
-                if kind == "file":
-                    data = base64.b64decode(value["content"])
-                    tree[value["path"]] = self.hub.store(io.BytesIO(data), len(data))
-                elif kind == "lfsFile" and (self.hub.blobs / value["oid"]).exists():
-                    tree[value["path"]] = value["oid"]
-                elif kind != "header" and not (kind == "deletedFile" and tree.pop(value["path"], None)):
-                    raise Refusal(404, "EntryNotFound")
             number = 1 + sum(ref.startswith("refs/pr/") for ref in repo.refs) if "create_pr" in self.query else None
             sha = repo.commit(f"refs/pr/{number}" if number else revision, tree)
         return {
@@ -235,19 +228,20 @@ class _Handler(BaseHTTPRequestHandler):
     def on_info(self, name: str, revision: str | None) -> Any:
         repo = self.repo(name)
         sha = repo.resolve(revision)
-        siblings = [{**self.hub.describe(path, blob), "rfilename": path} for path, blob in repo.commits[sha].items()]
+        siblings = [{"rfilename": path} for path in repo.commits[sha]]
         return {"id": name, "sha": sha, "private": repo.private, "siblings": siblings}
 
     def on_tree(self, name: str, revision: str, folder: str | None) -> Any:
         repo = self.repo(name)
         prefix, entries = f"{folder}/" if folder else "", {}
-        for path, blob in sorted(repo.commits[repo.resolve(revision)].items()):
+        tree = repo.commits[repo.resolve(revision)]
+        for path, blob in sorted(tree.items()):
             if path.startswith(prefix):
                 top = prefix + path.removeprefix(prefix).split("/")[0]
                 if top != path:
                     entries[top] = {"type": "directory", "path": top, "oid": blob[:40]}
                 if top == path or self.query.get("recursive", [""])[0].lower() in ("true", "1"):
-                    entries[path] = self.hub.describe(path, blob)
+                    entries[path] = self.hub.blobs.describe(tree, path)
         if folder and not entries:
             raise Refusal(404, "EntryNotFound")
         return list(entries.values())
@@ -257,13 +251,13 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {"X-Repo-Commit": (sha := repo.resolve(revision))}
         if not (blob := repo.commits[sha].get(path)):
             raise Refusal(404, "EntryNotFound", headers)
-        headers["ETag"] = f'"{self.hub.etag(blob)}"'
-        size = (self.hub.blobs / blob).stat().st_size
+        headers["ETag"] = f'"{self.hub.blobs.etag(repo.commits[sha], path)}"'
+        size = self.hub.blobs.path(blob).stat().st_size
         start, end = 0, size
         if part := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
             start, end = min(int(part[1]), size), min(int(part[2] or size) + 1, size)
             headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
         self.send_head(206 if part else 200, end - start, headers)
         if self.command == "GET" and end > start:
-            with (self.hub.blobs / blob).open("rb") as file:
+            with self.hub.blobs.path(blob).open("rb") as file:
                 self.connection.sendfile(file, start, end - start)

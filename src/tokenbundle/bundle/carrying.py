@@ -1,0 +1,167 @@
+"""When a bundle is packed again, carries what its owner has put into it over to the new one."""
+
+import codecs
+import json
+import shutil
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..errors import BundleError
+from ..files import copy_remote_code, read_json, write_json
+from .destination import Folder
+from .first_format import says_no_more
+from .links import refuse_links_out
+from .names import (
+    CONFIG,
+    GENERATION_CONFIG,
+    MANIFEST,
+    README,
+    SPECIAL_TOKENS_MAP,
+    TEMPLATE,
+    TOKENIZER_CONFIG,
+    is_inside,
+    is_weights,
+)
+from .ownership import Owners
+
+_OUR_MODEL_TYPE = "nanochat_gpt"
+# Ours to drop: transformers 5 writes a list here, on which transformers 4 crashes.
+_DROPPED_KEYS = ("extra_special_tokens",)
+
+
+class Carrier:
+    """`staging` holds what the bundle's tokenizer has just saved. `defaults` is what it would save with no settings."""
+
+    def __init__(
+        self,
+        bundle: Folder,
+        staging: Path,
+        defaults: Callable[[], Mapping[str, bytes]],
+        *,
+        in_place: bool,
+        is_upload: bool,
+    ) -> None:
+        self._bundle, self._staging, self._defaults = bundle, staging, defaults
+        self._in_place, self._is_upload = in_place, is_upload
+        self._owners = Owners(bundle, lambda name: [defaults()[name]] if name in defaults() else [])
+        self.adopted: set[str] = set()  # the user's files in the new bundle
+        self.left_in_place: dict[str, str] = {}  # the hashes of those that are not staged
+        self.rewritten: list[str] = []
+        self.notes: list[str] = []
+
+    def _is_theirs(self, name: str) -> bool:
+        return self._bundle.sha256(name) is not None and not self._owners.is_ours(name)
+
+    def _refuse_link(self, name: str) -> None:
+        if not self._in_place:
+            refuse_links_out(self._bundle.path, [name])
+
+    def _take(self, name: str) -> None:
+        """Takes a file as it is."""
+        if self._is_upload or not is_weights(name):  # People link large files, and a copy of weights hides nothing.
+            self._refuse_link(name)
+        if self._is_theirs(name):
+            self.adopted.add(name)
+        if self._in_place and (digest := self._bundle.sha256(name)):
+            self.left_in_place[name] = digest
+        else:
+            shutil.copyfile(self._bundle.path / name, self._staging / name)
+
+    def take_tokenizer_settings(self) -> None:
+        for name in (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP):
+            if self._is_theirs(name):
+                self._take_config(name)
+        if self._is_theirs(TEMPLATE):
+            self._take_template()
+
+    def _take_config(self, name: str) -> None:
+        """Our own keys get our values, and all others keep theirs."""
+        data, ours = self._bundle.read(name), read_json(self._staging / name)
+        if not self._in_place and says_no_more(data, self._defaults().get(name, b"{}")):
+            return  # As `save_pretrained` leaves it, it holds nothing of the user's.
+        self._refuse_link(name)
+        self.adopted.add(name)
+        theirs = read_json(self._bundle.path / name)
+        merged = {key: value for key, value in theirs.items() if key not in _DROPPED_KEYS} | ours
+        if isinstance(theirs.get("auto_map"), dict) and "auto_map" in ours:
+            merged["auto_map"] = theirs["auto_map"] | ours["auto_map"]
+        changed = sorted(key for key in merged.keys() | theirs.keys() if merged.get(key, ...) != theirs.get(key, ...))
+        if not changed and _is_plain_utf8(data):
+            (self._staging / name).write_bytes(data)
+            return
+        write_json(self._staging / name, merged)
+        if self._in_place:
+            self.rewritten.append(name)
+            what = f"our keys {', '.join(changed)}" if changed else "it as UTF-8 with no BOM, for transformers"
+            self.notes.append(f"{self._bundle.path / name} is yours. Rewrote {what}, and kept the rest.")
+
+    def _take_template(self) -> None:
+        data = self._bundle.read(TEMPLATE)
+        if not (self._staging / TEMPLATE).exists() or self._in_place:
+            self._take(TEMPLATE)
+            if self._in_place and data.startswith(codecs.BOM_UTF8):
+                self.notes.append(
+                    f"Warning: {self._bundle.path / TEMPLATE} starts with a BOM, which transformers puts into each "
+                    "chat when it loads without trust; save it without one."
+                )
+        elif data != self._defaults().get(TEMPLATE):
+            self._refuse_link(TEMPLATE)
+            self.adopted.add(TEMPLATE)
+
+    def take_model(self) -> dict[str, Any] | None:
+        """Takes the weights, fine-tuned or not. Gives the manifest's record of them if it has one."""
+        bundle, earlier = self._bundle, self._bundle.manifest
+        record = earlier.model if earlier else None
+        weights = [name for name in bundle.names if is_weights(name) and is_inside(name)]
+        if earlier and record:
+            for name in sorted(filter(is_weights, {*earlier.files, *weights})):
+                if earlier.files.get(name) != bundle.sha256(name):
+                    raise BundleError(
+                        f"{bundle.path / name}: not the weights that {MANIFEST} records; pack the source into a new "
+                        f"folder, or delete {MANIFEST} if you have trained them further."
+                    )
+        if not weights:
+            self._take_edited_config()
+            return None
+        config = read_json(bundle.path / CONFIG)
+        if config.get("model_type") == _OUR_MODEL_TYPE:
+            copy_remote_code("modeling_nanochat.py", self._staging)
+        elif config.get("auto_map"):
+            raise BundleError(
+                f"{bundle.path}: its model has code of its own, which is not packed; pass --tokenizer-only."
+            )
+        for name in (*weights, CONFIG, GENERATION_CONFIG):
+            if bundle.sha256(name):
+                self._take(name)
+        return record
+
+    def _take_edited_config(self) -> None:
+        """A tokenizer's own `config.json`, unlike that of a model which is not there, belongs to the bundle."""
+        if (self._staging / CONFIG).exists() and self._is_theirs(CONFIG):
+            with suppress(ValueError, AttributeError, RecursionError):
+                config = json.loads(self._bundle.read(CONFIG))
+                if config.get("model_type") == _OUR_MODEL_TYPE and not config.get("architectures"):
+                    self._take(CONFIG)
+
+    def generated_card(self) -> str | None:
+        """The card that an earlier pack generated, if nobody has edited it."""
+        earlier = self._bundle.manifest
+        is_generated = earlier and earlier.card and earlier.card == self._bundle.sha256(README)
+        return self._bundle.read(README).decode() if is_generated else None
+
+    def take_card(self) -> bool:
+        """Takes a README that the owner edited, or wrote as a card. Any other is about something else."""
+        self._refuse_link(README)
+        if self._bundle.sha256(README) is None or self.generated_card() is not None:
+            return False
+        data, earlier = self._bundle.read(README), self._bundle.manifest
+        if not (earlier and earlier.card) and not data.removeprefix(codecs.BOM_UTF8).startswith(b"---"):
+            return False
+        (self._staging / README).write_bytes(data)
+        return True
+
+
+def _is_plain_utf8(data: bytes) -> bool:
+    return json.detect_encoding(data) == "utf-8"

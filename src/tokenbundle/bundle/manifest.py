@@ -1,0 +1,90 @@
+"""`tokenbundle.json`: what lets anybody check a bundle without its source."""
+
+import dataclasses
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypedDict
+
+import msgspec
+
+from ..errors import BundleError
+from ..files import read_json, write_json
+from .names import MANIFEST, is_inside
+
+FORMAT_VERSION = 2
+
+
+class Probe(TypedDict):
+    text: str
+    ids: list[int]
+
+
+class _Part(TypedDict):
+    text: str
+
+
+class _TypedPart(_Part, total=False):
+    type: str
+
+
+class _Message(TypedDict):
+    role: str
+    content: str | list[_TypedPart]
+
+
+class ChatRecord(TypedDict):
+    messages: Annotated[list[_Message], msgspec.Meta(min_length=1)]
+    ids: Annotated[list[int], msgspec.Meta(min_length=1)]
+    mask: list[int]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    family: str
+    library: str  # what gave the ids below
+    files: dict[str, str]  # the SHA-256 of each file but this one and the README, which people edit
+    vocabulary: str  # the digest of the source's table and rules
+    frame: Annotated[list[list[int]], msgspec.Meta(min_length=2, max_length=2)]  # a plain call's ids around a text
+    probes: list[Probe]
+    chats: list[ChatRecord]
+    card: str | None = None  # the SHA-256 of the generated README, to tell it from an edited one
+    generated: list[str] | None = None  # those of `files` that are ours; format 1 does not say
+    model: dict[str, Any] | None = None
+    training: dict[str, Any] | None = None
+    no_dummy_prefix: bool | None = None  # true if `pack` changed the source in that way
+    format_version: Annotated[int, msgspec.Meta(ge=1)] = FORMAT_VERSION
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / MANIFEST, dataclasses.asdict(self))
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    if not (path := folder / MANIFEST).is_file():
+        return None
+
+    def malformed(key: str, detail: str) -> BundleError:
+        return BundleError(
+            f"{path}: its {key!r} is missing or malformed ({detail}); pack the source into a new folder."
+        )
+
+    data = {"format_version": None} | read_json(path)
+    if type(version := data["format_version"]) is int and version > FORMAT_VERSION:
+        raise BundleError(f"{path}: format {version} is newer than this release reads; upgrade tokenbundle.")
+    try:
+        manifest = msgspec.convert(data, Manifest)
+    except msgspec.ValidationError as error:
+        key = re.search(r"`\$\.(\w+)", str(error)) or re.search(r"`(\w+)`", str(error))
+        raise malformed(key[1] if key else "content", str(error)) from error
+    except UnicodeEncodeError as error:
+        raise malformed("content", "a key has a lone surrogate") from error
+    if outside := [name for name in manifest.files if not is_inside(name)]:
+        raise malformed("files", f"{outside[0]!r} is no name of a bundle's file")
+    if manifest.format_version > 1 and manifest.generated is None:
+        raise malformed("generated", "it must be a list of names")
+    return manifest
+
+
+def unknown_keys(folder: Path) -> list[str]:
+    """The keys that somebody has added to a folder's manifest."""
+    return sorted(read_json(folder / MANIFEST).keys() - {field.name for field in dataclasses.fields(Manifest)})

@@ -1,0 +1,33 @@
+"""Tells remote code that we have released from any other."""
+
+import functools
+import re
+from pathlib import Path
+
+from .. import remote
+from ..files import read_json, sha256
+
+# The SHA-256 of each remote-code file that was ever released, by name.
+RELEASED = Path(__file__).parents[1] / "verification" / "released_code.json"
+_SIBLING = re.compile(rb"(?m)^[ \t]*from[ \t]+\.(\w+)[ \t]+import")
+
+
+@functools.cache
+def _hashes() -> dict[str, list[str]]:
+    return read_json(RELEASED)
+
+
+def is_released_name(name: str) -> bool:
+    return name in _hashes()
+
+
+def is_released(name: str, digest: str | None) -> bool:
+    if not is_released_name(name):
+        return False
+    installed = remote.FOLDER / name
+    return digest in _hashes()[name] or (installed.is_file() and digest == sha256(installed))
+
+
+def siblings_of(code: bytes) -> list[str]:
+    """The files that transformers fetches along with a remote-code file."""
+    return [f"{module.decode()}.py" for module in _SIBLING.findall(code)]

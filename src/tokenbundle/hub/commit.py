@@ -1,0 +1,100 @@
+"""One commit of a repo, and downloads from it."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import HfApi
+from huggingface_hub.errors import SafetensorsParsingError
+
+from ..bundle.manifest import read_manifest
+from ..bundle.names import MANIFEST, README, is_weights
+from ..files import sha256
+from ..model import ModelOptions, needed_files
+from ..sources import bundle_family
+from ..verification import Repo
+
+_SMALL_BYTES, _TOKENIZER_BYTES = 16 << 20, 256 << 20
+_TOKENIZER_FILE = re.compile(
+    r"(tokenizer/|additional_\w+/|custom_\w+/)?([^/]+\.(json|txt|model|tiktoken|jinja|py)|tokenizer\.pkl)"
+)
+_NOT_FOR_TOKENIZERS = re.compile(r"(\.|onnx/|coreml/|runs/).*|.*\.(png|jpe?g|gif|pdf|onnx|gguf|safetensors)")
+
+
+@dataclass(frozen=True)
+class Commit:
+    """One commit of a repo, so that all its files belong together."""
+
+    api: HfApi
+    repo_id: str
+    sha: str
+    private: bool | None
+    sizes: dict[str, int]
+    lfs_hashes: dict[str, str]
+
+    @staticmethod
+    def at(api: HfApi, repo_id: str, revision: str | None) -> "Commit":
+        info = api.repo_info(repo_id, revision=revision)
+        entries = api.list_repo_tree(repo_id, revision=info.sha, recursive=True)
+        files = [entry for entry in entries if hasattr(entry, "size")]
+        sizes = {file.path: file.size for file in files}
+        return Commit(api, repo_id, info.sha, info.private, sizes, {f.path: f.lfs.sha256 for f in files if f.lfs})
+
+    @property
+    def label(self) -> str:
+        return f"{self.repo_id}@{self.sha[:12]}"
+
+    def download(self, names: Collection[str], folder: Path) -> None:
+        """Into a plain folder. The cache is a new one inside it, so that nothing comes from an earlier download."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            if name in self.sizes and not (folder / name).exists():
+                self.api.hf_hub_download(
+                    self.repo_id, name, revision=self.sha, local_dir=folder, cache_dir=folder / ".cache"
+                )
+
+    def sha256(self, name: str, folder: Path) -> str:
+        """The listing has a large file's hash. A small file is downloaded for it."""
+        if name in self.lfs_hashes:
+            return self.lfs_hashes[name]
+        self.download([name], folder)
+        return sha256(folder / name)
+
+    def _tokenizer_files(self) -> list[str]:
+        return [n for n, size in self.sizes.items() if _TOKENIZER_FILE.fullmatch(n) and size <= _TOKENIZER_BYTES]
+
+    def _bundle_files(self, folder: Path) -> list[str]:
+        self.download([MANIFEST], folder)
+        manifest = read_manifest(folder)
+        return [*manifest.files, README] if manifest else []
+
+    def as_source(self, folder: Path, model: ModelOptions | None) -> Path:
+        """Downloads what `pack` reads: the tokenizer, and unless `model` is None the checkpoint or the weights."""
+        bundle = self._bundle_files(folder)
+        self.download([*self._tokenizer_files(), *(n for n in bundle if not n.endswith(".safetensors"))], folder)
+        if model and bundle_family(folder):
+            self.download([README, *filter(is_weights, self.sizes)], folder)
+        elif model:
+            self.download(needed_files(list(self.sizes), model), folder)
+        return folder
+
+    def as_repo(self, folder: Path) -> Repo:
+        """Downloads what `verify` reads. Of a stranger's weights it takes only the shapes."""
+        wanted = self._bundle_files(folder)
+        if not wanted:  # A stranger's code may open any file.
+            small = (name for name, size in self.sizes.items() if size <= _SMALL_BYTES)
+            wanted = [name for name in small if not _NOT_FOR_TOKENIZERS.fullmatch(name)]
+        self.download([*wanted, *self._tokenizer_files()], folder)
+        headers = dict(Repo.local(folder).headers)
+        for name in self.sizes:
+            if is_weights(name) and name.endswith(".safetensors") and not (folder / name).exists():
+                headers[name] = self._shapes(name)
+        return Repo(self.label, folder, list(self.sizes), headers)
+
+    def _shapes(self, name: str) -> dict[str, list[int]] | None:
+        try:
+            header = self.api.parse_safetensors_file_metadata(self.repo_id, name, revision=self.sha)
+        except SafetensorsParsingError:
+            return None
+        return {key: tensor.shape for key, tensor in header.tensors.items()}
