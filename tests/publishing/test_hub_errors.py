@@ -39,7 +39,7 @@ def failure(run, *arguments):
     status, printed, error = run(*arguments)
     assert (status, printed) == (2, "")
     assert "SECRET" not in error and "rehearsal-" not in error
-    return error.splitlines()[-1]
+    return error[error.rindex("tokenbundle ") :].rstrip()
 
 
 @pytest.mark.parametrize(

@@ -97,9 +97,8 @@ def test_a_checkpoint_is_packed_again_over_the_first_releases_bundle_of_it(tmp_p
 
 @pytest.mark.parametrize("family", ["spiece", "gpt2"])
 def test_a_vocabulary_that_was_packed_where_it_lay_stays(family, sources, tmp_path):
-    folder = sources[family] if sources[family].is_dir() else sources[family].parent
-    files = contents(shutil.copytree(folder, tmp_path, dirs_exist_ok=True))
-    pack(tmp_path / sources[family].name if family == "spiece" else tmp_path, tmp_path)
+    files = contents(sources[family]) if family == "gpt2" else {"tokenizer.model": sources[family].read_bytes()}
+    pack(write_files(tmp_path, files), tmp_path)
     pack("character", tmp_path)
     assert files.items() <= contents(tmp_path).items()
 

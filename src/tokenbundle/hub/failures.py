@@ -74,7 +74,10 @@ def _explanation(error: Exception, token: str | None) -> str:
     for cause in chain:
         response = getattr(cause, "response", None)
         if response is not None and (status := getattr(response, "status_code", 0)) >= 400:
-            words = reason(getattr(cause, "server_message", None) or "", token)
+            said = getattr(cause, "server_message", None) or response.headers.get("X-Error-Message") or ""
+            if in_xml := re.search("<Message>(.*?)</Message>", said):  # The rest of S3's answer quotes the signature.
+                said = in_xml[1]
+            words = reason(said, token)
             if response.url and re.search(r"(?i)[?&](x-amz-\w+|sig(nature)?)=", str(response.url)):
                 return _refusal("the Hub's storage", status, words, is_storage=True)
             return _refusal("the Hub", status, words)
