@@ -1,109 +1,233 @@
-"""Offsets, word ids, pairs and overflow: the calls that need `tokenizers.Encoding` objects.
+# SPDX-License-Identifier: MIT
+"""Offsets, word ids, pairs and overflow, by the rules of the `tokenizers` library. Only calls that need them come here.
 
-The ids come from the family's own encoder, as in every other call. `call` is a `bundle_calls.Call`.
+The ids are the codec's, as in every other call.
 """
 
-import json
-import re
-from collections.abc import Sequence
-from itertools import chain
-from typing import Any
+from bisect import bisect_right
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import numpy as np
-from tokenizers import Encoding, Tokenizer, models, processors
-from transformers import PreTrainedTokenizerBase
+from .bundle_calls import Call, Column, Padding, Truncation
+from .bundle_parts import Item, Span
+
+Side = str | Sequence[Item]  # one half of a pair: a text, a list of words, or a chat's items
 
 
-class BundleOffsets(PreTrainedTokenizerBase):
-    is_fast = True
+class Stretch(NamedTuple):
+    """Tokens in a row that have one origin."""
 
-    def _word_starts(self, text: str) -> list[int]:
-        return [match.start() for match in re.finditer(r"\s+\S*|\S+", text)]
+    kind: str  # "text", "marker" or "pad"
+    type_id: int  # for text and markers, 0 in the first half of a pair and 1 in the second
+    ids: list[int]
+    tokens: list[str | None]
+    offsets: list[Span]
+    words: Sequence[int | None]
 
-    def _locate(self, text: str) -> tuple[list[int], Any]:
-        """The ids of ordinary text, and an array with the span of characters that each covers."""
-        ids = self._encoder.encode(text)
-        ends = np.cumsum([0, *(len(self._data[i]) for i in ids)])
-        chars = np.cumsum(np.frombuffer(text.encode(), np.uint8) & 0xC0 != 0x80)
-        return ids, np.stack([chars[ends[:-1]] - 1, chars[ends[1:] - 1]], axis=1)
+    def part(self, start: int, end: int) -> "Stretch":
+        cut = slice(start, end)
+        return Stretch(self.kind, self.type_id, self.ids[cut], self.tokens[cut], self.offsets[cut], self.words[cut])
 
-    def _detailed(self, sides: Sequence[Any], call: Any, options: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
-        overflow = options.get("return_overflowing_tokens")
-        groups = [[first, *(first.overflowing if overflow else ())] for first in self._encodings_of(sides, call)]
-        encodings = list(chain.from_iterable(groups))
-        fields = {
-            "input_ids": ("ids", True),
-            "token_type_ids": ("type_ids", self._wanted("token_type_ids", options)),
-            "attention_mask": ("attention_mask", self._wanted("attention_mask", options)),
-            "special_tokens_mask": ("special_tokens_mask", options.get("return_special_tokens_mask")),
-            "offset_mapping": ("offsets", options.get("return_offsets_mapping")),
-        }
-        data = {key: [getattr(e, field) for e in encodings] for key, (field, wanted) in fields.items() if wanted}
-        if options.get("return_length"):
-            data["length"] = [len(encoding) for encoding in encodings]
-        if overflow:
-            data["overflow_to_sample_mapping"] = [i for i, group in enumerate(groups) for _ in group]
-        return data, encodings
 
-    def _encodings_of(self, sides: Sequence[Any], call: Any) -> list[Encoding]:
-        """`tokenizers` does the framing, truncation and padding here, on an object that only this call sees."""
-        shaper = Tokenizer(models.BPE())
-        shaper.post_processor = self._post_processor(call)
-        if call.truncation:
-            shaper.enable_truncation(**call.truncation)
-        encodings = [
-            shaper.post_process(*(self._encoding_of(side, call, n) for n, side in enumerate(row))) for row in sides
-        ]
-        if padding := call.padding:
-            multiple = padding["pad_to_multiple_of"] or 1
-            width = -((padding["length"] or max(map(len, encodings), default=0)) // -multiple) * multiple
-            for encoding in encodings:
-                encoding.pad(
-                    width, **{key: padding[key] for key in ("direction", "pad_id", "pad_type_id", "pad_token")}
-                )
-        return encodings
+def _filler(kind: str, type_id: int, ids: list[int], tokens: list[str | None]) -> Stretch:
+    """Tokens that stand for nothing in the text."""
+    return Stretch(kind, type_id, ids, tokens, [(0, 0)] * len(ids), [None] * len(ids))
 
-    def _post_processor(self, call: Any) -> Any:
-        frame = {name: ids for name, ids in (("prefix", call.prefix), ("suffix", call.suffix)) if ids}
-        a, b = (
-            [f"{p}:{n}" for p in ("prefix", side, "suffix") if p in frame or p == side]
-            for n, side in enumerate(("$A", "$B"))
-        )
-        tokens = [{"id": name, "ids": ids, "tokens": self.convert_ids_to_tokens(ids)} for name, ids in frame.items()]
-        return processors.TemplateProcessing(single=a, pair=a + b, special_tokens=tokens)
 
-    def _encoding_of(self, side: Any, call: Any, type_id: int) -> Encoding:
-        """`side` is a text, a list of words, or a chat's items."""
-        ids: list[int] = []
-        offsets: list[Any] = []
-        words: list[int] = []
-        at = 0
-        for index, part in enumerate([side] if isinstance(side, str) else side):
-            at = 0 if call.words else at
-            part = part if isinstance(part, int) else self._mended(part)
-            for item, size in (
-                [(part, len(self._spellings[part]))] if isinstance(part, int) else call.markers.spans(part)
-            ):
-                if isinstance(item, int):
-                    found, spans, numbers = [item], np.array([[0, size]]), np.zeros(1, int)
-                else:
-                    found, spans = self._locate(item)
-                    numbers = np.searchsorted(self._word_starts(item), spans[:, 0], "right") - 1
-                words += [index] * len(found) if call.words else (numbers + (words[-1] + 1 if words else 0)).tolist()
-                ids += found
-                offsets += (spans + at).tolist()
-                at += size
-        state: dict[str, Any] = {
-            "ids": ids,
-            "tokens": [self._spellings[i] for i in ids],
-            "words": words,
-            "offsets": offsets,
-        }
-        state |= {
-            "type_ids": [type_id] * len(ids),
-            "special_tokens_mask": [0] * len(ids),
-            "attention_mask": [1] * len(ids),
-        }
-        encoding = Encoding()
-        encoding.__setstate__(json.dumps({**state, "overflowing": [], "sequence_ranges": {}}).encode())
-        return encoding
+@dataclass
+class Located:
+    """One row of a result, under the names that a `tokenizers.Encoding` has."""
+
+    stretches: list[Stretch]
+    overflowing: list["Located"] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return sum(len(stretch.ids) for stretch in self.stretches)
+
+    @property
+    def ids(self) -> list[int]:
+        return [i for stretch in self.stretches for i in stretch.ids]
+
+    @property
+    def tokens(self) -> list[str | None]:
+        return [token for stretch in self.stretches for token in stretch.tokens]
+
+    @property
+    def offsets(self) -> list[Span]:
+        return [span for stretch in self.stretches for span in stretch.offsets]
+
+    @property
+    def word_ids(self) -> list[int | None]:
+        return [word for stretch in self.stretches for word in stretch.words]
+
+    @property
+    def type_ids(self) -> list[int]:
+        return [stretch.type_id for stretch in self.stretches for _ in stretch.ids]
+
+    @property
+    def sequence_ids(self) -> list[int | None]:
+        return [stretch.type_id if stretch.kind == "text" else None for stretch in self.stretches for _ in stretch.ids]
+
+    @property
+    def attention_mask(self) -> list[int]:
+        return [int(stretch.kind != "pad") for stretch in self.stretches for _ in stretch.ids]
+
+    @property
+    def special_tokens_mask(self) -> list[int]:
+        return [int(stretch.kind != "text") for stretch in self.stretches for _ in stretch.ids]
+
+    def text_ranges(self) -> list[tuple[int, int]]:
+        """Where the tokens of each side start and end."""
+        ranges, start = [], 0
+        for stretch in self.stretches:
+            if stretch.kind == "text":
+                ranges.append((start, start + len(stretch.ids)))
+            start += len(stretch.ids)
+        return ranges
+
+    def pad(self, width: int, padding: Padding) -> None:
+        count = width - len(self)
+        pads = _filler("pad", padding.type_id, [padding.token_id] * count, [padding.token] * count)
+        self.stretches = [pads, *self.stretches] if padding.left else [*self.stretches, pads]
+        for further in self.overflowing:
+            further.pad(width, padding)
+
+
+def _items_of(call: Call, part: Item) -> list[tuple[Item, int]]:
+    if isinstance(part, int):  # A chat's marker takes up as many characters as its spelling.
+        return [(part, len(call.table.spellings[part] or ""))]
+    return call.markers.cut(call.mended(part))
+
+
+def _stretch_of(call: Call, side: Side, type_id: int) -> Stretch:
+    ids: list[int] = []
+    offsets: list[Span] = []
+    words: list[int] = []
+    at = 0
+    for part_index, part in enumerate([side] if isinstance(side, str) else side):
+        if call.is_split_into_words:
+            at = 0  # Offsets count from the start of each word.
+        for item, size in _items_of(call, part):
+            if isinstance(item, int):
+                item_ids, spans, word_starts = [item], [(0, size)], [0]
+            else:
+                item_ids, spans = call.codec.locate(item, call.table)
+                word_starts = call.codec.word_starts(item)
+            if call.is_split_into_words:
+                words += [part_index] * len(item_ids)
+            else:
+                last_word = words[-1] if words else -1
+                words += [last_word + bisect_right(word_starts, start) for start, _ in spans]
+            ids += item_ids
+            offsets += [(at + start, at + end) for start, end in spans]
+            at += size
+    return Stretch("text", type_id, ids, [call.table.spellings[i] for i in ids], offsets, words)
+
+
+def _kept_lengths(lengths: list[int], room: int, strategy: str) -> list[int]:
+    """How many tokens each side may keep, if there is room for so many in all."""
+    excess = sum(lengths) - room
+    if room == 0:
+        return [0] * len(lengths)
+    if excess <= 0:
+        return lengths
+    kept = lengths.copy()
+    if strategy != "longest_first":
+        which = 1 if strategy == "only_second" else 0
+        if which >= len(lengths):
+            raise ValueError("truncation='only_second' needs a pair, and this text has no second sequence.")
+        if lengths[which] <= excess:
+            raise ValueError(f"truncation={strategy!r} cannot reach max_length: that sequence is too short.")
+        kept[which] -= excess
+    elif len(lengths) == 1:
+        kept = [room]
+    else:
+        shorter, longer = (1, 0) if lengths[0] > lengths[1] else (0, 1)
+        kept[shorter] = min(lengths[shorter], room // 2)
+        kept[longer] = room - kept[shorter]
+    return kept
+
+
+def _windows(stretch: Stretch, size: int, truncation: Truncation) -> list[Stretch]:
+    """The tokens that are kept, and then those that overflow. Each window repeats `stride` of the one before."""
+    length = len(stretch.ids)
+    if length <= size:
+        return [stretch]
+    if size == 0:
+        return [stretch.part(0, 0), stretch]
+    if truncation.stride >= size:
+        raise ValueError(f"stride {truncation.stride} must be less than the {size} tokens that max_length leaves.")
+    starts = range(0, length - truncation.stride, size - truncation.stride)
+    if truncation.left:
+        return [stretch.part(max(length - start - size, 0), length - start) for start in starts]
+    return [stretch.part(start, start + size) for start in starts]
+
+
+def _framed(call: Call, texts: Sequence[Stretch]) -> Located:
+    def markers(ids: list[int], type_id: int) -> Stretch:
+        return _filler("marker", type_id, ids, [call.table.spellings[i] for i in ids])
+
+    stretches = []
+    for text in texts:
+        stretches += [markers(call.prefix, text.type_id), text, markers(call.suffix, text.type_id)]
+    return Located(stretches)
+
+
+def _located(call: Call, sides: Sequence[Side]) -> Located:
+    texts = [_stretch_of(call, side, type_id) for type_id, side in enumerate(sides)]
+    if not call.truncation:
+        return _framed(call, texts)
+    frame_length = len(call.prefix) + len(call.suffix)
+    if call.truncation.stride > call.truncation.max_length - frame_length:
+        raise ValueError(f"stride {call.truncation.stride} is more than max_length leaves for a text.")
+    room = call.truncation.max_length - len(texts) * frame_length
+    if room < 0:
+        raise ValueError(f"max_length {call.truncation.max_length} leaves no room for the tokens that a pair adds.")
+    kept = _kept_lengths([len(text.ids) for text in texts], room, call.truncation.strategy)
+    windows = [_windows(text, size, call.truncation) for text, size in zip(texts, kept, strict=True)]
+
+    row = _framed(call, [side[0] for side in windows])
+    if len(windows) == 1:
+        row.overflowing = [_framed(call, [window]) for window in windows[0][1:]]
+    else:  # Every other combination of windows, in the library's order.
+        firsts, seconds = windows
+        pairs = [(first, second) for first in firsts[1:] for second in seconds]
+        pairs += [(firsts[0], second) for second in seconds[1:]]
+        row.overflowing = [_framed(call, pair) for pair in pairs]
+    return row
+
+
+def locate_rows(call: Call, batch: Sequence[Sequence[Side]]) -> list[Located]:
+    """Each entry of the batch has one side, or the two of a pair."""
+    rows = [_located(call, sides) for sides in batch]
+    if call.padding:
+        width = call.padding.width(max(map(len, rows), default=0))
+        for row in rows:
+            row.pad(width, call.padding)
+    return rows
+
+
+def locate_texts(call: Call, batch: Sequence[Side]) -> list[Located]:
+    return locate_rows(call, [[side] for side in batch])
+
+
+def located_columns(rows: list[Located], wanted: Collection[str]) -> tuple[list[Located], dict[str, Column]]:
+    """The rows of a result, with those that overflow if they are `wanted`, and the result's outputs."""
+    with_overflow = "overflowing_tokens" in wanted
+    groups = [[row, *row.overflowing] if with_overflow else [row] for row in rows]
+    rows = [row for group in groups for row in group]
+    columns: dict[str, Column] = {"input_ids": [row.ids for row in rows]}
+    if "token_type_ids" in wanted:
+        columns["token_type_ids"] = [row.type_ids for row in rows]
+    if "attention_mask" in wanted:
+        columns["attention_mask"] = [row.attention_mask for row in rows]
+    if "special_tokens_mask" in wanted:
+        columns["special_tokens_mask"] = [row.special_tokens_mask for row in rows]
+    if "offsets_mapping" in wanted:
+        columns["offset_mapping"] = [row.offsets for row in rows]
+    if "length" in wanted:
+        columns["length"] = [len(row) for row in rows]
+    if with_overflow:
+        columns["overflow_to_sample_mapping"] = [i for i, group in enumerate(groups) for _ in group]
+    return rows, columns

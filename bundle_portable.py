@@ -1,14 +1,18 @@
+# SPDX-License-Identifier: MIT
 """The C++ engine's interface in Python, for families and machines that do without the engine."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, pairwise
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 
-Item = str | int  # a text to encode, or an id to pass through
+from .bundle_parts import Item
+
+Piece = TypeVar("Piece", str, bytes)
+_CHARS_FOR_A_THREAD = 1 << 17
 
 
 class ListRows:
@@ -35,22 +39,29 @@ class ListRows:
     def ones(self, extra: int) -> list[list[int]]:
         return [[1] * (len(row) + extra) for row in self.rows]
 
-    def matrix(self, prefix: list[int], suffix: list[int], width: int, pad: int, left: bool) -> tuple[Any, Any]:
+    def matrix(
+        self, prefix: list[int], suffix: list[int], width: int, pad: int, left: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
         ids, mask = np.full((len(self.rows), width), pad, np.int64), np.zeros((len(self.rows), width), np.int64)
         for i, row in enumerate(self.lists(prefix, suffix)):
             start = width - len(row) if left else 0
             ids[i, start : start + len(row)], mask[i, start : start + len(row)] = row, 1
         return ids, mask
 
-    def arrays(self) -> tuple[Any, Any]:
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
         offsets = np.cumsum([0, *map(len, self.rows)], dtype=np.int64)
         return np.fromiter(chain.from_iterable(self.rows), np.uint32, offsets[-1]), offsets
 
 
+def _default_threads(items: Sequence[Item]) -> int:
+    if os.environ.get("TOKENIZERS_PARALLELISM", "true")[:1] in "fFnN0":  # false, no, 0 or empty
+        return 1
+    chars = sum(len(item) for item in items if isinstance(item, str))
+    return min(os.cpu_count() or 1, chars // _CHARS_FOR_A_THREAD)
+
+
 class PortableEncoder:
     """The engine's interface over a function from text to ids. `releases_gil` says that threads would help it."""
-
-    name = "portable"
 
     def __init__(self, encode: Callable[[str], list[int]], *, releases_gil: bool = False) -> None:
         self._encode, self._releases_gil = encode, releases_gil
@@ -70,8 +81,7 @@ class PortableEncoder:
         return [[item] if isinstance(item, int) else self.encode(item) for item in items]
 
     def encode_rows(self, items: Sequence[Item], limit: int | None, threads: int) -> ListRows:
-        if not threads and os.environ.get("TOKENIZERS_PARALLELISM", "true")[:1] not in "fFnN0":
-            threads = min(os.cpu_count() or 1, sum(len(item) for item in items if isinstance(item, str)) >> 17)
+        threads = threads or _default_threads(items)
         if threads < 2 or len(items) < 2 or not self._releases_gil:
             return ListRows(self._encode_all(items))
         step = len(items) // (threads * 8) + 1
@@ -79,21 +89,30 @@ class PortableEncoder:
             parts = pool.map(self._encode_all, [items[i : i + step] for i in range(0, len(items), step)])
             return ListRows(list(chain.from_iterable(parts)))
 
+    def reset_cache(self, capacity: int | None) -> None:
+        """This encoder keeps no pieces, so its cache is always empty."""
 
-class PieceEncoder(PortableEncoder):
+    def cache_info(self) -> dict[str, int]:
+        return dict.fromkeys(("capacity", "entries", "hits", "misses", "payload_bytes", "max_payload_bytes"), 0)
+
+
+class PieceEncoder(PortableEncoder, Generic[Piece]):
     """Splits text and merges each piece, behind a cache with the engine's controls. A full cache starts again."""
 
+    DEFAULT_CAPACITY = 1 << 16
     MAX_PIECE = 256
     MAX_ENTRY_BYTES = 5 * MAX_PIECE
 
-    def __init__(self, split: Callable[[str], Iterable[Any]], merge: Callable[[Any], list[int]]) -> None:
+    def __init__(self, split: Callable[[str], Iterable[Piece]], merge: Callable[[Piece], list[int]]) -> None:
         super().__init__(self._encode_pieces)
-        self._split, self._merge = split, merge
-        self.reset_cache(1 << 16)
+        self._split: Callable[[str], Iterable[Piece]] = split
+        self._merge: Callable[[Piece], list[int]] = merge
+        self.reset_cache(None)
 
-    def reset_cache(self, capacity: int) -> None:
-        self._cache: dict[Any, list[int]] = {}
-        self._capacity, self._hits, self._misses = capacity, 0, 0
+    def reset_cache(self, capacity: int | None) -> None:
+        self._cache: dict[Piece, list[int]] = {}
+        self._capacity = self.DEFAULT_CAPACITY if capacity is None else capacity
+        self._hits = self._misses = 0
 
     def cache_info(self) -> dict[str, int]:
         cache = self._cache.copy()

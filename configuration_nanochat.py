@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: MIT
 """The sizes and constants of a nanochat network. Tokenizer-only bundles ship this file too, so it needs no torch."""
 
 from typing import Any

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: MIT
 """nanochat's network, every generation of it, as a transformers causal language model.
 
 The config says which parts a checkpoint has. Padding is invisible wherever it stands: windows, default positions and

@@ -1,30 +1,46 @@
+# SPDX-License-Identifier: MIT
 """Byte-level BPE from `vocab.json` and `merges.txt`: the curriculum format, learned in stages, and GPT-2's."""
 
 import operator
-import os
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from .bundle_base import BundleTable
-from .bundle_bpe import ALPHABET, GPT2_PATTERN, BytePairs, library_model, library_tokenizer, native_engine
-from .bundle_calls import WHITE_SPACE, BundleCalls
-from .bundle_files import ROLES, BundleFiles, parse_json, read_bytes
-from .bundle_merges import Merge, parse_merge_files
-from .bundle_offsets import BundleOffsets
+import numpy as np
+
+from .bundle_bpe import GPT2_PATTERN, BytePairCodec, native_engine
+from .bundle_config import ROLES
+from .bundle_files import read_bytes
+from .bundle_library import piece_encoder, splitter
+from .bundle_markers import WHITE_SPACE
+from .bundle_merges import Merge, open_merges, read_merges
+from .bundle_parts import Encoder, FilePath, StockModel
 from .bundle_portable import PieceEncoder
+from .bundle_table import TokenTable
+from .bundle_tokenizer import BundleTokenizer
+from .bundle_vocab import Vocab, VocabFile
+
+if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
+    from .bundle_arguments import Request  # noqa: F401
+    from .bundle_calls import Call  # noqa: F401
+    from .bundle_codec import ByteCodec  # noqa: F401
+    from .bundle_offsets import Located  # noqa: F401
+    from .bundle_private import TransformersHooks  # noqa: F401
 
 MAX_RUN_BYTES = 256
+_END_OF_TEXT = "<|endoftext|>"
 _OWN_PIECE = re.compile(f"(?=.)([{WHITE_SPACE}]*)([^{WHITE_SPACE}]*)", re.DOTALL)
 
 
 def _own_pieces(text: str) -> Iterator[bytes]:
+    """A run of white space and the run of other characters after it, of which a piece has at most MAX_RUN_BYTES."""
     for spaces, run in _OWN_PIECE.findall(text):
         head, data, start = spaces.encode(), run.encode(), 0
         while len(data) - start > MAX_RUN_BYTES:
             end = start + MAX_RUN_BYTES
-            while data[end] & 0xC0 == 0x80:
+            while data[end] & 0xC0 == 0x80:  # inside a character
                 end -= 1
             yield head + data[start:end]
             head, start = b"", end
@@ -34,90 +50,104 @@ def _own_pieces(text: str) -> Iterator[bytes]:
 def _merger_in_order(merges: Sequence[Merge]) -> Callable[[bytes], list[int]]:
     """With one character for each id, `str.replace` applies a merge just as the format says: once, left to right."""
     steps = [(chr(left) + chr(right), chr(result)) for left, right, result in merges]
-    places: dict[str, list[int]] = {}
-    for place, (pair, _) in enumerate(steps):
-        places.setdefault(pair, []).append(place)
+    steps_of_pair: dict[str, list[int]] = {}
+    for step, (pair, _) in enumerate(steps):
+        steps_of_pair.setdefault(pair, []).append(step)
 
     def merge(piece: bytes) -> list[int]:
-        ids, done = piece.decode("latin-1"), -1
+        ids, last_step = piece.decode("latin-1"), -1
         while True:
-            present = map(places.get, set(map(operator.add, ids, ids[1:])))
-            due = [found[bisect_right(found, done)] for found in present if found and found[-1] > done]
+            pairs = set(map(operator.add, ids, ids[1:]))
+            due = [
+                pair_steps[bisect_right(pair_steps, last_step)]
+                for pair_steps in map(steps_of_pair.get, pairs)
+                if pair_steps and pair_steps[-1] > last_step
+            ]
             if not due:
                 return list(map(ord, ids))
-            done = min(due)
-            ids = ids.replace(*steps[done])
+            last_step = min(due)
+            ids = ids.replace(*steps[last_step])
 
     return merge
 
 
-class CurriculumTokenizer(BytePairs, BundleCalls, BundleOffsets, BundleFiles, BundleTable):
+class MergeCodec(BytePairCodec):
+    """`merges` has a row of left, right and result ids for each merge. `files` are saved just as they were read."""
+
+    def __init__(self, vocab: Vocab, merges: np.ndarray, files: Mapping[str, bytes]) -> None:
+        super().__init__(None if vocab.is_own_format else GPT2_PATTERN)
+        self.vocab, self.merges, self._files = vocab, merges, files
+
+    def new_encoder(self) -> Encoder:
+        rule, splitter_name = ("order", "curriculum") if self.vocab.is_own_format else ("lowest", "gpt2")
+        if engine := native_engine(splitter_name):
+            return engine.Encoder(self.vocab.tokens, self.merges, rule, splitter_name)
+        if model := self.stock_model():
+            return PieceEncoder(splitter(model.pattern), piece_encoder(model))
+        return PieceEncoder(_own_pieces, _merger_in_order(self.merges.tolist()))
+
+    def files(self) -> dict[str, bytes]:
+        return dict(self._files)
+
+    def stock_model(self) -> StockModel | None:
+        if self.library_pattern is None:
+            return None
+        spellings = self.vocab.spellings
+        ids = {spellings[i]: i for i, token in enumerate(self.vocab.tokens) if token}
+        merges = [(spellings[left], spellings[right]) for left, right, _ in self.merges.tolist()]
+        return StockModel(self.library_pattern, ids, merges)
+
+    @cached_property
+    def ids_by_bytes(self) -> dict[bytes, int]:
+        return {token: i for i, token in enumerate(self.vocab.tokens) if token}
+
+
+def _content(token: object) -> object:
+    """A config gives a token by its name, or as a dict of its fields."""
+    return token.get("content") if isinstance(token, dict) else str(token)
+
+
+def _check_roles(config: Mapping[str, object], known: Sequence[object]) -> None:
+    for role in ROLES:
+        if config.get(role) is not None and _content(config[role]) not in known:
+            raise ValueError(f"tokenizer_config.json: {role} {_content(config[role])!r} is not in special_tokens.")
+
+
+class CurriculumTokenizer(BundleTokenizer):
     """`config` has the keys of `tokenizer_config.json`. Encoding appends EOS."""
 
     auto_name = "tokenization_curriculum.CurriculumTokenizer"
     vocab_files_names = {"vocab_file": "vocab.json", "merges_file": "merges.txt"}
+    codec: MergeCodec
 
-    def __init__(self, vocab_file: str | os.PathLike[str], merges_file: str | os.PathLike[str], **config: Any) -> None:
-        files = {
-            "vocab.json": (vocab_file, read_bytes(vocab_file)),
-            "merges.txt": (merges_file, read_bytes(merges_file)),
-        }
-        vocab = parse_json(files["vocab.json"][1], vocab_file)
-        if "special_tokens" not in config and (saved := self._saved_control_tokens(config, vocab)):
-            config["special_tokens"] = saved
-        found = parse_merge_files(vocab, files, config, ALPHABET, native_engine("gpt2"))
-        data: list[Any] = [token or name.encode() for token, name in zip(found.tokens, found.spellings, strict=True)]
-        default = "<|endoftext|>" if "<|endoftext|>" in found.control_ids else None
-        config = {"eos_token": default, "pad_token": default, "special_tokens": list(found.control_ids), **config}
-        known = {*found.control_ids, *(str(_content(t)) for t in (config.get("added_tokens_decoder") or {}).values())}
-        for role in ROLES:
-            if config.get(role) is not None and _content(config[role]) not in known:
-                raise ValueError(f"tokenizer_config.json: {role} {_content(config[role])!r} is not in special_tokens.")
-        super().__init__(found.spellings, data, found.control_ids, **config)
-        self.special_tokens = list(found.control_ids)
-        self.add_bos_token, self.add_eos_token = config.get("add_bos_token", False), config.get("add_eos_token", True)
-        self._files = {name: content for name, (_, content) in files.items()}
-        self._own_format, self._tokens, self._merges = found.own_format, found.tokens, found.merges
-        self._library_pattern = None if found.own_format else GPT2_PATTERN
-        self._derived["encoder"] = self._new_encoder()
+    def __init__(self, vocab_file: FilePath, merges_file: FilePath, **config: Any) -> None:
+        files = {"vocab.json": read_bytes(vocab_file), "merges.txt": read_bytes(merges_file)}
+        entries = VocabFile(files["vocab.json"], vocab_file)
+        lines = open_merges(files["merges.txt"], merges_file)
+        saved_tokens = list((config.get("added_tokens_decoder") or {}).values())
+        # A config that transformers wrote has no `special_tokens`, and marks them among its added tokens.
+        marked = [_content(token) for token in saved_tokens if isinstance(token, dict) and token.get("special")]
+        if in_vocab := [name for name in marked if name in entries.ids]:
+            config.setdefault("special_tokens", in_vocab)
 
-    @staticmethod
-    def _saved_control_tokens(config: dict[str, Any], vocab: dict[str, Any]) -> list[str]:
-        """The control tokens of a config that transformers wrote, which has no `special_tokens`."""
-        added = (config.get("added_tokens_decoder") or {}).values()
-        return [
-            _content(token)
-            for token in added
-            if isinstance(token, dict) and token.get("special") and _content(token) in vocab
-        ]
-
-    def _new_encoder(self) -> Any:
-        rule, splitter = ("order", "curriculum") if self._own_format else ("lowest", "gpt2")
-        if engine := native_engine(splitter):
-            return engine.Encoder(self._tokens, self._merges, rule, splitter)
-        if self._own_format:
-            return PieceEncoder(_own_pieces, _merger_in_order(self._merges.tolist()))
-        library = library_tokenizer(self._library_model(), GPT2_PATTERN)
-        split, merge = library.pre_tokenizer.pre_tokenize_str, library.model.tokenize
-        return PieceEncoder(
-            lambda text: (piece for piece, _ in split(text)), lambda piece: [t.id for t in merge(piece)]
-        )
-
-    def _library_model(self) -> dict[str, Any]:
-        names: list[Any] = self._spellings
-        vocab = {names[i]: i for i, token in enumerate(self._tokens) if token}
-        return library_model(vocab, [(names[left], names[right]) for left, right, _ in self._merges.tolist()])
+        vocab = entries.read(config, has_own_header=lines.has_own_header)
+        codec = MergeCodec(vocab, read_merges(lines, vocab, native_engine("gpt2")), files)
+        data = [token or name.encode() for token, name in zip(vocab.tokens, vocab.spellings, strict=True)]
+        names = list(vocab.control_ids)
+        end = _END_OF_TEXT if _END_OF_TEXT in names else None
+        config = {"eos_token": end, "pad_token": end, "special_tokens": names, "add_eos_token": True, **config}
+        _check_roles(config, [*names, *map(_content, saved_tokens)])
+        super().__init__(TokenTable(vocab.spellings, data, vocab.control_ids), codec, None, config)
+        self.special_tokens = names.copy()
 
     def _unknown_id(self, token: str) -> int:
-        if (by_bytes := self._derived.get("by bytes")) is None:
-            by_bytes = self._derived["by bytes"] = {data: i for i, data in enumerate(self._tokens) if data}
-        unknown: int = self.eos_token_id or 0
-        return by_bytes.get(token.encode("utf-8", "surrogatepass"), unknown)
+        """A token may also be given as its text."""
+        fallback: int = self.eos_token_id or 0
+        return self.codec.ids_by_bytes.get(token.encode("utf-8", "surrogatepass"), fallback)
 
-    def _state_files(self) -> dict[str, bytes]:
-        return self._files | self._stock_files()
-
-    def encode(self, text: Any, add_special_tokens: bool = True, *, num_threads: int = 0, **kwargs: Any) -> Any:
+    def encode(  # type: ignore[override]
+        self, text: object, add_special_tokens: bool = True, *, num_threads: int = 0, **kwargs: object
+    ) -> Any:
         if isinstance(text, list | tuple) and not kwargs:
             return self.encode_batch(text, add_special_tokens, num_threads)
         return super().encode(text, add_special_tokens=add_special_tokens, **kwargs)
@@ -125,27 +155,23 @@ class CurriculumTokenizer(BytePairs, BundleCalls, BundleOffsets, BundleFiles, Bu
     def encode_batch(
         self, texts: Sequence[str], add_special_tokens: bool = True, num_threads: int = 0
     ) -> dict[str, list[list[int]]]:
-        call = self._call(add_special_tokens)
-        return {"input_ids": self._batch_rows(texts, call, num_threads).lists(call.prefix, call.suffix)}
+        call = self.plain_call(add_special_tokens)
+        return {"input_ids": call.batch_rows(texts, num_threads).lists(call.prefix, call.suffix)}
 
-    def decode(self, ids: Any = None, skip_special_tokens: bool = True, *_: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def decode(self, ids: object = None, skip_special_tokens: bool = True, *_: object, **kwargs: object) -> Any:  # type: ignore[override]
         return super().decode(kwargs.get("token_ids", ids), skip_special_tokens)
 
-    def decode_single(self, ids: Any, skip_special_tokens: bool = True) -> str:
-        return self._decode(ids.tolist() if hasattr(ids, "tolist") else list(ids), skip_special_tokens)
+    def decode_single(self, ids: Iterable[object], skip_special_tokens: bool = True) -> str:
+        return self._decoder(skip_special_tokens).decode(ids.tolist() if hasattr(ids, "tolist") else list(ids))
 
     def set_cache_capacity(self, capacity: int) -> None:
         """Empties the piece cache and bounds its entries over all threads; 0 turns it off. Saves do not keep it."""
         if isinstance(capacity, bool) or not 0 <= operator.index(capacity) < 1 << 48:
             raise ValueError(f"capacity is {capacity!r}; give a number of entries, or 0 for no cache.")
-        self._encoder.reset_cache(operator.index(capacity))
+        self.codec.encoder.reset_cache(operator.index(capacity))
 
     def clear_cache(self) -> None:
-        self._encoder.reset_cache(self.cache_info()["capacity"])
+        self.codec.encoder.reset_cache(self.cache_info()["capacity"])
 
     def cache_info(self) -> dict[str, int]:
-        return self._encoder.cache_info()
-
-
-def _content(token: Any) -> Any:
-    return token.get("content") if isinstance(token, dict) else str(token)
+        return self.codec.encoder.cache_info()

@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: MIT
 """Dendro's tokenizer: UTF-8 bytes with nothing learned. Byte b is id b + 3, after `<pad>`, `<bos>` and `<eos>`.
 
 This file stands alone. `DendroByteTokenizer` is a transformers class where transformers is installed, and otherwise a
@@ -9,16 +10,18 @@ import copy
 import json
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 try:
-    from tokenizers import AddedToken, Tokenizer, decoders, models, processors
+    from tokenizers import AddedToken, Tokenizer
     from transformers import BatchEncoding, PreTrainedTokenizerFast
 except ImportError:
     PreTrainedTokenizerFast = None
+
+FilePath = str | os.PathLike[str]
 
 PAD_TOKEN, BOS_TOKEN, EOS_TOKEN = "<pad>", "<bos>", "<eos>"
 BYTE_OFFSET = 3
@@ -29,12 +32,15 @@ _CONTROLS = (PAD_TOKEN, BOS_TOKEN, EOS_TOKEN)
 _BOS, _EOS = 1, 2
 _VOCAB = {token: i for i, token in enumerate([*_CONTROLS, *(f"<0x{byte:02X}>" for byte in range(256))])}
 _DATA = [*(token.encode() for token in _CONTROLS), *(bytes([byte]) for byte in range(256))]
+_ORDINARY_DATA = [b""] * BYTE_OFFSET + _DATA[BYTE_OFFSET:]
 # UTF-8 has no byte over 0xF4, so the ids of any text fit in bytes, and whole buffers can be translated.
 _TO_IDS = bytes((byte + BYTE_OFFSET) % 256 for byte in range(256))
 _TO_BYTES = bytes((i - BYTE_OFFSET) % 256 for i in range(256))
+_CONTROL_SPELLINGS = [name.encode().translate(_TO_IDS) for name in _CONTROLS]
+_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _AUTO_NAME = "tokenization_dendro_omni.DendroByteTokenizer"
 _ROLES = {"pad_token": PAD_TOKEN, "bos_token": BOS_TOKEN, "eos_token": EOS_TOKEN}
-_SETTINGS = {
+_SETTINGS: dict[str, object] = {
     "model_max_length": MAX_LENGTH,
     "padding_side": "right",
     "truncation_side": "right",
@@ -51,7 +57,7 @@ def _byte_ids(text: str) -> bytes:
         raise ValueError(f"the text has a lone surrogate, {text[error.start]!a}, at position {error.start}.") from None
 
 
-def _refuse_surrogates(texts: Any) -> None:
+def _refuse_surrogates(texts: Iterable[object]) -> None:
     for text in texts:
         if isinstance(text, str):
             _byte_ids(text)
@@ -59,37 +65,128 @@ def _refuse_surrogates(texts: Any) -> None:
             _refuse_surrogates(text)
 
 
-def _checked(ids: Any) -> list[int]:
-    ids = ids.tolist() if hasattr(ids, "tolist") else ids
-    ids = list(ids) if isinstance(ids, Iterable) else [ids]
-    if set(map(type, ids)) - {int} or min(ids, default=0) < 0:
-        ids = [value.tolist() if hasattr(value, "tolist") else value for value in ids]
-        for position, value in enumerate(ids):
-            if type(value) is not int or value < 0:
-                raise ValueError(f"{value!r} at position {position} is not an id; ids are ints from 0.")
+def _plain(value: object) -> object:
+    """An array or tensor as lists, and one of their numbers as Python's own."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _checked(token_ids: object) -> list[int]:
+    values = _plain(token_ids)
+    ids: list[Any] = list(values) if isinstance(values, Iterable) else [values]
+    if set(map(type, ids)) <= {int} and min(ids, default=0) >= 0:
+        return ids
+    checked = []
+    for position, value in enumerate(map(_plain, ids)):
+        if type(value) is not int or value < 0:
+            raise ValueError(f"{value!r} at position {position} is not an id; ids are ints from 0.")
+        checked.append(value)
+    return checked
+
+
+def _strategies(padding: object, truncation: object, max_length: int | None) -> tuple[object, object]:
+    """Each as a strategy's name or True, and False where it is off. transformers' enums are taken too."""
+    padding, truncation = getattr(padding, "value", padding), getattr(truncation, "value", truncation)
+    if padding not in (True, False, "longest", "max_length", "do_not_pad"):
+        raise ValueError(f"padding is {padding!r}; give True, False, 'longest' or 'max_length'.")
+    if truncation not in (True, False, None, "longest_first", "only_first", "only_second", "do_not_truncate"):
+        raise ValueError(f"truncation is {truncation!r}; give True, False, 'only_first' or 'only_second'.")
+    if truncation is None:
+        truncation = padding is False and max_length is not None  # as in transformers
+    return False if padding == "do_not_pad" else padding, False if truncation == "do_not_truncate" else truncation
+
+
+def _frame(add_special_tokens: bool, add_bos: bool | None, add_eos: bool | None) -> tuple[bool, bool]:
+    """Whether a call adds `<bos>`, and whether `<eos>`."""
+    has_bos = add_special_tokens if add_bos is None else add_bos
+    has_eos = add_special_tokens if add_eos is None else add_eos
+    return bool(has_bos), bool(has_eos)
+
+
+def _tokens_of(ids: object, names: Sequence[str]) -> str | list[str]:
+    ids = _plain(ids)
+    checked = _checked(ids)
+    if max(checked, default=0) >= len(names):
+        raise ValueError(f"id {max(checked)} at position {checked.index(max(checked))} is past the {len(names)} ids.")
+    return [names[i] for i in checked] if isinstance(ids, Iterable) else names[checked[0]]
+
+
+def _entries(text: object, text_pair: object) -> list[Sequence[str]]:
+    """A call's texts as a batch, in which each entry is one text or a pair."""
+    if isinstance(text, str):
+        batch: Sequence[object] = [(text, text_pair) if text_pair else text]
+    elif not isinstance(text, list | tuple):
+        raise ValueError(f"text must be a str or a list of str, not {type(text).__name__}.")
+    elif text_pair is None:
+        batch = text
+    elif isinstance(text_pair, str) or not isinstance(text_pair, Collection) or len(text_pair) != len(text):
+        raise ValueError(f"text_pair must be a list as long as text, which has {len(text)}.")
+    else:
+        batch = list(zip(text, text_pair, strict=True))
+    entries: list[Sequence[str]] = []
+    for entry in batch:
+        if isinstance(entry, str):
+            entries.append([entry])
+        elif isinstance(entry, list | tuple) and all(isinstance(side, str) for side in entry):
+            entries.append(entry)
+        else:
+            raise ValueError(f"text {len(entries)} must be a str or a pair of them.")
+    return entries
+
+
+def _is_pair(text: object, text_pair: object) -> bool:
+    """Whether the first entry of a call is a pair."""
+    if not isinstance(text, list | tuple):
+        return bool(text_pair)
+    return text_pair is not None or any(isinstance(entry, list | tuple) and len(entry) == 2 for entry in text[:1])
+
+
+def _with_control_ids(ids: bytes) -> bytes:
+    """The ids that spell a control token become that token's id."""
+    for control_id, spelling in enumerate(_CONTROL_SPELLINGS):
+        ids = ids.replace(spelling, bytes([control_id]))
     return ids
 
 
-def _cut(sides: list[bytes], room: int, strategy: Any, left: bool) -> list[bytes]:
-    """Truncates one text or a pair as `tokenizers` does."""
+def _truncated(sides: list[bytes], room: int, strategy: object, left: bool) -> list[bytes]:
+    """Cuts one text or a pair down to `room` ids, as `tokenizers` does."""
     sizes = [len(side) for side in sides]
-    if sum(sizes) <= room:
+    excess = sum(sizes) - room
+    if excess <= 0:
         return sides
     if strategy in ("only_first", "only_second"):
-        which = int(strategy == "only_second")
-        if which >= len(sizes) or sizes[which] <= sum(sizes) - room:
+        which = 1 if strategy == "only_second" else 0
+        if which >= len(sizes) or sizes[which] <= excess:
             raise ValueError(f"truncation={strategy!r} cannot bring this text down to max_length.")
-        sizes[which] -= sum(sizes) - room
+        sizes[which] -= excess
     elif len(sizes) == 1:
         sizes = [room]
     else:
-        shorter = int(sizes[0] > sizes[1])
+        shorter, longer = (1, 0) if sizes[0] > sizes[1] else (0, 1)
         sizes[shorter] = min(sizes[shorter], room // 2)
-        sizes[1 - shorter] = room - sizes[shorter]
+        sizes[longer] = room - sizes[shorter]
     return [side[len(side) - size :] if left else side[:size] for side, size in zip(sides, sizes, strict=True)]
 
 
-def _tensors(data: dict[str, Any], kind: Any) -> dict[str, Any]:
+def _framed(sides: Iterable[bytes], bos: bytes, eos: bytes) -> bytes:
+    """`bos A eos`, or `bos A eos B eos`."""
+    return bos + eos.join(sides) + eos
+
+
+def _type_ids(sides: Sequence[bytes], bos: bytes, eos: bytes) -> list[int]:
+    return [0] * len(bos) + [min(n, 1) for n, side in enumerate(sides) for _ in side + eos]
+
+
+def _special_tokens_mask(sides: Sequence[bytes], bos: bytes, eos: bytes) -> list[int]:
+    return list(_framed([bytes(len(side)) for side in sides], b"\1" * len(bos), b"\1" * len(eos)))
+
+
+def _padded(rows: list[list[int]], width: int, pad: int, left: bool) -> list[list[int]]:
+    if left:
+        return [[pad] * (width - len(row)) + row for row in rows]
+    return [row + [pad] * (width - len(row)) for row in rows]
+
+
+def _tensors(data: Mapping[str, list[list[int]]], kind: object) -> Mapping[str, object]:
     if len(set(map(len, data["input_ids"]))) > 1:
         raise ValueError("rows of different lengths make no tensor; pass padding=True, and truncation=True if needed.")
     try:
@@ -113,7 +210,7 @@ class _Stream:
         self._tokenizer, self._skip = tokenizer, skip_special_tokens
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
 
-    def step(self, token_ids: Any) -> str:
+    def step(self, token_ids: object) -> str:
         return self._utf8.decode(self._tokenizer._bytes_of(token_ids, self._skip))
 
     def flush(self) -> str:
@@ -130,10 +227,10 @@ class _Bytes:
     padding_side: str
     truncation_side: str
     split_special_tokens: bool
-    pad_token_id: Any
+    pad_token_id: int | None
 
     @staticmethod
-    def _check_files(vocab_file: Any, config: dict[str, Any]) -> None:
+    def _check_files(vocab_file: FilePath | None, config: dict[str, object]) -> None:
         try:
             same = not vocab_file or json.loads(Path(vocab_file).read_bytes()) == _VOCAB
         except ValueError:
@@ -143,7 +240,7 @@ class _Bytes:
                 f"{vocab_file or 'byte_offset'}: this is not Dendro's table, and other ids would ruin a model."
             )
 
-    def __call__(self, text: Any, text_pair: Any = None, **options: Any) -> Any:
+    def __call__(self, text: object, text_pair: object = None, **options: Any) -> Any:
         return self._call_bytes(text, text_pair, **options)
 
     def encode(self, text: str, text_pair: str | None = None, add_special_tokens: bool = True, **options: Any) -> Any:
@@ -168,19 +265,19 @@ class _Bytes:
         return numpy.frombuffer(b"".join(rows), numpy.uint8).astype(numpy.uint32), offsets
 
     def _table(self, skip_special_tokens: bool) -> list[bytes]:
-        return [b"", b"", b"", *_DATA[BYTE_OFFSET:]] if skip_special_tokens else _DATA
+        return _ORDINARY_DATA if skip_special_tokens else _DATA
 
-    def _bytes_of(self, ids: Any, skip_special_tokens: bool) -> bytes:
+    def _bytes_of(self, ids: object, skip_special_tokens: bool) -> bytes:
         ids = _checked(ids)
         if max(ids, default=0) < 256 and (skip_special_tokens or min(ids, default=BYTE_OFFSET) >= BYTE_OFFSET):
             return bytes(ids).translate(_TO_BYTES, bytes(range(BYTE_OFFSET)))
         table = self._table(skip_special_tokens)
         return b"".join([table[i] for i in ids if i < len(table)])  # Models pad their output layer past the table.
 
-    def decode_bytes(self, ids: Any, *, skip_special_tokens: bool = True) -> str:
+    def decode_bytes(self, ids: object, *, skip_special_tokens: bool = True) -> str:
         return self._bytes_of(ids, skip_special_tokens).decode("utf-8", "replace")
 
-    def raw_decode(self, token_ids: Any, skip_special_tokens: bool = True, **kwargs: Any) -> str:
+    def raw_decode(self, token_ids: object, skip_special_tokens: bool = True, **kwargs: object) -> str:
         return self.decode_bytes(token_ids, skip_special_tokens=skip_special_tokens)
 
     def stream_decoder(self, *, skip_special_tokens: bool = False) -> _Stream:
@@ -201,84 +298,63 @@ class _Bytes:
 
     def _call_bytes(
         self,
-        text: Any,
-        text_pair: Any = None,
+        text: object,
+        text_pair: object = None,
         *,
         add_special_tokens: bool = True,
         add_bos: bool | None = None,
         add_eos: bool | None = None,
-        padding: Any = False,
-        truncation: Any = None,
+        padding: object = False,
+        truncation: object = None,
         max_length: int | None = None,
         pad_to_multiple_of: int | None = None,
         padding_side: str | None = None,
         split_special_tokens: bool | None = None,
-        return_tensors: Any = None,
+        return_tensors: object = None,
         return_token_type_ids: bool | None = None,
         return_attention_mask: bool | None = None,
         return_special_tokens_mask: bool = False,
         verbose: bool = True,
-    ) -> dict[str, Any]:
-        padding, truncation = getattr(padding, "value", padding), getattr(truncation, "value", truncation)
-        if padding not in (True, False, "longest", "max_length", "do_not_pad"):
-            raise ValueError(f"padding is {padding!r}; give True, False, 'longest' or 'max_length'.")
-        if truncation not in (True, False, None, "longest_first", "only_first", "only_second", "do_not_truncate"):
-            raise ValueError(f"truncation is {truncation!r}; give True, False, 'only_first' or 'only_second'.")
-        if truncation is None and padding is False:
-            truncation = max_length is not None
+    ) -> Mapping[str, object]:
+        """The arguments are those of a transformers call. Until the last step a row of ids is a `bytes`."""
+        padding, truncation = _strategies(padding, truncation, max_length)
         max_length = self.model_max_length if max_length is None else max_length
-        bos, eos = (bool(add_special_tokens if wanted is None else wanted) for wanted in (add_bos, add_eos))
+        has_bos, has_eos = _frame(add_special_tokens, add_bos, add_eos)
+        bos, eos = bytes([_BOS] * has_bos), bytes([_EOS] * has_eos)
         as_text = self.split_special_tokens if split_special_tokens is None else split_special_tokens
 
-        single = isinstance(text, str)
-        if not single and not isinstance(text, list | tuple):
-            raise ValueError(f"text must be a str or a list of str, not {type(text).__name__}.")
-        if text_pair is not None and not single and (isinstance(text_pair, str) or len(text_pair) != len(text)):
-            raise ValueError(f"text_pair must be a list as long as text, which has {len(text)}.")
-        if single:
-            text, text_pair = [text], [text_pair] if text_pair else None
-        rows: list[bytes] = []
-        types, marks = [], []
-        for row in text if text_pair is None else zip(text, text_pair, strict=True):
-            if not all(isinstance(side, str) for side in (row if isinstance(row, list | tuple) else [row])):
-                raise ValueError(f"text {len(rows)} must be a str or a pair of them.")
-            sides = [_byte_ids(side) for side in ([row] if isinstance(row, str) else row)]
-            for i, name in enumerate(() if as_text else _CONTROLS):
-                sides = [side.replace(_byte_ids(name), bytes([i])) for side in sides]
-            if truncation and truncation != "do_not_truncate":
-                if (room := max_length - bos - eos * len(sides)) < 0:
+        batch = []
+        for entry in _entries(text, text_pair):
+            sides = [_byte_ids(side) if as_text else _with_control_ids(_byte_ids(side)) for side in entry]
+            if truncation:
+                room = max_length - len(bos) - len(eos) * len(sides)
+                if room < 0:
                     raise ValueError(f"max_length {max_length} leaves no room for the tokens that this tokenizer adds.")
-                sides = _cut(sides, room, truncation, self.truncation_side == "left")
-            rows.append(bytes([_BOS] * bos) + b"".join(side + bytes([_EOS] * eos) for side in sides))
-            types.append(bytes(bos + len(sides[0]) + eos).ljust(len(rows[-1]), b"\1") if return_token_type_ids else b"")
-            marks.append(b"\1" * bos + b"".join(bytes(len(side)) + b"\1" * eos for side in sides))
+                sides = _truncated(sides, room, truncation, left=self.truncation_side == "left")
+            batch.append(sides)
 
-        width = 0
-        if padding and padding != "do_not_pad":
+        rows = [list(_framed(sides, bos, eos)) for sides in batch]
+        columns = {"input_ids": rows}
+        if return_token_type_ids:
+            columns["token_type_ids"] = [_type_ids(sides, bos, eos) for sides in batch]
+        if return_attention_mask is not False:
+            columns["attention_mask"] = [[1] * len(row) for row in rows]
+        if return_special_tokens_mask:
+            columns["special_tokens_mask"] = [_special_tokens_mask(sides, bos, eos) for sides in batch]
+
+        if padding:
             if self.pad_token_id is None:
                 raise ValueError("padding needs a pad_token, and this tokenizer has none.")
             width = max_length if padding == "max_length" else max(map(len, rows), default=0)
             width += -width % (pad_to_multiple_of or 1)
-        left = (padding_side or self.padding_side) == "left"
-
-        def padded(table: Iterable[Any], pad: int) -> list[list[int]]:
-            return [[pad] * (width - len(r)) + list(r) if left else list(r) + [pad] * (width - len(r)) for r in table]
-
-        data = {"input_ids": padded(rows, self.pad_token_id) if width else list(map(list, rows))}
-        if return_token_type_ids:
-            data["token_type_ids"] = padded(types, 0)
-        if return_attention_mask is not False:
-            ones = [[1] * len(row) for row in rows]
-            data["attention_mask"] = padded(ones, 0) if width else ones
-        if return_special_tokens_mask:
-            data["special_tokens_mask"] = padded(marks, 1)
+            pads = {"input_ids": self.pad_token_id, "token_type_ids": 0, "attention_mask": 0, "special_tokens_mask": 1}
+            left = (padding_side or self.padding_side) == "left"
+            columns = {name: _padded(column, width, pads[name], left) for name, column in columns.items()}
         if return_tensors:
-            return _tensors(data, getattr(return_tensors, "value", return_tensors))
-        return {key: table[0] for key, table in data.items()} if single else data
+            return _tensors(columns, getattr(return_tensors, "value", return_tensors))
+        return {name: column[0] for name, column in columns.items()} if isinstance(text, str) else columns
 
-    def _write_bundle(
-        self, folder: str | os.PathLike[str], roles: Mapping[str, Any], more: Mapping[str, Any]
-    ) -> list[str]:
+    def _write_bundle(self, folder: FilePath, roles: Mapping[str, object], more: Mapping[str, object]) -> list[str]:
         """The same config from either class and on every transformers. `more` has further keys for it."""
         config = {**{key: getattr(self, key) for key in _SETTINGS}, **roles, **more}
         config |= {"auto_map": {"AutoTokenizer": [_AUTO_NAME, _AUTO_NAME]}, "byte_offset": BYTE_OFFSET}
@@ -308,7 +384,7 @@ class _PlainTokenizer(_Bytes):
     bos_token: str | None
     eos_token: str | None
 
-    def __init__(self, vocab_file: str | os.PathLike[str] | None = None, **config: Any) -> None:
+    def __init__(self, vocab_file: FilePath | None = None, **config: Any) -> None:
         self._check_files(vocab_file, config)
         if len(config.get("added_tokens_decoder", ())) > len(_CONTROLS):
             raise ValueError("tokenizer_config.json has added tokens, which need transformers; install it.")
@@ -330,83 +406,141 @@ class _PlainTokenizer(_Bytes):
             return None if tokens is None else _VOCAB.get(tokens, _EOS)
         return [_VOCAB.get(token, _EOS) for token in tokens]
 
-    def convert_ids_to_tokens(self, ids: Any) -> Any:
+    def convert_ids_to_tokens(self, ids: object) -> Any:
         return _tokens_of(ids, list(_VOCAB))
 
-    def decode(self, token_ids: Any, skip_special_tokens: bool = True, **kwargs: Any) -> str:
+    def decode(self, token_ids: object, skip_special_tokens: bool = True, **kwargs: object) -> str:
         return self.raw_decode(token_ids, skip_special_tokens)
 
-    def batch_decode(self, sequences: Iterable[Any], skip_special_tokens: bool = True, **kwargs: Any) -> list[str]:
+    def batch_decode(
+        self, sequences: Iterable[object], skip_special_tokens: bool = True, **kwargs: object
+    ) -> list[str]:
         return [self.decode(ids, skip_special_tokens) for ids in sequences]
 
-    def save_pretrained(self, save_directory: str | os.PathLike[str]) -> tuple[str, ...]:
+    def save_pretrained(self, save_directory: FilePath) -> tuple[str, ...]:
         roles = {role: getattr(self, role) for role in _ROLES}
         return tuple(self._write_bundle(save_directory, roles, {"tokenizer_class": "DendroByteTokenizer"}))
 
     @classmethod
-    def from_pretrained(cls, folder: str | os.PathLike[str], **overrides: Any) -> "_PlainTokenizer":
+    def from_pretrained(cls, folder: FilePath, **overrides: object) -> "_PlainTokenizer":
         config = Path(folder, "tokenizer_config.json")
-        return cls(Path(folder, VOCAB_NAME), **(json.loads(config.read_bytes()) if config.exists() else {}) | overrides)
+        settings = json.loads(config.read_bytes()) if config.exists() else {}
+        return cls(Path(folder, VOCAB_NAME), **(settings | overrides))
 
 
-def _tokens_of(ids: Any, names: Sequence[str]) -> Any:
-    ids = ids.tolist() if hasattr(ids, "tolist") else ids
-    checked = _checked(ids)
-    if max(checked, default=0) >= len(names):
-        raise ValueError(f"id {max(checked)} at position {checked.index(max(checked))} is past the {len(names)} ids.")
-    return [names[i] for i in checked] if isinstance(ids, Iterable) else names[checked[0]]
+def _backend_json(vocab: Mapping[str, int], *, has_bos: bool = True, has_eos: bool = True) -> str:
+    """The same tokenizer for the `tokenizers` library. All its versions read this, while their classes differ."""
 
+    def step(kind: str, name: str, type_id: int) -> list[object]:
+        return [{kind: {"id": name, "type_id": type_id}}]
 
-def _template(bos: bool, eos: bool) -> Any:
-    single = [f"{BOS_TOKEN}:0"] * bos + ["$A:0"] + [f"{EOS_TOKEN}:0"] * eos
-    pair = [*single, "$B:1"] + [f"{EOS_TOKEN}:1"] * eos
-    return processors.TemplateProcessing(
-        single=single, pair=pair, special_tokens=[(BOS_TOKEN, _BOS), (EOS_TOKEN, _EOS)]
+    first = step("SpecialToken", BOS_TOKEN, 0) * has_bos + step("Sequence", "A", 0)
+    first += step("SpecialToken", EOS_TOKEN, 0) * has_eos
+    second = step("Sequence", "B", 1) + step("SpecialToken", EOS_TOKEN, 1) * has_eos
+    markers = {name: {"id": name, "ids": [_VOCAB[name]], "tokens": [name]} for name in (BOS_TOKEN, EOS_TOKEN)}
+    flags = dict.fromkeys(_TOKEN_FLAGS, False) | {"special": True}
+    frame = {"type": "TemplateProcessing", "single": first, "pair": first + second, "special_tokens": markers}
+    return json.dumps(
+        {
+            "version": "1.0",
+            "added_tokens": [{"id": i, "content": name, **flags} for i, name in enumerate(_CONTROLS)],
+            "post_processor": frame,
+            "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}]},
+            "model": {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": True},
+        }
     )
 
 
-if PreTrainedTokenizerFast is not None:
+class _Additions:
+    """What follows from the tokens that were added to a tokenizer, so that no call has to go through them all."""
 
-    class _Encoded(BatchEncoding):
-        """Asks the backend for `tokens()`, `word_ids()` and the like on first use."""
+    def __init__(self, added: "Mapping[int, AddedToken] | None" = None) -> None:
+        self.is_known = added is not None
+        self.exist = len(added or ()) > len(_CONTROLS)
+        later = [token for i, token in sorted((added or {}).items()) if i >= len(_VOCAB)]
+        self.names = [*_VOCAB, *(token.content for token in later)]
+        self.data = _DATA + [token.content.encode() for token in later]
+        self.ordinary_data = _ORDINARY_DATA + [b"" if token.special else token.content.encode() for token in later]
+        self.idle_backends: list[Tokenizer] = []  # copies that no call is using
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickles as one that is not known yet: `datasets` hashes a tokenizer before and after use."""
+        return _Additions, ()
+
+
+if PreTrainedTokenizerFast is not None:
+    # BEGIN private names. Every use of a private name of transformers or tokenizers is between here and END.
+
+    class _LazyBatch(BatchEncoding):
+        """Makes the same call on the stock class when `tokens()`, `word_ids()` or the like are first used."""
 
         __orig_bases__ = (BatchEncoding,)  # dill would otherwise take the parent's generic bases.
         is_fast = True
+        stock_call: Callable[[], BatchEncoding]
 
-        def __getattr__(self, name: str) -> Any:
+        @classmethod
+        def of(cls, data: object, n_sequences: int, stock_call: Callable[[], BatchEncoding]) -> "_LazyBatch":
+            batch = cls(data, n_sequences=n_sequences)
+            batch.stock_call = stock_call
+            del batch._encodings
+            return batch
+
+        def __getattr__(self, name: str) -> object:
             if name != "_encodings":
                 return super().__getattr__(name)
-            self._encodings = self.__dict__["_stock_call"]().encodings
+            self._encodings = self.stock_call().encodings
             return self._encodings
 
-        def __reduce__(self) -> Any:
+        def __reduce__(self) -> tuple[object, ...]:
             return BatchEncoding, (self.data, self._encodings)
 
-    class DendroByteTokenizer(_Bytes, PreTrainedTokenizerFast):
-        """Ordinary calls translate whole buffers. Others get their own copy of the backend, so threads are safe."""
-
-        vocab_files_names = {"vocab_file": VOCAB_NAME}
+    class _StockTokenizer(PreTrainedTokenizerFast):
         __slotnames__: list[str] = []  # The first pickle would add this to the class, which `datasets` hashes.
 
-        def __init__(self, vocab_file: str | os.PathLike[str] | None = None, **config: Any) -> None:
+        def _convert_token_to_id_with_added_voc(self, token: str) -> int:
+            found = self.backend_tokenizer.token_to_id(token)
+            return _EOS if found is None else found
+
+        def _present_settings(self) -> dict[str, object]:
+            return {**vars(self), "_special_tokens_map": dict(self._special_tokens_map)}
+
+        @staticmethod
+        def _stock_twin(settings: Mapping[str, object], backend: Tokenizer) -> PreTrainedTokenizerFast:
+            """The stock class with these settings. It writes each call's padding and truncation into its backend."""
+            twin = object.__new__(PreTrainedTokenizerFast)
+            twin.__dict__.update(settings, _tokenizer=backend)
+            return twin
+
+    # END private names
+
+    class DendroByteTokenizer(_Bytes, _StockTokenizer):
+        """Ordinary calls translate whole buffers. Others borrow a copy of the backend, so threads are safe."""
+
+        vocab_files_names = {"vocab_file": VOCAB_NAME}
+        __slotnames__: list[str] = []
+
+        def __init__(self, vocab_file: FilePath | None = None, **config: object) -> None:
             self._check_files(vocab_file, config)
-            backend = Tokenizer(models.BPE(_VOCAB, [], byte_fallback=True))
-            backend.add_special_tokens([AddedToken(name, special=True, normalized=False) for name in _CONTROLS])
-            backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
-            backend.post_processor = _template(True, True)
             for key in ("tokenizer_file", "add_bos_token", "add_eos_token"):
                 config.pop(key, None)
+            self._known_additions = _Additions()
+            backend = Tokenizer.from_str(_backend_json(_VOCAB))
             super().__init__(tokenizer_object=backend, **(_SETTINGS | _ROLES | config))
 
         @classmethod
-        def convert_to_native_format(cls, trust_remote_code: bool = False, **config: Any) -> dict[str, Any]:
+        def convert_to_native_format(cls, trust_remote_code: bool = False, **config: object) -> dict[str, object]:
+            """transformers 5 would rebuild the backend from the vocabulary, and lose its decoder."""
             return config
 
         @classmethod
-        def from_pretrained(cls, *args: Any, **options: Any) -> Any:
+        def from_pretrained(cls, *args: object, **options: object) -> Any:
             """The config names the stock class, for readers without trust. transformers 4 would warn of that."""
+
+            def quiet(record: logging.LogRecord) -> bool:
+                return "is not the same type as the class" not in str(record.msg)
+
             log = logging.getLogger("transformers.tokenization_utils_base")
-            log.addFilter(quiet := lambda record: "is not the same type as the class" not in str(record.msg))
+            log.addFilter(quiet)
             try:
                 return super().from_pretrained(*args, **options)
             finally:
@@ -415,58 +549,82 @@ if PreTrainedTokenizerFast is not None:
         def update_post_processor(self) -> None:
             """The frame is fixed; `add_bos` and `add_eos` change it for one call."""
 
-        def _has_added_tokens(self) -> bool:
-            return len(self._tokenizer.get_added_tokens_decoder()) > len(_CONTROLS)
+        def add_tokens(self, new_tokens: object, special_tokens: bool = False) -> int:
+            try:
+                return super().add_tokens(new_tokens, special_tokens)
+            finally:
+                self._known_additions = _Additions()
 
-        def __call__(self, text: Any = None, text_pair: Any = None, *args: Any, **options: Any) -> Any:
-            plain = options.keys() <= _BYTE_OPTIONS and self.model_input_names == _Bytes.model_input_names
-            if args or not plain or self._has_added_tokens():
-                return self._stock_call(text, text_pair, *args, **options)
-            out = _Encoded(self._call_bytes(text, text_pair, **options), n_sequences=1)
-            text, text_pair = copy.copy(text), copy.copy(text_pair)
-            out._stock_call = lambda: self._stock_call(text, text_pair, **options)
-            del out._encodings
-            return out
+        def _additions(self) -> _Additions:
+            known = self._known_additions
+            has_grown = self.backend_tokenizer.id_to_token(len(known.names)) is not None  # behind `add_tokens`' back
+            if has_grown or not known.is_known:
+                known = self._known_additions = _Additions(self.added_tokens_decoder)
+            return known
+
+        def __call__(self, text: object = None, text_pair: object = None, *args: object, **options: Any) -> Any:
+            additions, settings = self._additions(), self._present_settings()
+            is_plain = options.keys() <= _BYTE_OPTIONS and self.model_input_names == _Bytes.model_input_names
+            if is_plain and not args and not additions.exist:
+                # The result keeps all that it needs, so nothing that changes later can change its word ids.
+                sides = copy.copy(text), copy.copy(text_pair)
+                return _LazyBatch.of(
+                    self._call_bytes(text, text_pair, **options),
+                    2 if _is_pair(text, text_pair) else 1,
+                    lambda: self._stock_call(settings, Tokenizer.from_str(_backend_json(_VOCAB)), *sides, **options),
+                )
+            try:
+                backend = additions.idle_backends.pop()
+            except IndexError:
+                backend = copy.deepcopy(self.backend_tokenizer)
+            try:
+                return self._stock_call(settings, backend, text, text_pair, *args, **options)
+            finally:
+                additions.idle_backends.append(backend)
 
         def _stock_call(
-            self, *args: Any, add_bos: bool | None = None, add_eos: bool | None = None, **options: Any
-        ) -> Any:
+            self,
+            settings: Mapping[str, object],
+            backend: Tokenizer,
+            *args: object,
+            add_special_tokens: bool = True,
+            add_bos: bool | None = None,
+            add_eos: bool | None = None,
+            **options: object,
+        ) -> BatchEncoding:
             _refuse_surrogates(args[:2])
-            framed = options.pop("add_special_tokens", True)
-            twin = object.__new__(PreTrainedTokenizerFast)
-            twin.__dict__ |= {**self.__dict__, "_tokenizer": copy.deepcopy(self._tokenizer)}
-            twin._tokenizer.post_processor = _template(*(bool(framed if w is None else w) for w in (add_bos, add_eos)))
-            return twin(*args, **options)
+            has_bos, has_eos = _frame(add_special_tokens, add_bos, add_eos)
+            only_frame = Tokenizer.from_str(_backend_json({}, has_bos=has_bos, has_eos=has_eos))
+            backend.post_processor = only_frame.post_processor
+            return self._stock_twin(settings, backend)(*args, **options)
 
         def tokenize(self, text: str, pair: str | None = None, add_special_tokens: bool = False, **options: Any) -> Any:
             return self.convert_ids_to_tokens(self.encode(text, pair, add_special_tokens, **options))
 
         def _table(self, skip_special_tokens: bool) -> list[bytes]:
-            later = [token for i, token in sorted(self.added_tokens_decoder.items()) if i >= len(_VOCAB)]
-            more = [b"" if token.special and skip_special_tokens else token.content.encode() for token in later]
-            return super()._table(skip_special_tokens) + more
+            additions = self._additions()
+            return additions.ordinary_data if skip_special_tokens else additions.data
 
-        def decode(self, token_ids: Any, skip_special_tokens: bool = False, *_: Any, **kwargs: Any) -> Any:
-            ids = token_ids.tolist() if hasattr(token_ids, "tolist") else token_ids
-            first = ids[0] if isinstance(ids, list | tuple) and ids else None
-            if isinstance(first, list | tuple) or getattr(first, "ndim", None):
+        def decode(self, token_ids: object, skip_special_tokens: bool = False, *_: object, **kwargs: object) -> Any:
+            ids = _plain(token_ids)
+            if isinstance(ids, list | tuple) and ids and isinstance(_plain(ids[0]), list | tuple):
                 return self.batch_decode(ids, skip_special_tokens)
             return self.raw_decode(ids, skip_special_tokens)
 
-        def batch_decode(self, sequences: Any, skip_special_tokens: bool = False, *_: Any, **kwargs: Any) -> list[str]:
+        def batch_decode(
+            self, sequences: Iterable[object], skip_special_tokens: bool = False, *_: object, **kwargs: object
+        ) -> list[str]:
             return [self.decode(ids, skip_special_tokens) for ids in sequences]
 
         def convert_tokens_to_string(self, tokens: list[str]) -> str:
             return self.decode(self.convert_tokens_to_ids(tokens))
 
-        def _convert_token_to_id_with_added_voc(self, token: str) -> int:
-            found = self._tokenizer.token_to_id(token)
-            return _EOS if found is None else found
-
-        def convert_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
-            later = [token.content for i, token in sorted(self.added_tokens_decoder.items()) if i >= len(_VOCAB)]
-            tokens, skipped = _tokens_of(ids, [*_VOCAB, *later]), self.all_special_tokens if skip_special_tokens else ()
-            return tokens if isinstance(tokens, str) else [token for token in tokens if token not in skipped]
+        def convert_ids_to_tokens(self, ids: object, skip_special_tokens: bool = False) -> str | list[str]:
+            tokens = _tokens_of(ids, self._additions().names)
+            if isinstance(tokens, str) or not skip_special_tokens:
+                return tokens
+            skipped = set(self.all_special_tokens)
+            return [token for token in tokens if token not in skipped]
 
         def get_special_tokens_mask(
             self, token_ids_0: list[int], token_ids_1: list[int] | None = None, already_has_special_tokens: bool = False
@@ -477,11 +635,11 @@ if PreTrainedTokenizerFast is not None:
 
         def save_pretrained(
             self,
-            save_directory: Any,
-            legacy_format: Any = None,
-            filename_prefix: Any = None,
+            save_directory: FilePath,
+            legacy_format: bool | None = None,
+            filename_prefix: str | None = None,
             push_to_hub: bool = False,
-            **kwargs: Any,
+            **kwargs: object,
         ) -> tuple[str, ...]:
             if filename_prefix:
                 raise ValueError(
@@ -489,16 +647,19 @@ if PreTrainedTokenizerFast is not None:
                 )
             added = self.added_tokens_decoder
             roles = dict.fromkeys(_ROLES) | {key: t for key, t in self.special_tokens_map.items() if isinstance(t, str)}
-            more: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}  # the class for readers without trust
-            more["added_tokens_decoder"] = {str(i): token.__getstate__() for i, token in added.items()}
+            more: dict[str, object] = {
+                "tokenizer_class": "PreTrainedTokenizerFast"
+            }  # the class for readers without trust
+            more["added_tokens_decoder"] = {
+                str(i): {key: getattr(token, key) for key in ("content", *_TOKEN_FLAGS)} for i, token in added.items()
+            }
             if listed := [t.content for i, t in sorted(added.items()) if t.special and t.content not in roles.values()]:
                 more["additional_special_tokens"] = listed
             if self.chat_template:
                 more["chat_template"] = self.chat_template
-            backend = copy.deepcopy(self._tokenizer)
-            backend.no_padding()
-            backend.no_truncation()
-            saved = [_write(Path(save_directory, "tokenizer.json"), backend.to_str().encode())]
+            stock = json.loads(self.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
+            stock_text = json.dumps(stock, ensure_ascii=False, separators=(",", ":"))
+            saved = [_write(Path(save_directory, "tokenizer.json"), stock_text.encode())]
             saved += self._write_bundle(save_directory, roles, more)
             if push_to_hub:
                 options = {key: kwargs[key] for key in ("commit_message", "private", "token") if key in kwargs}

@@ -1,32 +1,41 @@
+# SPDX-License-Identifier: MIT
 """nanochat's tokenizer: byte-level BPE with tiktoken's ids, and nanochat's chat format."""
 
 import functools
-import os
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from tokenizers import Tokenizer
+import numpy as np
 from transformers import PreTrainedTokenizerFast
 
-from .bundle_base import BundleTable
-from .bundle_bpe import SPLITTERS, BytePairs, library_model, library_tokenizer, native_engine, spell
-from .bundle_calls import BundleCalls
-from .bundle_chat import CHAT_TEMPLATE, SPECIAL_TOKENS, NanoChatFormat
-from .bundle_files import ROLES, BundleFiles, read_bytes
-from .bundle_offsets import BundleOffsets
+from .bundle_arguments import messages_of
+from .bundle_bpe import SPLITTERS, BytePairCodec, Tokens, native_engine
+from .bundle_chat import ASSISTANT_START, CHAT_TEMPLATE, SPECIAL_TOKENS, NanoChatFormat
+from .bundle_config import ROLES
+from .bundle_files import read_bytes
+from .bundle_library import spell, text_encoder
+from .bundle_parts import Encoder, FilePath, StockModel
 from .bundle_portable import PortableEncoder
 from .bundle_ranks import (
     ENCODING_NAME,
     RANKS_NAME,
     RankVocabulary,
     library_pattern,
-    merges_of,
     parse_pickle,
     parse_rank_files,
+    stock_model_of,
 )
+from .bundle_table import TokenTable
+from .bundle_tokenizer import BundleTokenizer
 
-if TYPE_CHECKING:  # Named so that loading and saving take the file along. Running it would import torch.
+if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
+    from .bundle_calls import Call  # noqa: F401
+    from .bundle_codec import ByteCodec  # noqa: F401
+    from .bundle_markers import MarkerFinder  # noqa: F401
+    from .bundle_offsets import Located  # noqa: F401
+    from .bundle_pickle import pickled_state  # noqa: F401
+    from .bundle_private import TransformersHooks  # noqa: F401
     from .configuration_nanochat import NanoChatConfig  # noqa: F401
 
 try:
@@ -62,89 +71,114 @@ def _tiktoken_encoder(vocabulary: RankVocabulary) -> Callable[[str], list[int]]:
     return encode
 
 
-def _library_model(ranks: dict[bytes, int]) -> dict[str, Any]:
-    merges = [(spell(left), spell(right)) for left, right in merges_of(ranks)]
-    vocab = {spell(token): rank for token, rank in ranks.items()}
-    return library_model(vocab, merges, whole_pieces=len(merges) + 256 < len(vocab))
-
-
-def _library_tokenizer(vocabulary: RankVocabulary) -> Tokenizer:
+def _library_encoder(vocabulary: RankVocabulary) -> Callable[[str], list[int]]:
     if (pattern := library_pattern(vocabulary.pattern)) is None:
         raise ValueError("only tiktoken reads this split pattern; install it, and keep runs of spaces under 100,000")
-    return library_tokenizer(_library_model(vocabulary.ranks), pattern)
+    return text_encoder(stock_model_of(vocabulary.ranks, pattern))
 
 
 def _portable_encoder(vocabulary: RankVocabulary) -> Callable[[str], list[int]]:
     """tiktoken, which is faster, where it is installed and copes; otherwise transformers' own `tokenizers`."""
-    quick = tiktoken and _tiktoken_encoder(vocabulary)
-    sturdy = functools.cache(lambda: _library_tokenizer(vocabulary))
+    with_tiktoken = None if tiktoken is None else _tiktoken_encoder(vocabulary)
+    library_encoder = functools.cache(lambda: _library_encoder(vocabulary))  # It is slow to build, so it waits.
 
     def encode(text: str) -> list[int]:
-        if quick and not (len(text) > 100_000 and _LONG_SPACE.search(text)):
-            return quick(text)
-        return sturdy().encode_batch_fast([text])[0].ids
+        if with_tiktoken is None or (len(text) > 100_000 and _LONG_SPACE.search(text)):
+            return library_encoder()(text)
+        return with_tiktoken(text)
 
     return encode
 
 
-def _check_pattern(vocabulary: RankVocabulary, path: Any) -> None:
+def _check_pattern(pattern: str, path: FilePath) -> None:
     """Tries a pattern that we do not know on every kind of character, alone and in pairs."""
-    only_bytes = vocabulary._replace(ranks={bytes([byte]): byte for byte in range(256)})
+    only_bytes = RankVocabulary({bytes([byte]): byte for byte in range(256)}, pattern, {})
     try:
         encode = _portable_encoder(only_bytes)
         for text in [*map(chr, range(128)), *_SAMPLES, *(a + b for a in _SAMPLES for b in _SAMPLES)]:
             encode(text)
     except ValueError as error:
-        raise ValueError(
-            f"{path}: {' '.join(str(error).split())}; check the pattern {vocabulary.pattern!r}."
-        ) from error
+        cause = " ".join(str(error).split())
+        raise ValueError(f"{path}: {cause}; check the pattern {pattern!r}.") from error
 
 
-class NanoChatTokenizer(
-    NanoChatFormat, BytePairs, BundleCalls, BundleOffsets, BundleFiles, BundleTable, PreTrainedTokenizerFast
-):
+class RankCodec(BytePairCodec):
+    """tiktoken's rule: of the neighbours in a piece, those that make the token of the lowest rank merge first."""
+
+    def __init__(self, vocabulary: RankVocabulary) -> None:
+        super().__init__(library_pattern(vocabulary.pattern))
+        self.pattern, self.control_ids = vocabulary.pattern, vocabulary.control_ids
+        last_id = max([*vocabulary.ranks.values(), *self.control_ids.values()])
+        self.tokens: Tokens = [None] * (last_id + 1)  # None for control ids and gaps
+        for token, rank in vocabulary.ranks.items():
+            self.tokens[rank] = token
+
+    def vocabulary(self) -> RankVocabulary:
+        ranks = {token: rank for rank, token in enumerate(self.tokens) if token}
+        return RankVocabulary(ranks, self.pattern, self.control_ids)
+
+    def new_encoder(self) -> Encoder:
+        splitter_name = SPLITTERS.get(self.pattern)
+        engine = native_engine(splitter_name)
+        if engine and splitter_name:
+            return engine.Encoder(self.tokens, np.empty((0, 3), np.uint32), "ranks", splitter_name)
+        return PortableEncoder(_portable_encoder(self.vocabulary()), releases_gil=True)
+
+    def mended(self, text: str, start: int = 0) -> str:
+        """As in tiktoken: a pair of surrogates is its character, and a lone one is U+FFFD."""
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+    def files(self) -> dict[str, bytes]:
+        return {f"tokenizer/{name}": data for name, data in self.vocabulary().files().items()}
+
+    def stock_model(self) -> StockModel | None:
+        return None if self.library_pattern is None else stock_model_of(self.vocabulary().ranks, self.library_pattern)
+
+
+def _table_of(codec: RankCodec, path: FilePath) -> TokenTable:
+    data = codec.tokens.copy()
+    spellings = [None if token is None else spell(token) for token in data]
+    if clashes := set(codec.control_ids).intersection(spellings):
+        raise ValueError(f"{path}: the control token {min(clashes)!r} is also an ordinary token; rename it.")
+    for name, i in codec.control_ids.items():
+        spellings[i], data[i] = name, name.encode()
+    return TokenTable(spellings, data, codec.control_ids)
+
+
+class NanoChatTokenizer(BundleTokenizer, PreTrainedTokenizerFast):
     """`NanoChatTokenizer("tokenizer.pkl")` reads nanochat's own file; `from_pretrained` reads that or a bundle."""
 
     auto_name = "tokenization_nanochat.NanoChatTokenizer"
     vocab_files_names = {"ranks_file": f"tokenizer/{RANKS_NAME}", "encoding_file": f"tokenizer/{ENCODING_NAME}"}
     takes_pairs = False
+    codec: RankCodec
+    chat_format: NanoChatFormat
 
     def __init__(
         self,
-        tokenizer_file: str | os.PathLike[str] | None = None,
+        tokenizer_file: FilePath | None = None,
         *,
-        ranks_file: str | os.PathLike[str] | None = None,
-        encoding_file: str | os.PathLike[str] | None = None,
+        ranks_file: FilePath | None = None,
+        encoding_file: FilePath | None = None,
         add_bos_token: bool = True,
         add_eos_token: bool = False,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         if tokenizer_file is not None:
-            vocabulary = parse_pickle(read_bytes(tokenizer_file), tokenizer_file)
+            path, vocabulary = tokenizer_file, parse_pickle(read_bytes(tokenizer_file), tokenizer_file)
         elif ranks_file and encoding_file:
+            path = encoding_file
             vocabulary = parse_rank_files(read_bytes(ranks_file), read_bytes(encoding_file), ranks_file, encoding_file)
         else:
             raise ValueError("give tokenizer_file, the path of a tokenizer.pkl, or use from_pretrained.")
-        path, control_ids = tokenizer_file or encoding_file, vocabulary.control_ids
         if vocabulary.pattern not in SPLITTERS:
-            _check_pattern(vocabulary, path)
+            _check_pattern(vocabulary.pattern, path)
 
-        data: list[bytes | None] = [None] * (max([*vocabulary.ranks.values(), *control_ids.values()]) + 1)
-        for token, rank in vocabulary.ranks.items():
-            data[rank] = token
-        spellings = [None if token is None else spell(token) for token in data]
-        if clashes := set(control_ids).intersection(spellings):
-            raise ValueError(f"{path}: the control token {min(clashes)!r} is also an ordinary token; rename it.")
-        for name, i in control_ids.items():
-            spellings[i], data[i] = name, name.encode()
-
-        start = next((name for name in ("<|bos|>", "<|endoftext|>") if name in control_ids), None)
-        defaults = {**dict.fromkeys(ROLES, start), "chat_template": CHAT_TEMPLATE}
-        super().__init__(spellings, data, control_ids, **(defaults | kwargs))
-        self._pattern, self._control_ids = vocabulary.pattern, control_ids
-        self._library_pattern = library_pattern(vocabulary.pattern)
-        self.add_bos_token, self.add_eos_token = add_bos_token, add_eos_token
-        self._derived["encoder"] = self._new_encoder()
+        codec = RankCodec(vocabulary)
+        start = next((name for name in ("<|bos|>", "<|endoftext|>") if name in codec.control_ids), None)
+        config = {**dict.fromkeys(ROLES, start), "chat_template": CHAT_TEMPLATE, **kwargs}
+        config |= {"add_bos_token": add_bos_token, "add_eos_token": add_eos_token}
+        super().__init__(_table_of(codec, path), codec, NanoChatFormat(), config)
 
     @classmethod
     def _find_state(cls, find: Callable[[str], str | None]) -> dict[str, str | None]:
@@ -152,27 +186,12 @@ class NanoChatTokenizer(
         pickled = None if any(files.values()) else find("tokenizer/tokenizer.pkl") or find("tokenizer.pkl")
         return {"tokenizer_file": pickled} if pickled else files
 
-    def _ordinary_tokens(self) -> list[bytes | None]:
-        tokens = self._data[: self.vocab_size]
-        for i in self._control_ids.values():
-            tokens[i] = None
-        return tokens
+    def render_conversation(self, conversation: object, max_tokens: int | None = 2048) -> tuple[list[int], list[int]]:
+        """`(ids, mask)`, both cut to `max_tokens`. The mask is 1 where the assistant is trained."""
+        rows, masks = self.chat_rows([messages_of(conversation)])
+        return rows.lists([], [])[0][:max_tokens], masks.lists([], [])[0][:max_tokens]
 
-    def _vocabulary(self) -> RankVocabulary:
-        ranks = {token: rank for rank, token in enumerate(self._ordinary_tokens()) if token}
-        return RankVocabulary(ranks, self._pattern, self._control_ids)
-
-    def _new_encoder(self) -> Any:
-        if engine := native_engine(splitter := SPLITTERS.get(self._pattern)):
-            return engine.Encoder(self._ordinary_tokens(), [], "ranks", splitter)
-        return PortableEncoder(_portable_encoder(self._vocabulary()), releases_gil=True)
-
-    def _library_model(self) -> dict[str, Any]:
-        return _library_model(self._vocabulary().ranks)
-
-    def _mended(self, text: str) -> str:
-        """As in tiktoken: a pair of surrogates is its character, and a lone one is U+FFFD."""
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-    def _state_files(self) -> dict[str, bytes]:
-        return {f"tokenizer/{name}": data for name, data in self._vocabulary().files().items()} | self._stock_files()
+    def render_for_completion(self, conversation: object) -> list[int]:
+        """The ids of all but the last message, which is the assistant's, ending with `<|assistant_start|>`."""
+        ids, _ = self.render_conversation(self.chat_format.before_last_reply(messages_of(conversation)), None)
+        return [*ids, self.table.ids[SPECIAL_TOKENS[ASSISTANT_START]]]

@@ -174,4 +174,4 @@ def test_rank_files_as_people_save_them(bundles, tmp_path, name, change, error):
         with pytest.raises(ValueError, match=f"{name}.*{error}"):
             NanoChatTokenizer.from_pretrained(tmp_path / "bundle")
     else:
-        assert NanoChatTokenizer.from_pretrained(tmp_path / "bundle")._vocabulary().ranks == trained_ranks()
+        assert NanoChatTokenizer.from_pretrained(tmp_path / "bundle").codec.vocabulary().ranks == trained_ranks()

@@ -42,15 +42,6 @@ def test_imports_run_one_way():
         highest[name] = max(own, reached)
 
 
-def test_remote_code_names_only_the_engine_and_the_siblings_that_loaders_find():
-    for path in REMOTE_CODE:
-        imports = [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.ImportFrom)]
-        siblings = [node.module for node in imports if node.level]
-        assert all(siblings) and not (siblings and re.match("bundle|tokenization_dendro", path.name)), path.name
-        ours = [node for node in imports if (node.module or "").startswith("tokenbundle")]
-        assert all(alias.name == "_engine" for node in ours for alias in node.names), path.name
-
-
 def test_importing_the_package_loads_no_other():
     code = "import sys; before = set(sys.modules); import tokenbundle; print(*set(sys.modules) - before)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

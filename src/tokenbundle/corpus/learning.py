@@ -11,10 +11,11 @@ from tqdm import tqdm
 
 from ..errors import BundleError
 from ..files import write_json
-from ..remote.bundle_bpe import NANOCHAT_PATTERN
+from ..remote.bundle_bpe import MAX_TOKEN_BYTES, NANOCHAT_PATTERN
 from ..remote.bundle_chat import SPECIAL_TOKENS
-from ..remote.bundle_merges import HEADER, MAX_TOKEN_BYTES, spell_escaped
+from ..remote.bundle_merges import HEADER
 from ..remote.bundle_ranks import RankVocabulary
+from ..remote.bundle_vocab import spell_escaped
 from .reading import optional_package
 
 END_OF_TEXT = "<|endoftext|>"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..remote.bundle_chat import chat_items
+from ..remote.bundle_tokenizer import BundleTokenizer
 from .indexed import DTYPES, index_bytes
 from .reading import Batch, Reader, Span
 from .shard_folder import ShardFolder
@@ -41,8 +41,8 @@ def _encode_texts(tokenizer: Any, recipe: Recipe, texts: list[str], threads: int
     return [framed], lengths
 
 
-def _encode_chats(tokenizer: Any, recipe: Recipe, chats: list[Any], threads: int) -> tuple[list[Any], Any]:
-    rows, masks, _ = tokenizer._chat_rows([chat_items(messages) for messages in chats])
+def _encode_chats(tokenizer: BundleTokenizer, recipe: Recipe, chats: list[Any], threads: int) -> tuple[list[Any], Any]:
+    rows, masks = tokenizer.chat_rows(chats)
     ids, offsets = rows.arrays()
     return [ids.astype(DTYPES[recipe.dtype]), masks.arrays()[0].astype(np.uint8)], np.diff(offsets)
 

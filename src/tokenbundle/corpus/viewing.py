@@ -14,7 +14,7 @@ from ..commands import local_copy
 from ..errors import BundleError
 from ..hub import SCHEME, remote_name
 from ..markup import printable
-from ..remote.bundle_bpe import ALPHABET
+from ..remote.bundle_library import ALPHABET
 from ..sources import Source, bundle_family, read_source
 from .places import Place
 
