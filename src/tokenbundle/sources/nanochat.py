@@ -1,21 +1,30 @@
 """nanochat: a `tokenizer.pkl`, a folder that holds one, or a bundle. The reference is tiktoken."""
 
+import codecs
 import functools
+import json
+import os
+import tempfile
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import tiktoken
+from tiktoken.load import load_tiktoken_bpe
 
-from ..remote.bundle_bpe import spell
 from ..remote.bundle_chat import CHAT_TEMPLATE, SPECIAL_TOKENS
+from ..remote.bundle_pickle import pickled_state
 from ..remote.tokenization_nanochat import NanoChatTokenizer
-from .source import Chat, Reference, Source
+from .source import Chat, Reference, Source, byte_alphabet
 
 WORD = None
 AUTO_NAME = NanoChatTokenizer.auto_name
 PICKLES = ("tokenizer/tokenizer.pkl", "tokenizer.pkl")
 FILES = ("tokenizer/ranks.tiktoken", *PICKLES)
+
+_CACHE_VARIABLE = "TIKTOKEN_CACHE_DIR"
+_CACHE_VARIABLE_LOCK = threading.Lock()
 
 
 def claims(file: Path) -> bool:
@@ -26,19 +35,55 @@ def has_own_template(tokenizer: Any) -> bool:
     return str(tokenizer.chat_template).strip() == CHAT_TEMPLATE.strip()
 
 
+def _load_uncached(path: Path) -> dict[bytes, int]:
+    """tiktoken keeps a copy even of a local file, and trusts it from then on, unless this variable is empty."""
+    with _CACHE_VARIABLE_LOCK:
+        before = os.environ.get(_CACHE_VARIABLE)
+        os.environ[_CACHE_VARIABLE] = ""
+        try:
+            return load_tiktoken_bpe(str(path))
+        finally:
+            if before is None:
+                del os.environ[_CACHE_VARIABLE]
+            else:
+                os.environ[_CACHE_VARIABLE] = before
+
+
+def _read_ranks(path: Path) -> dict[bytes, int]:
+    """tiktoken's loader gets a copy without what editors add and it would refuse: a BOM, and lines of spaces."""
+    lines = path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, path.name)
+        copy.write_bytes(b"\n".join(map(bytes.strip, lines)))
+        return _load_uncached(copy)
+
+
+def _read_vocabulary(path: Path) -> tuple[dict[bytes, int], str, dict[str, int]]:
+    """The ranks, the pattern and the control ids, from a pickle or a bundle that our tokenizer has accepted."""
+    if path.is_dir():
+        settings = json.loads((path / "tokenizer/encoding.json").read_bytes())
+        ranks, pattern, control_ids = _read_ranks(path / FILES[0]), settings["pattern"], settings["control_ids"]
+    else:
+        state: dict[str, Any] = pickled_state(path.read_bytes(), path)
+        ranks, pattern, control_ids = state["mergeable_ranks"], state["pat_str"], state["special_tokens"]
+    return ranks, pattern, dict(sorted(control_ids.items(), key=lambda item: item[1]))
+
+
 def read(path: Path) -> Source:
     if path.is_dir() and not (path / FILES[0]).is_file():
         path = next(path / name for name in FILES if (path / name).is_file())  # Configs beside a pickle are not ours.
-    tokenizer = NanoChatTokenizer.from_pretrained(path)
-    ranks, pattern, control_ids = tokenizer._vocabulary()
+    tokenizer: NanoChatTokenizer = NanoChatTokenizer.from_pretrained(path)
+    ranks, pattern, control_ids = _read_vocabulary(path)
+    alphabet = byte_alphabet()
     encoding = tiktoken.Encoding("source", pat_str=pattern, mergeable_ranks=ranks, special_tokens=control_ids)
+    tokens = dict(sorted((rank, token) for token, rank in ranks.items()))
     lacking = [name for name in SPECIAL_TOKENS if name not in control_ids]
     reference = Reference(
         library="tiktoken",
         encode=encoding.encode_ordinary,
         decode=encoding.decode,
-        tokens={rank: token for token, rank in ranks.items()},
-        spellings={rank: spell(token) for token, rank in ranks.items()},
+        tokens=tokens,
+        spellings={rank: token.decode("latin-1").translate(alphabet) for rank, token in tokens.items()},
         control_ids=control_ids,
         frame=([control_ids[name] for name in ("<|bos|>", "<|endoftext|>") if name in control_ids][:1], []),
         chat=None if lacking else functools.partial(render_chat, encoding),
@@ -47,7 +92,7 @@ def read(path: Path) -> Source:
     notes = []
     if lacking:
         notes.append(f"The vocabulary lacks {', '.join(lacking)}, so chats that need them are refused.")
-    if tokenizer._library_pattern is None:
+    if tokenizer.codec.library_pattern is None:
         notes.append(
             "tokenizer.json is left out: the split pattern uses syntax that `tokenizers` may read differently. "
             "Readers need trust_remote_code=True and tiktoken."

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -51,6 +52,7 @@ class Source:
     reference: Reference
     notes: tuple[str, ...] = ()
     config: Mapping[str, Any] | None = None  # the config.json of a bundle with no weights, if the family has one
+    file: Path | None = None  # what the reference read, where an option may have it read again
 
 
 def attempt(function: Callable[..., Result], *arguments: Any, **options: Any) -> Result | str:
@@ -67,6 +69,13 @@ def frame_of(tokenizer: Any) -> Frame:
     framed = tokenizer.build_inputs_with_special_tokens([-1])
     text_at = framed.index(-1)
     return framed[:text_at], framed[text_at + 1 :]
+
+
+def byte_alphabet() -> dict[int, str]:
+    """The character that GPT-2 spells each byte with. It is worked out here, apart from the remote code's."""
+    printable = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
+    others = [byte for byte in range(256) if byte not in printable]
+    return {byte: chr(byte) for byte in printable} | {byte: chr(256 + n) for n, byte in enumerate(others)}
 
 
 def decoder_of(tokens: Mapping[int, bytes]) -> Callable[[list[int]], str]:

@@ -1,10 +1,10 @@
 """SentencePiece: a `.model` file, or a folder that holds one. The reference is the sentencepiece library."""
 
 from pathlib import Path
-from typing import Any
 
 from sentencepiece import SentencePieceProcessor
 
+from ..files import read_json
 from ..remote.tokenization_spiece import SPieceHFTokenizer
 from .source import Reference, Source
 
@@ -20,19 +20,30 @@ def claims(file: Path) -> bool:
 
 
 def read(path: Path) -> Source:
+    file = next(path / name for name in FILES if (path / name).is_file()) if path.is_dir() else path
     config = path / "tokenizer_config.json"
-    if path.is_dir() and not (config.is_file() and AUTO_NAME.encode() in config.read_bytes()):
-        path = next(path / name for name in FILES if (path / name).is_file())  # Another class's config does not apply.
-    return source_of(SPieceHFTokenizer.from_pretrained(path))
+    if config.is_file() and AUTO_NAME.encode() in config.read_bytes():
+        return _source_of(SPieceHFTokenizer.from_pretrained(path), file, read_json(config).get("add_dummy_prefix"))
+    return _source_of(SPieceHFTokenizer.from_pretrained(file), file, None)  # Another class's config does not apply.
 
 
 def without_dummy_prefix(source: Source) -> Source:
+    assert source.file
     source.tokenizer.set_add_dummy_prefix(False)
-    return source_of(source.tokenizer)
+    return _source_of(source.tokenizer, source.file, False)
 
 
-def source_of(tokenizer: Any) -> Source:
-    model = SentencePieceProcessor(model_proto=tokenizer.sp_model.serialized_model_proto())
+def _load(file: Path, dummy_prefix: bool | None) -> SentencePieceProcessor:
+    """The library has no call to switch the prefix, so the setting is put behind the file's own, which it overrides."""
+    data = file.read_bytes()
+    if dummy_prefix is not None:
+        add_dummy_prefix = bytes([3 << 3, bool(dummy_prefix)])  # protobuf: field 3, a number
+        data += bytes([3 << 3 | 2, len(add_dummy_prefix)]) + add_dummy_prefix  # in normalizer_spec: field 3, a message
+    return SentencePieceProcessor(model_proto=data)
+
+
+def _source_of(tokenizer: SPieceHFTokenizer, file: Path, dummy_prefix: bool | None) -> Source:
+    model = _load(file, dummy_prefix)
     pieces = dict(enumerate(model.id_to_piece(list(range(model.get_piece_size())))))
     control_ids = {piece: i for i, piece in pieces.items() if model.is_control(i) or model.is_unknown(i)}
     spellings = {i: piece for i, piece in pieces.items() if piece not in control_ids}
@@ -48,4 +59,4 @@ def source_of(tokenizer: Any) -> Source:
         notes.append("This model has no byte fallback: a character that it does not know decodes as the unknown token.")
     scores = model.get_score(list(pieces))
     reference = Reference("sentencepiece", model.encode, model.decode, tokens, spellings, control_ids, rules=scores)
-    return Source("spiece", "SentencePiece", tokenizer, reference, tuple(notes))
+    return Source("spiece", "SentencePiece", tokenizer, reference, tuple(notes), file=file)

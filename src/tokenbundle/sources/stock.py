@@ -7,8 +7,8 @@ from tokenizers import Tokenizer, decoders
 
 from ..errors import BundleError
 from ..files import read_bounded, sha256
-from ..remote.bundle_bpe import ALPHABET
-from ..remote.bundle_ranks import MAX_IDS
+from ..remote.bundle_bpe import MAX_IDS
+from ..remote.bundle_library import ALPHABET
 from .source import Frame, Reference, attempt
 
 _BYTES = {ord(char): byte for byte, char in enumerate(ALPHABET)}
