@@ -171,7 +171,7 @@ def encode(
     if chat and not source.reference.chat:
         raise BundleError(f"{bundle}: --chat needs a nanochat bundle with nanochat's own markers and chat template.")
     if engine == "native":
-        source.tokenizer._encoder.reset_cache(threads * _CACHE_ENTRIES_FOR_A_THREAD)
+        source.tokenizer.codec.encoder.reset_cache(threads * _CACHE_ENTRIES_FOR_A_THREAD)
     prefix, suffix = _frame(source, bundle)
     recipe = Recipe(
         bundle=os.fspath(bundle),

@@ -20,7 +20,7 @@ from ..commands import verify
 from ..errors import BundleError
 from ..files import move_files, staging_folder
 from ..packing import PackOptions, pack_local
-from ..remote.bundle_ranks import MAX_IDS
+from ..remote.bundle_bpe import MAX_IDS
 from ..report import VerifyReport
 from . import learning
 from .places import CorpusFile, Place, Places, as_list, find_files

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..remote.bundle_ranks import MAX_IDS
+from ..remote.bundle_bpe import MAX_IDS
 from ..report import Check, Finding
 from ..sources import Reference
 from .differences import CONTROL_REMEDY, REBUILD, TABLE_REMEDY, mismatch
