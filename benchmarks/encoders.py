@@ -37,7 +37,8 @@ class Vocabulary:
         ranks = {token: i for i, token in found.reference.tokens.items()}
         if found.family == "nanochat":
             shutil.copyfile(bundle / "tokenizer/ranks.tiktoken", bare_json.with_suffix(".tiktoken"))
-        return Vocabulary(name, bundle, bare_json, ranks, getattr(found.tokenizer, "_pattern", GPT2_PATTERN))
+        pattern = found.reference.rules if found.family == "nanochat" else GPT2_PATTERN
+        return Vocabulary(name, bundle, bare_json, ranks, pattern)
 
     def ours(self) -> Any:
         return AutoTokenizer.from_pretrained(self.bundle, trust_remote_code=True)
@@ -65,6 +66,11 @@ class Encoder:
     one: Callable[[str], Any]  # ordinary ids, as a list
     lists: Callable[[list[str]], Any]
     arrays: Callable[[list[str]], Any] | None = None
+
+
+def engine_encoder(tokenizer: Any) -> Any:
+    """The engine's object in a tokenizer. Those of the first release, which runs are compared with, have no codec."""
+    return tokenizer.codec.encoder if hasattr(tokenizer, "codec") else tokenizer._encoder
 
 
 def _ours(vocabulary: Vocabulary, threads: int) -> Encoder:

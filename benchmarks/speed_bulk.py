@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from corpora import fresh, megabytes, take
-from encoders import ENCODERS, Setup, Vocabulary
+from encoders import ENCODERS, Setup, Vocabulary, engine_encoder
 from measuring import OURS, against, figure_text, in_child, medians, print_table, seconds
 
 from tokenbundle import _engine
@@ -100,7 +100,7 @@ def two_threads(setup: Setup) -> None:
 
 def _stages(vocabulary: Vocabulary, texts: list[str]) -> dict[str, float]:
     tokenizer, splitter = vocabulary.ours(), SPLITTERS[vocabulary.pattern]
-    rows = tokenizer._encoder.encode_rows(texts, None, 1)
+    rows = engine_encoder(tokenizer).encode_rows(texts, None, 1)
     windows = [text[at : at + 8192] for text in texts for at in range(0, len(text), 8192)]  # much as the engine cuts
     return {
         "The splitter alone": seconds(lambda: sum(len(_engine.split(window, splitter)) for window in windows)),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from corpora import fresh, megabytes, take
-from encoders import ENCODERS, Setup, Vocabulary
+from encoders import ENCODERS, Setup, Vocabulary, engine_encoder
 from measuring import OURS, against, figure_text, in_child, medians, memory_mb, print_table, seconds
 
 
@@ -116,12 +116,12 @@ def _growth_mb(vocabulary: Vocabulary) -> float:
         return letters.tobytes().decode()
 
     tokenizer = vocabulary.ours()
-    tokenizer._encoder.reset_cache(0)
+    engine_encoder(tokenizer).reset_cache(0)
     tokenizer.encode_arrays([words(8)], 1)
     with open("/proc/self/clear_refs", "w") as peak:
         peak.write("5")  # starts VmHWM again
     before = memory_mb()
-    tokenizer._encoder.reset_cache(None)
+    engine_encoder(tokenizer).reset_cache(None)
     for turn in range(5000):
         tokenizer.encode_arrays([words((8, 12, 40)[turn % 3])], 1)
     return memory_mb("VmHWM") - before
