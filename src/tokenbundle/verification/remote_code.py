@@ -12,7 +12,7 @@ from ..files import read_json, sha256
 from ..report import Check, Finding
 from .repo import Repo
 
-# The SHA-256 of every remote-code file that was ever released, by name. `make bundle` adds to it.
+# The SHA-256 of each remote-code file at every release, and at present, by name. `make bundle` writes it.
 RELEASED = Path(__file__).with_name("released_code.json")
 _SIBLING = re.compile(rb"(?m)^[ \t]*from[ \t]+\.(\w+)[ \t]+import")
 
