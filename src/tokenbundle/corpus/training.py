@@ -19,7 +19,7 @@ from ..bundle.workspace import workspace
 from ..commands import verify
 from ..errors import BundleError
 from ..packing import PackOptions, pack_local
-from ..remote.bundle_ranks import MAX_IDS
+from ..remote.bundle_bpe import MAX_IDS
 from ..report import VerifyReport
 from ..scratch import scratch_folder
 from . import learning
