@@ -5,7 +5,7 @@ PIP := -m pip install --quiet $(PIP_ARGS)
 PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/*)
 
-.PHONY: demo test test-4.57 lint sanitize bench bundle
+.PHONY: demo test test-4.57 lint sanitize fuzz bench bundle
 
 demo: .venv/with-nothing
 	$(BIN)/python upload.py . demo/nanochat --rehearse
@@ -28,6 +28,21 @@ lint: .venv/with-dev
 sanitize: .venv/with-dev
 	$(BIN)/python tools/sanitize.py $(ARGS)
 
+# A short run of each fuzzer. What they find stays in build/fuzz, for the next run to start from.
+FUZZ_SECONDS ?= 30
+FUZZING = -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_final_stats=1 -artifact_prefix=build/fuzz/
+fuzz: $(patsubst fuzz/fuzz_%.py,fuzz-%,$(wildcard fuzz/fuzz_*.py)) fuzz-engine
+
+fuzz-%: .venv/with-fuzz
+	mkdir -p build/fuzz/$*
+	$(BIN)/python fuzz/fuzz_$*.py build/fuzz/$* $(FUZZING)
+
+fuzz-engine:
+	mkdir -p build/fuzz/engine
+	clang++ -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -o build/fuzz/fuzz_engine \
+		fuzz/fuzz_engine.cpp $(filter-out native/bindings.cpp,$(wildcard native/*.cpp))
+	build/fuzz/fuzz_engine build/fuzz/engine $(FUZZING)
+
 bench: .venv/with-bench
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
@@ -41,6 +56,7 @@ $(BIN)/python:
 	$(BIN)/python $(PIP) --editable .
 	touch $@
 
+.PRECIOUS: .venv/with-%
 # torch goes first, in the release that the tests were run with.
 .venv/with-%: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python $(PIP) torch==2.13.0

@@ -13,8 +13,8 @@ from measuring import OURS
 from transformers import AutoTokenizer
 
 import tokenbundle
+from tokenbundle.families import read_source
 from tokenbundle.remote.bundle_bpe import GPT2_PATTERN
-from tokenbundle.sources import read_source
 
 
 @dataclass(frozen=True)

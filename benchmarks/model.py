@@ -21,7 +21,7 @@ from pathlib import Path
 import tiktoken
 
 import tokenbundle
-from tokenbundle.model.network import Network, tensor_shapes
+from tokenbundle.models.network import Network, tensor_shapes
 
 NETWORK = Network(sequence_len=2048, vocab_size=65536, n_layer=20, n_head=10, n_kv_head=10, n_embd=1280)
 WEIGHTS = "base_checkpoints/d20/model_000001.pt"

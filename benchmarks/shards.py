@@ -113,7 +113,7 @@ def measure(command: list[Any], log: Path) -> tuple[float, float]:
 
 def reading_speed(corpus: Path) -> float:
     """MB/s of reading and parsing alone. That part holds the GIL, so no number of threads in one process is faster."""
-    from tokenbundle.corpus import read_texts
+    from tokenbundle.texts import read_texts
 
     started = time.perf_counter()
     collections.deque(read_texts(corpus), 0)

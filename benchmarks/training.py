@@ -17,11 +17,11 @@ from typing import Any
 import corpora
 import rustbpe
 
-from tokenbundle.corpus.learning import FIXED_IDS, learn_stage
+from tokenbundle.families.curriculum_rules import pieces
+from tokenbundle.families.curriculum_training import FIXED_IDS, learn_stage
 from tokenbundle.remote.bundle_bpe import NANOCHAT_PATTERN
-from tokenbundle.sources.curriculum_rules import pieces
 
-MERGES = 32_768 - FIXED_IDS["curriculum"]
+MERGES = 32_768 - FIXED_IDS
 WHOLE_RUNS = r"\s*\S+|\s+"  # the curriculum format's pieces, but for its cut at 256 bytes
 
 
@@ -39,10 +39,10 @@ def rustbpe_tokens(texts: list[str], pattern: str) -> list[bytes]:
 
 
 def tokens_of(merges: list[tuple[int, int]]) -> list[bytes]:
-    tokens = [bytes([byte]) for byte in range(256)] + [b""] * (FIXED_IDS["curriculum"] - 256)
+    tokens = [bytes([byte]) for byte in range(256)] + [b""] * (FIXED_IDS - 256)
     for left, right in merges:
         tokens.append(tokens[left] + tokens[right])
-    return tokens[FIXED_IDS["curriculum"] :]
+    return tokens[FIXED_IDS:]
 
 
 def is_cut(text: str) -> bool:

@@ -1,9 +1,8 @@
 """Fuzzes the corpus reader, the `.idx` parser and the shard reader. Anything but a BundleError is a fault.
 
-    pip install atheris
-    python fuzz/fuzz_corpus.py CASES -max_total_time=120     # CASES is a folder that keeps what it finds
+    make fuzz-corpus FUZZ_SECONDS=600
 
-The first byte of a case picks the target. An empty CASES gets valid files to start from.
+The first byte of a case picks the target. An empty folder of cases gets valid files to start from.
 """
 
 import gzip
@@ -21,9 +20,10 @@ import pyarrow.parquet
 
 with atheris.instrument_imports(include=["tokenbundle"]):
     from tokenbundle import BundleError
-    from tokenbundle.corpus import indexed, planning, reading
-    from tokenbundle.corpus.places import find_files
-    from tokenbundle.corpus.shards import Shards
+    from tokenbundle.shards import indexed, planning
+    from tokenbundle.shards.loading import Shards
+    from tokenbundle.texts import reading
+    from tokenbundle.texts.places import find_files
 
 FROZEN = Path(__file__).resolve().parents[1] / "tests/frozen/shards-v1"
 SCRATCH = tempfile.TemporaryDirectory()

@@ -1,8 +1,6 @@
 // Fuzzes the engine against a naive encoder, with a vocabulary and a text that are both made from the case.
 //
-//   clang++ -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -o fuzz_engine
-//       fuzz/fuzz_engine.cpp native/{cache,encoder,merger,splitter,text,threads,vocabulary,worker}.cpp
-//   ./fuzz_engine CASES -max_total_time=600
+//   make fuzz-engine FUZZ_SECONDS=600
 //
 // tests/engine holds the splitter to outside references; here its paths must agree with each other.
 #include <fuzzer/FuzzedDataProvider.h>

@@ -1,7 +1,6 @@
 """Fuzzes all that reads a repo's manifest, configs and weight headers. Anything but a BundleError is a fault.
 
-    pip install atheris
-    python fuzz/fuzz_manifest.py CASES -max_total_time=120     # CASES is a folder that keeps what it finds
+    make fuzz-manifest FUZZ_SECONDS=600
 
 A case picks one file of a small bundle with a model, or of its source. It then replaces values in that file's JSON,
 which reaches further than random bytes do, or splices bytes into the file.
@@ -24,8 +23,8 @@ with atheris.instrument_imports(include=["tokenbundle"]):
     from tokenbundle import BundleError, pack
     from tokenbundle.bundle.manifest import read_manifest
     from tokenbundle.bundle.names import MANIFEST
-    from tokenbundle.model import ModelOptions, check_model, exporting, find_checkpoint, loading, shards
-    from tokenbundle.sources import read_reference
+    from tokenbundle.families import read_reference
+    from tokenbundle.models import ModelOptions, check_model, exporting, find_checkpoint, loading, shards
     from tokenbundle.verification import Repo, VerifyOptions, file_checks, run
 
 SCRATCH = tempfile.TemporaryDirectory()

@@ -1,7 +1,6 @@
 """Fuzzes the readers of pickles, rank files, `vocab.json` with `merges.txt`, and SentencePiece models.
 
-    pip install atheris
-    python fuzz/fuzz_vocabularies.py CASES -max_total_time=600     # CASES is a folder that keeps what it finds
+    make fuzz-vocabularies FUZZ_SECONDS=600
 
 A case is a few edits to a valid file. The result must be refused with a ValueError, or load and work.
 """

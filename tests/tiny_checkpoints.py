@@ -6,7 +6,7 @@ import pickle
 import tiktoken
 import torch
 
-from tokenbundle.model import ModelOptions, find_checkpoint, write_model
+from tokenbundle.models import ModelOptions, find_checkpoint, write_model
 
 PATTERN = (
     r"""'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}{1,2}| ?[^\s\p{L}\p{N}]++[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+"""  # noqa: E501

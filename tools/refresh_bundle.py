@@ -19,7 +19,7 @@ from tokenbundle.files import read_json, sha256, write_json
 
 ROOT = Path(__file__).resolve().parents[1]
 RELEASES = "tools/releases.json"  # for each commit, the hashes of its remote code that no earlier entry has
-RELEASED_CODE = "src/tokenbundle/verification/released_code.json"
+RELEASED_CODE = "src/tokenbundle/bundle/released_code.json"
 REMOTE_CODE = ("bundle_*.py", "configuration_*.py", "modeling_*.py", "tokenization_*.py")
 
 Hashes = dict[str, str]  # by file name

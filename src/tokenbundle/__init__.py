@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any
 from .errors import BundleError
 
 if TYPE_CHECKING:
-    from .commands import export, pack, upload, verify
-    from .corpus.encoding import encode
-    from .corpus.shards import Shards
-    from .corpus.showing import show
-    from .corpus.training import train
+    from .api import export, pack, upload, verify
+    from .shards.loading import Shards
+    from .shards.run import encode
+    from .showing.run import show
+    from .training.run import train
 
 __all__ = ["BundleError", "Shards", "encode", "export", "pack", "show", "train", "upload", "verify"]
 
 # No submodule may have one of these names: importing it would put the module in the function's place.
 _MODULES = {
-    **dict.fromkeys(("export", "pack", "upload", "verify"), "commands"),
-    "Shards": "corpus.shards",
-    "encode": "corpus.encoding",
-    "show": "corpus.showing",
-    "train": "corpus.training",
+    **dict.fromkeys(("export", "pack", "upload", "verify"), "api"),
+    "Shards": "shards.loading",
+    "encode": "shards.run",
+    "show": "showing.run",
+    "train": "training.run",
 }
 
 

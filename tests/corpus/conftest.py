@@ -7,5 +7,5 @@ from tokenbundle.report import VerifyReport
 def unverified(monkeypatch):
     """Verifying starts processes. One test for each family does it for real."""
     report = VerifyReport("", True, None, None, None, (), (), ())
-    monkeypatch.setattr("tokenbundle.corpus.training.verify", lambda *_, **__: report)
+    monkeypatch.setattr("tokenbundle.training.run.verify_repo", lambda *_, **__: report)
     return report

@@ -15,7 +15,7 @@ from corpus_files import CHATS, TEXTS, json_lines, tiktoken_documents, write_cor
 from folders import contents
 
 from tokenbundle import BundleError, Shards, encode
-from tokenbundle.corpus import runners
+from tokenbundle.shards import runners
 
 pytestmark = pytest.mark.one_line
 

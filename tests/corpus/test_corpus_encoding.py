@@ -15,9 +15,9 @@ from folders import contents
 
 from tokenbundle import BundleError, Shards, encode
 from tokenbundle.cli import main
-from tokenbundle.corpus import reading
-from tokenbundle.sources.curriculum_rules import plain_encoder
-from tokenbundle.sources.nanochat import render_chat
+from tokenbundle.families.curriculum_rules import plain_encoder
+from tokenbundle.families.nanochat import render_chat
+from tokenbundle.texts import reading
 
 
 def documents(folder):

@@ -12,10 +12,11 @@ import pytest
 from corpus_files import CHATS, TEXTS, compressed, json_lines, write_corpus
 
 from tokenbundle import BundleError
-from tokenbundle.corpus import planning, read_texts, reading
-from tokenbundle.corpus.places import find_files
-from tokenbundle.corpus.reading import Reader, Span
 from tokenbundle.redaction import plain_url
+from tokenbundle.shards import planning
+from tokenbundle.texts import read_texts, reading
+from tokenbundle.texts.places import find_files
+from tokenbundle.texts.reading import Reader, Span
 
 pytestmark = pytest.mark.one_line
 
@@ -252,9 +253,9 @@ def test_logins_and_queries_stay_out_of_messages():
 def test_text_and_json_lines_need_no_extra(tmp_path):
     script = """if True:
         import sys
-        sys.modules.update(dict.fromkeys(["pyarrow", "rustbpe", "zstandard", "transformers", "tokenbundle.commands"]))
+        sys.modules.update(dict.fromkeys(["pyarrow", "rustbpe", "zstandard", "transformers", "tokenbundle.api"]))
         from tokenbundle import BundleError
-        from tokenbundle.corpus import read_texts
+        from tokenbundle.texts import read_texts
         try:
             for text in read_texts(sys.argv[1:]): print(text)
         except BundleError as error: print(error)

@@ -9,7 +9,7 @@ from corpus_files import CHATS, TEXTS, tiny_encoding, write_corpus
 
 from tokenbundle import BundleError, show
 from tokenbundle.cli import main
-from tokenbundle.sources.nanochat import render_chat
+from tokenbundle.families.nanochat import render_chat
 
 HOSTILE = "<img src=x onerror=alert(1)>\x1b[2J\x9b\u202e{{ 7 * 7 }}&amp;"
 

@@ -16,7 +16,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from tokenbundle import BundleError, encode, verify
 from tokenbundle.cli import main
-from tokenbundle.corpus import read_texts
+from tokenbundle.texts import read_texts
 
 if sys.version_info >= (3, 14):
     from compression import zstd

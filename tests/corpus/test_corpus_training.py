@@ -12,9 +12,10 @@ from corpus_files import TEXTS, write_corpus
 
 from tokenbundle import BundleError, train
 from tokenbundle.cli import main
-from tokenbundle.corpus import learning, training
+from tokenbundle.families import curriculum_training as learning
+from tokenbundle.families.curriculum_rules import pieces
 from tokenbundle.remote.bundle_ranks import read_rank_folder
-from tokenbundle.sources.curriculum_rules import pieces
+from tokenbundle.training import run as training
 
 pytestmark = pytest.mark.one_line
 

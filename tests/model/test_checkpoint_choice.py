@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tokenbundle.errors import BundleError
-from tokenbundle.model import ModelOptions, find_checkpoint, needed_files
+from tokenbundle.models import ModelOptions, find_checkpoint, needed_files
 
 WEIGHTS = [
     "base_checkpoints/d26/model_000900.pt",
@@ -70,7 +70,7 @@ def test_choosing_needs_no_torch_and_packing_says_how_to_get_it(tmp_path):
     script = """
 import pathlib, sys
 sys.modules["torch"] = sys.modules["transformers"] = None
-from tokenbundle.model import ModelOptions, find_checkpoint, write_model
+from tokenbundle.models import ModelOptions, find_checkpoint, write_model
 here = pathlib.Path()
 write_model(find_checkpoint(here, ModelOptions()), here, ModelOptions(), vocab_size=1, control_ids={})
 """

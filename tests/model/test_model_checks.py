@@ -12,13 +12,13 @@ from tiny_checkpoints import FIRST, LATEST, PADDED_SIZE, random_state, write_sou
 
 from tokenbundle.errors import BundleError
 from tokenbundle.files import copy_remote_code
-from tokenbundle.model import check_model
+from tokenbundle.models import check_model
 
 # The interface of a nanochat checkout, over the plain formulas with a cap of its own.
 CHECKOUT = """
 import dataclasses, torch
-from tokenbundle.model.network import Network, generations, tensor_shapes
-from tokenbundle.model.reference import reference_logits
+from tokenbundle.models.network import Network, generations, tensor_shapes
+from tokenbundle.models.reference import reference_logits
 
 GPTConfig = Network
 

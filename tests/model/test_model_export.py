@@ -24,7 +24,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tokenbundle import pack
 from tokenbundle.errors import BundleError
-from tokenbundle.model import export
+from tokenbundle.models import export
 
 WEIGHTS, META = "chatsft_checkpoints/d3/model_000007.pt", "chatsft_checkpoints/d3/meta_000007.json"
 

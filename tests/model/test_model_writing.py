@@ -81,7 +81,7 @@ def test_a_dtype_rounds_every_tensor(tmp_path):
 def test_shards_load_as_one_model(tmp_path, monkeypatch):
     source = write_source(tmp_path / "source")
     write_weights(source, tmp_path / "whole")
-    monkeypatch.setattr("tokenbundle.model.shards.MAX_SHARD_BYTES", 60_000)
+    monkeypatch.setattr("tokenbundle.models.shards.MAX_SHARD_BYTES", 60_000)
     write_weights(source, tmp_path / "parts")
     assert len(list((tmp_path / "parts").glob("model-*-of-*.safetensors"))) > 2
     models = [NanoChatForCausalLM.from_pretrained(tmp_path / name) for name in ("parts", "whole")]

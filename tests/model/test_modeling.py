@@ -17,9 +17,9 @@ from tiny_checkpoints import (
 )
 from transformers import DynamicCache
 
-from tokenbundle.model import ModelOptions, find_checkpoint
-from tokenbundle.model.loading import load_source
-from tokenbundle.model.reference import reference_logits
+from tokenbundle.models import ModelOptions, find_checkpoint
+from tokenbundle.models.loading import load_source
+from tokenbundle.models.reference import reference_logits
 from tokenbundle.remote.modeling_nanochat import CACHE_FIELD, NanoChatForCausalLM, project
 
 GREEDY = {"do_sample": False, "eos_token_id": BOS, "max_new_tokens": 12}

@@ -15,11 +15,11 @@ from first_reader import reading
 from tiny_checkpoints import assert_close
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, LogitsProcessorList, TextStreamer, pipeline
 
-from tokenbundle import commands
+from tokenbundle import api
 from tokenbundle.bundle.manifest import read_manifest
 from tokenbundle.cli import main
 from tokenbundle.hub.local import LocalHub
-from tokenbundle.model import check_model
+from tokenbundle.models import check_model
 from tokenbundle.report import VerifyReport
 from tokenbundle.verification.file_checks import check_hashes
 
@@ -68,9 +68,9 @@ def download(request, shared_data, tmp_path_factory):
     """One of the rehearsals has every check. The local Hub outlives each, so that a reader can download from it."""
     date, source, repo = request.param, shared_data / "checkpoints" / request.param, f"demo/of-{request.param}"
     with LocalHub() as hub, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(commands, "LocalHub", lambda: contextlib.nullcontext(hub))
+        patch.setattr(api, "LocalHub", lambda: contextlib.nullcontext(hub))
         if date != AMBIGUOUS:
-            patch.setattr(commands, "verify_repo", verify_the_model_here)
+            patch.setattr(api, "verify_repo", verify_the_model_here)
         settings = ["--set", "logit_softcap=20"] if date == AMBIGUOUS else []
         assert main(["upload", str(source), repo, "--rehearse", "--public", *settings]) == 0
         cache = tmp_path_factory.mktemp("cache")

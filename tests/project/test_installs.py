@@ -25,9 +25,7 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize(
-    ("compiler", "said"), [pytest.param(True, "native", marks=pytest.mark.long), (False, "portable")]
-)
+@pytest.mark.parametrize(("compiler", "said"), [(True, "native"), (False, "portable")])
 def test_a_wheel_built_from_a_git_url_rehearses(sources, tmp_path, compiler, said):
     env = os.environ | ({} if compiler else {"CC": "/no/compiler", "CXX": "/no/compiler"})
     pip = (sys.executable, "-m", "pip")
@@ -37,6 +35,8 @@ def test_a_wheel_built_from_a_git_url_rehearses(sources, tmp_path, compiler, sai
     # The dependencies are borrowed. A plain path in a .pth file leaves out the editable install beside them.
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (metadata,) = packages.glob("tokenbundle-*.dist-info")
+    assert "License-Expression: MIT" in (metadata / "METADATA").read_text() and (metadata / "licenses/LICENSE").exists()
     assert bool(list(packages.glob("tokenbundle/_engine*.so"))) == compiler
 
     command = (tmp_path / "env/bin/tokenbundle", "upload", sources["nanochat"], "demo/nanochat", "--rehearse", "--json")

@@ -10,36 +10,91 @@ from pathlib import Path
 import pytest
 
 import tokenbundle
+from tokenbundle.bundle.released import RELEASED
+from tokenbundle.families import FAMILIES
 from tokenbundle.files import sha256
-from tokenbundle.verification.remote_code import RELEASED
 
 pytestmark = pytest.mark.one_line
 ROOT = Path(__file__).parents[2]
 REMOTE_CODE = [p for p in ROOT.glob("*_*.py") if re.match("bundle|configuration|modeling|tokenization", p.name)]
-LAYERS = {"sources": 1, "manifest": 1, "packing": 2, "verification": 2, "hub": 3, "commands": 4, "cli": 5}
+# From the bottom up. Within a layer, imports must still have no cycle.
+LAYERS = [
+    {"errors", "extras", "files", "markup", "redaction", "report", "probes", "keeper", "scratch", "child", "remote"},
+    {"bundle", "texts"},
+    {"models", "families"},
+    {"packing"},
+    {"verification"},
+    {"hub"},
+    {"training", "showing", "shards", "examples"},
+    {"api", "cli", "__main__"},
+]
+SOURCES = {".".join(p.relative_to(ROOT / "src").with_suffix("").parts): p for p in (ROOT / "src").rglob("*.py")}
 
 
-def import_graph():
-    paths = {".".join(p.relative_to(ROOT / "src").with_suffix("").parts): p for p in (ROOT / "src").rglob("*.py")}
-    modules = {name.removesuffix(".__init__") for name in paths}
-    graph = {}
-    for name, path in paths.items():
-        found = graph[name.removesuffix(".__init__")] = set()
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.ImportFrom) and node.level:
-                base = importlib.util.resolve_name("." * node.level + (node.module or ""), name.rpartition(".")[0])
-                found |= {f"{base}.{a.name}" if f"{base}.{a.name}" in modules else base for a in node.names} & modules
-    return {name: found - {"tokenbundle"} for name, found in graph.items() if name != "tokenbundle"}
+def imports_of(name, code):
+    """The project's modules that some code names in an import, wherever that stands."""
+    modules = {each.removesuffix(".__init__") for each in SOURCES}
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.Import):
+            yield from {alias.name for alias in node.names} & modules
+        elif isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), name.rpartition(".")[0])
+            yield from {f"{base}.{a.name}" if f"{base}.{a.name}" in modules else base for a in node.names} & modules
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
+            assert name == "tokenbundle.extras", f"{name} imports by a computed name"
 
 
-def test_imports_run_one_way():
-    graph, highest = import_graph(), {}
-    assert "tokenbundle.sources" in graph["tokenbundle.packing"]
-    for name in graphlib.TopologicalSorter(graph).static_order():  # This raises on a cycle.
-        own = LAYERS.get(name.split(".")[1], 0)
-        reached = max((highest[other] for other in graph[name]), default=0)
-        assert not own or reached <= own, name
-        highest[name] = max(own, reached)
+def check_layers(codes):
+    graph = {
+        name.removesuffix(".__init__"): set(imports_of(name, code)) - {"tokenbundle"} for name, code in codes.items()
+    }
+    graphlib.TopologicalSorter(graph).prepare()
+    packages = {}
+    for name, found in graph.items():
+        package = name.split(".")[1]
+        packages.setdefault(package, set()).update({other.split(".")[1] for other in found} - {package})
+    layer = {package: height for height, names in enumerate(LAYERS) for package in names}
+    assert packages.keys() == layer.keys()
+    assert [(name, other) for name, found in packages.items() for other in found if layer[other] > layer[name]] == []
+    graphlib.TopologicalSorter(packages).prepare()
+
+
+@pytest.fixture
+def codes():
+    return {name: path.read_text("utf-8") for name, path in SOURCES.items() if name != "tokenbundle.__init__"}
+
+
+def test_imports_run_down_the_layers(codes):
+    check_layers(codes)
+
+
+@pytest.mark.parametrize(
+    ("name", "late"),
+    [
+        ("tokenbundle.texts.places", "from ..verification import texts"),
+        ("tokenbundle.texts.places", "import tokenbundle.hub.rules"),
+        ("tokenbundle.families.family", "from ..models import options"),  # with the next line, a cycle of packages
+    ],
+)
+def test_a_late_import_is_seen(name, late, codes):
+    codes["tokenbundle.models.card"] += "from ..families import learning\n"
+    check_layers(codes)
+    codes[name] += f"def late():\n    {late}\n"
+    with pytest.raises((AssertionError, graphlib.CycleError)):
+        check_layers(codes)
+
+
+def test_only_the_families_know_a_familys_name(codes):
+    names = {family.name for family in FAMILIES}
+    others = {"tokenbundle.models.formats", "tokenbundle.models.checking"}  # transformers' model type; a checkout
+    found = [
+        (name, node.value)
+        for name, code in codes.items()
+        for node in ast.walk(ast.parse(code))
+        if isinstance(node, ast.Constant) and node.value in names
+        if not name.startswith("tokenbundle.families") and name not in others
+    ]
+    assert found == []
 
 
 def test_importing_the_package_loads_no_other():

@@ -4,7 +4,7 @@ import socket
 import pytest
 from huggingface_hub import CommitOperationAdd, HfApi
 
-from tokenbundle import commands
+from tokenbundle import api
 from tokenbundle.bundle.manifest import read_manifest
 from tokenbundle.cli import main
 from tokenbundle.hub.client import client_for
@@ -65,7 +65,7 @@ def hashes_only(monkeypatch):
         check = check_hashes(repo, read_manifest(repo.folder))
         return VerifyReport(repo.label, check.ok, None, None, None, (check,), (), ())
 
-    monkeypatch.setattr(commands, "verify_repo", verify_repo)
+    monkeypatch.setattr(api, "verify_repo", verify_repo)
 
 
 @pytest.fixture

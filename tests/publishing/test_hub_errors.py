@@ -8,9 +8,10 @@ import pytest
 from huggingface_hub import constants
 from tiny_checkpoints import FIRST, write_source
 
-from tokenbundle import BundleError, card, commands, pack, upload, verify
+from tokenbundle import BundleError, api, pack, upload, verify
 from tokenbundle.hub import local
 from tokenbundle.hub.local_store import Refusal
+from tokenbundle.packing import card
 
 pytestmark = pytest.mark.usefixtures("hashes_only")
 FULL = "Private repository storage limit reached, please upgrade your plan"
@@ -167,13 +168,13 @@ def test_a_pull_request_makes_neither_a_repo_nor_a_branch(hub, run):
 
 def test_a_token_that_is_renewed_during_the_pack_is_used(hub, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_expires")
-    pack_local = commands.pack_local
+    pack_local = api.pack_local
 
     def long_pack(*arguments):
         monkeypatch.setenv("HF_TOKEN", hub.server.token)
         return pack_local(*arguments)
 
-    monkeypatch.setattr(commands, "pack_local", long_pack)
+    monkeypatch.setattr(api, "pack_local", long_pack)
     assert upload("dendro", "me/repo").ok
 
 

@@ -68,7 +68,7 @@ def job(request, sources, tmp_path, monkeypatch):
         pack(write_source(tmp_path / "source"), tmp_path / "bundle")
         return start, lambda folder: export(tmp_path / "bundle", folder)
     report = VerifyReport("", True, None, None, None, (), (), ())
-    monkeypatch.setattr("tokenbundle.corpus.training.verify", lambda *_, **__: report)
+    monkeypatch.setattr("tokenbundle.training.run.verify_repo", lambda *_, **__: report)
     (tmp_path / "a.txt").write_text(DOCUMENTS[0], "utf-8")
     return start, lambda folder: train(tmp_path / "a.txt", vocab_size=270, out=folder, family="curriculum")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tokenbundle import commands, model, packing, report
+from tokenbundle import api, models, packing, report
 from tokenbundle.bundle import manifest
 from tokenbundle.hub import uploading
 
@@ -15,9 +15,9 @@ DOCS = Path(__file__).parents[2] / "docs"
 RECORDS = {
     "publishing.md": [
         packing.PackReport,
-        commands.UploadReport,
+        api.UploadReport,
         uploading.Published,
-        model.ExportReport,
+        models.ExportReport,
         manifest.Manifest,
     ],
     "verifying.md": [report.VerifyReport, report.Check, report.Finding],

@@ -13,7 +13,7 @@ from tiny_checkpoints import FIRST, write_source
 from transformers import AutoTokenizer
 from vocabularies import write_curriculum
 
-from tokenbundle import BundleError, commands, upload, verify
+from tokenbundle import BundleError, api, upload, verify
 from tokenbundle.hub.local import LocalHub
 
 ROOT = Path(__file__).parents[2]
@@ -64,7 +64,7 @@ def test_the_users_token_is_neither_sent_nor_printed(run, hashes_only, monkeypat
             super().__init__()
             self.before = lambda method, path, headers: seen.append(f"{path} {headers}")
 
-    monkeypatch.setattr(commands, "LocalHub", Listening)
+    monkeypatch.setattr(api, "LocalHub", Listening)
     monkeypatch.setenv("HF_TOKEN", "hf_secret")
     status, printed, error = run("upload", "dendro", "demo/tiny", "--rehearse", "--json")
     assert status == 0 and json.loads(printed)["rehearsal"]
@@ -77,7 +77,7 @@ def test_the_users_token_is_neither_sent_nor_printed(run, hashes_only, monkeypat
 def test_retired_ids_and_added_tokens_are_no_fault(tmp_path):
     size = len(json.loads((write_curriculum(tmp_path / "source") / "vocab.json").read_bytes()))
     write_curriculum(tmp_path / "source", compatibility_reserved_ids={"<|user|>": size})
-    commands.pack(tmp_path / "source", tmp_path / "bundle")
+    api.pack(tmp_path / "source", tmp_path / "bundle")
     tokenizer = AutoTokenizer.from_pretrained(tmp_path / "bundle", trust_remote_code=True)
     tokenizer.add_tokens(["zqz"])
     tokenizer.save_pretrained(tmp_path / "saved")
@@ -87,7 +87,7 @@ def test_retired_ids_and_added_tokens_are_no_fault(tmp_path):
 
 @pytest.mark.one_line
 def test_a_stock_model_is_verified_and_keeps_its_tokenizers_code(tmp_path):
-    commands.pack(write_source(tmp_path / "source", FIRST), tmp_path / "bundle", stock=True)
+    api.pack(write_source(tmp_path / "source", FIRST), tmp_path / "bundle", stock=True)
     if transformers.__version__.startswith("4."):
         with pytest.raises(BundleError, match="has no nanochat class"):
             verify(tmp_path / "bundle")
@@ -113,6 +113,6 @@ def test_the_script_rehearses_a_real_vocabulary_offline(shared_data, tmp_path):
 @pytest.mark.one_line
 @pytest.mark.parametrize("name", ["sentencepiece/test_model.model", "sentencepiece/tokenizer.model.v1", "curriculum"])
 def test_real_sources_have_no_finding(name, shared_data, tmp_path):
-    commands.pack(shared_data / name, tmp_path)
+    api.pack(shared_data / name, tmp_path)
     report = verify(tmp_path, against=shared_data / name)
     assert report.ok and not report.findings

@@ -7,7 +7,7 @@ import pytest
 import torch
 from tiny_checkpoints import write_source
 
-from tokenbundle import BundleError, commands, export, pack, upload, verify
+from tokenbundle import BundleError, api, export, pack, upload, verify
 from tokenbundle.report import VerifyReport
 
 pytestmark = pytest.mark.usefixtures("hashes_only")
@@ -85,7 +85,7 @@ def test_a_card_that_was_edited_in_the_bundle_is_sent_unless_its_metadata_is_bro
 
 
 def test_nothing_is_sent_if_the_bundle_fails_its_checks(hub, run, monkeypatch):
-    monkeypatch.setattr(commands, "verify_repo", lambda *_: VerifyReport("it", False, None, None, None, (), (), ()))
+    monkeypatch.setattr(api, "verify_repo", lambda *_: VerifyReport("it", False, None, None, None, (), (), ()))
     status, printed, _ = run("upload", "dendro", "me/repo")
     assert status == 1 and printed.endswith("Nothing was uploaded.\n") and not hub.server.repos
 

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 from tokenizers import Tokenizer
 
 from tokenbundle import BundleError, verify
-from tokenbundle.sources import read_reference
+from tokenbundle.families import read_reference
 from tokenbundle.verification.id_checks import Sample
 from tokenbundle.verification.stock_checks import StockFile
 from tokenbundle.verification.texts import probe_texts

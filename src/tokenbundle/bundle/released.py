@@ -7,8 +7,9 @@ from pathlib import Path
 from .. import remote
 from ..files import read_json, sha256
 
-# The SHA-256 of each remote-code file that was ever released, by name.
-RELEASED = Path(__file__).parents[1] / "verification" / "released_code.json"
+# The SHA-256 of each remote-code file that was ever released, by name. `make bundle` writes it.
+RELEASED = Path(__file__).with_name("released_code.json")
+_REMOTE_CODE = re.compile(r"(bundle|configuration|modeling|tokenization)_\w+\.py")
 _SIBLING = re.compile(rb"(?m)^[ \t]*from[ \t]+\.(\w+)[ \t]+import")
 
 
@@ -18,14 +19,14 @@ def _hashes() -> dict[str, list[str]]:
 
 
 def is_released_name(name: str) -> bool:
-    return name in _hashes()
+    return name in _hashes() or (bool(_REMOTE_CODE.fullmatch(name)) and (remote.FOLDER / name).is_file())
 
 
 def is_released(name: str, digest: str | None) -> bool:
     if not is_released_name(name):
         return False
     installed = remote.FOLDER / name
-    return digest in _hashes()[name] or (installed.is_file() and digest == sha256(installed))
+    return digest in _hashes().get(name, ()) or (installed.is_file() and digest == sha256(installed))
 
 
 def siblings_of(code: bytes) -> list[str]:

@@ -32,7 +32,7 @@ def add_commands(commands: Any) -> None:
     train.add_argument("corpus", metavar="CORPUS", nargs="*", help=_CORPUS)
     train.add_argument("--vocab-size", type=int, required=True, metavar="N", help="all ids, control tokens included")
     train.add_argument("--out", required=True, metavar="BUNDLE", help="a new folder")
-    train.add_argument("--family", choices=("nanochat", "spiece", "curriculum"), default="nanochat")
+    train.add_argument("--family", default=argparse.SUPPRESS, help="nanochat (the default), spiece or curriculum")
     train.add_argument(
         "--stage",
         dest="stages",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..markup import printable
-from ..model.options import DTYPES, STAGE_FOLDERS
+from ..models.options import DTYPES, STAGE_FOLDERS
 from ..report import Check, Finding, VerifyReport
 
 _SOURCE = (

@@ -10,9 +10,9 @@ from huggingface_hub.errors import SafetensorsParsingError
 
 from ..bundle.manifest import read_manifest
 from ..bundle.names import MANIFEST, README, is_weights
+from ..families import bundle_family
 from ..files import sha256
-from ..model import ModelOptions, needed_files
-from ..sources import bundle_family
+from ..models import ModelOptions, needed_files
 from ..verification import Repo
 
 _SMALL_BYTES, _TOKENIZER_BYTES = 16 << 20, 256 << 20

@@ -7,11 +7,11 @@ from concurrent.futures import Executor
 
 from tqdm import tqdm
 
-from ..corpus import read_texts
 from ..errors import BundleError
+from ..families import Reference
 from ..redaction import plain_url
 from ..report import Check
-from ..sources import Reference
+from ..texts import read_texts
 from .id_checks import Sample, check_texts
 from .reader import Reader
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ..bundle.manifest import Manifest
 from ..bundle.names import MANIFEST, shadowing
+from ..families import stock
 from ..files import MAX_JSON_BYTES, sha256
 from ..report import Check, Finding
-from ..sources import stock
 from .repo import MAX_HEADER_BYTES, Repo
 
 _PICKLE = re.compile(r"(\.(pkl|pickle|dill|joblib|pt|pth|ckpt)|(pytorch_model[^/]*|training_args)\.bin)$")

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..bundle.manifest import Manifest
+from ..families import Reference
 from ..report import Check, Finding
-from ..sources import Reference
 from .differences import REBUILD, mismatch, shrink, smallest_difference, spelled, with_cause
 from .reader import Ids, Reader, any_of
 from .table_checks import added_later

@@ -6,8 +6,8 @@ from typing import Any
 
 from .. import probes
 from ..bundle.manifest import Manifest
+from ..families import Family, Reference
 from ..report import Check, Finding
-from ..sources import Reference
 from . import chat_checks, file_checks, id_checks, table_checks
 from .differences import REBUILD, smallest_difference
 from .id_checks import Sample
@@ -20,7 +20,7 @@ PROBES = "probe texts"
 @dataclass(frozen=True)
 class Expectations:
     repo: Repo
-    family: str | None  # None for a repo that we did not write
+    family: Family | None  # None for a repo that we did not write
     manifest: Manifest | None
     reference: Reference | None
     frame: Sequence[list[int]] | None
@@ -54,7 +54,8 @@ def compare(reader: Reader, wanted: Expectations, *, any_split: bool) -> Iterato
     if reference:
         for name, sample in wanted.samples.items():
             yield id_checks.check_texts(name, reader, reference, sample, any_split=any_split)
-        yield table_checks.check_control_ids(reader, reference, found_in_text=wanted.family != "character")
+        found_in_text = wanted.family is None or wanted.family.finds_control_tokens
+        yield table_checks.check_control_ids(reader, reference, found_in_text=found_in_text)
         yield id_checks.check_decoding(reader, reference, wanted.samples[PROBES], exact=wanted.family is not None)
     else:
         yield id_checks.check_round_trip(reader, wanted.texts)

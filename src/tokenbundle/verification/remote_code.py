@@ -4,17 +4,12 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from .. import remote
-from ..files import read_json, sha256
+from ..bundle.released import is_released, siblings_of
+from ..files import sha256
 from ..report import Check, Finding
 from .repo import Repo
-
-# The SHA-256 of each remote-code file at every release, and at present, by name. `make bundle` writes it.
-RELEASED = Path(__file__).with_name("released_code.json")
-_SIBLING = re.compile(rb"(?m)^[ \t]*from[ \t]+\.(\w+)[ \t]+import")
 
 
 @dataclass(frozen=True)
@@ -22,13 +17,6 @@ class RepoCode:
     has_tokenizer_code: bool
     foreign: tuple[str, ...]  # what loading with trust might run, and is not ours
     check: Check  # that every file which the code needs is there
-
-
-def _is_ours(path: Path) -> bool:
-    if (known := read_json(RELEASED).get(path.name)) is None:
-        return False
-    installed = remote.FOLDER / path.name
-    return sha256(path) in (*known, installed.is_file() and sha256(installed))
 
 
 def _named_classes(config: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -64,10 +52,10 @@ def inspect_code(repo: Repo) -> RepoCode:
         if not os.path.isfile(path := repo.folder / file):
             findings.append(Finding(f"{wanted[file]} needs {file}, which the repo lacks", "put it in the repo's root"))
             continue
-        if not _is_ours(path):
+        if not is_released(file, sha256(path)):
             foreign.append(file)
-        for module in _SIBLING.findall(path.read_bytes()):
-            if (sibling := f"{module.decode()}.py") not in wanted:
+        for sibling in siblings_of(path.read_bytes()):
+            if sibling not in wanted:
                 wanted[sibling] = file
                 queue.append(sibling)
     check = Check("remote code is complete", len(wanted), "files", tuple(dict.fromkeys(findings)))

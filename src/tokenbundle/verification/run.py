@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,13 +10,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import card, model
+from .. import models
 from ..bundle.manifest import Manifest, read_manifest
 from ..bundle.names import CONFIG, MANIFEST, README
 from ..errors import BundleError
+from ..families import ENGINE_VARIABLE, Family, Reference, bundle_family, read_reference, read_source, stock
 from ..files import sha256
+from ..packing import card
 from ..report import Check, Finding, VerifyReport
-from ..sources import ENGINE_VARIABLE, Reference, bundle_family, read_reference, read_source, stock
 from . import file_checks, id_checks, reader_checks, texts
 from .corpus_checks import check_corpus, refuse_empty_corpus
 from .differences import REBUILD
@@ -28,7 +30,7 @@ from .repo import Repo
 from .stock_checks import StockFile
 
 HIDDEN, ENGINE, TRUSTED, UNTRUSTED = "with the package hidden", "with the engine", "with trust", "without trust"
-_ENGINE_FAMILIES = ("nanochat", "curriculum")
+_TOKENIZER_FILE = re.compile(r"token|vocab|s(entence)?piece")
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class VerifyOptions:
 
 def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
     manifest = read_manifest(repo.folder)
-    if not manifest and not any(name.startswith(("token", "vocab", "spiece", "sentencepiece")) for name in repo.names):
+    if not manifest and not any(map(_TOKENIZER_FILE.match, repo.names)):
         raise BundleError(f"{repo.label}: there is no tokenizer here; name a bundle or a model repo.")
     if options.nanochat_code and not (manifest and manifest.model):
         raise BundleError(f"{repo.label}: it has no packed nanochat model; leave --nanochat-code out.")
@@ -64,7 +66,7 @@ class Verification:
         self.checks: list[Check] = []
         self.left_out: list[str] = []
         self.notes: list[str] = []
-        self.family: str | None = None  # for a bundle of ours
+        self.family: Family | None = None  # for a bundle of ours
         self.stock: StockFile | None = None
         self.readers: list[Reader] = []  # those that loaded the repo
         self.reference: Reference | None = None
@@ -109,7 +111,7 @@ class Verification:
                 self.checks.append(self.stock.check_settings())
             file_checks.refuse_huge_ids(self.repo)
             if self.model is not None:
-                model.check_sizes(self.repo.config(CONFIG), self.repo.shapes, self.repo.folder / CONFIG)
+                models.check_sizes(self.repo.config(CONFIG), self.repo.shapes, self.repo.folder / CONFIG)
             # A stranger's class may have the name of one of ours.
             if bundle_family(self.repo.folder) and (self.manifest or not code.foreign):
                 self.check_state()
@@ -184,11 +186,12 @@ class Verification:
                 yield Mode(TRUSTED, True)
             else:
                 yield Mode(HIDDEN, True, ("tokenbundle",) if self.model else ("tokenbundle", *no_torch))
-            if self.family in _ENGINE_FAMILIES and os.environ.get(ENGINE_VARIABLE) == "portable":
+            has_engine = self.family is not None and self.family.has_engine
+            if has_engine and os.environ.get(ENGINE_VARIABLE) == "portable":
                 self.left_out.append(
                     f"The native engine, which {ENGINE_VARIABLE} turns off: the portable path is in use."
                 )
-            elif self.family in _ENGINE_FAMILIES:
+            elif has_engine:
                 yield Mode(ENGINE, True, no_torch)
         if self.stock or not code.has_tokenizer_code:
             yield Mode(UNTRUSTED, False, ("tokenbundle", "torch"))
@@ -273,11 +276,11 @@ class Verification:
                 self.left_out.append("The weights' values: they were not packed from a checkpoint.")
             return
         source = None if self.options.against is None else Path(self.options.against).expanduser()
-        if not (source and source.is_dir() and model.find_checkpoint(source, model.ModelOptions())):
+        if not (source and source.is_dir() and models.find_checkpoint(source, models.ModelOptions())):
             source = None
             self.left_out.append("Each tensor against the checkpoint: pass --against its nanochat directory.")
         run = functools.partial(readers[0].ask, "run_script")
         checkout, python = self.options.nanochat_code, self.options.python
-        self.checks += model.check_model(
+        self.checks += models.check_model(
             self.repo.folder, self.model, run, source=source, nanochat_code=checkout, python=python
         )

@@ -8,9 +8,9 @@ from typing import Any
 
 from tokenizers import Tokenizer, models
 
+from ..families import Reference, stock
+from ..families.source import attempt
 from ..report import Check, Finding
-from ..sources import Reference, stock
-from ..sources.source import attempt
 from .differences import CONTROL_REMEDY, REBUILD, mismatch, smallest_difference, with_cause
 from .id_checks import FRAMED_TEXTS, Sample, frame_faults
 from .reader import Ids, Reader

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from ..families import Reference
 from ..remote.bundle_bpe import MAX_IDS
 from ..report import Check, Finding
-from ..sources import Reference
 from .differences import CONTROL_REMEDY, REBUILD, TABLE_REMEDY, mismatch
 from .reader import Reader
 from .texts import text_with

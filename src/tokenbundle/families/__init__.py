@@ -1,0 +1,31 @@
+"""The families: one record each, and finding the one that a source belongs to."""
+
+from .family import Family, Lesson, Source, Stage
+from .finding import (
+    ENGINE_VARIABLE,
+    FAMILIES,
+    TRAINED_BY_DEFAULT,
+    better_witness,
+    bundle_family,
+    local_folder,
+    read_reference,
+    read_source,
+)
+from .reference import Reference, frame_of
+
+__all__ = [
+    "ENGINE_VARIABLE",
+    "FAMILIES",
+    "TRAINED_BY_DEFAULT",
+    "Family",
+    "Lesson",
+    "Reference",
+    "Source",
+    "Stage",
+    "better_witness",
+    "bundle_family",
+    "frame_of",
+    "local_folder",
+    "read_reference",
+    "read_source",
+]

@@ -1,0 +1,1 @@
+"""`encode`: a corpus to shards of ids, and reading them again."""

@@ -1,0 +1,221 @@
+"""`encode`: a corpus to shards of ids."""
+
+import dataclasses
+import hashlib
+import os
+import time
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..bundle.manifest import read_manifest
+from ..bundle.workspace import locked, unchanging
+from ..errors import BundleError
+from ..families import Source, read_source
+from ..hub.fetching import local_copy
+from ..texts.places import CorpusFile, Location, Place, Places, explained, find_files
+from ..texts.reading import MAX_LISTED, Span, bytes_of
+from . import planning
+from .folder import ShardFolder
+from .manifest import NAME, Recipe, Shard, json_bytes, shard_name
+from .runners import Runner, Threads, cluster_at
+from .writing import Job, reader_for, write_shard
+
+MAX_THREADS = 256
+# Half the engine's own bound. It is reached early, so memory stays flat, and 97% of the pieces still hit, against 98%.
+_CACHE_ENTRIES_FOR_A_THREAD = 1 << 18
+
+
+@dataclass(frozen=True)
+class EncodeReport:
+    """The counts are of the whole output. The speed is of this run's part of it."""
+
+    out: str
+    fingerprint: str
+    engine: str
+    dtype: str
+    documents: int
+    tokens: int
+    trained_tokens: int | None  # for chats
+    shards: int
+    kept_shards: int  # those that an earlier run had finished
+    input_bytes: int
+    seconds: float
+    bytes_per_second: float
+    tokens_per_second: float
+    skipped_count: int
+    skipped: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def _frame(source: Source, bundle: Place) -> tuple[list[int], list[int]]:
+    tokenizer = source.tokenizer
+    before = [tokenizer.bos_token_id] if "bos" in source.family.document else []
+    behind = [tokenizer.eos_token_id] if "eos" in source.family.document else []
+    if None in before + behind:
+        role = "bos_token" if None in before else "eos_token"
+        raise BundleError(f"{bundle}: it has no {role} to mark documents with; name one in tokenizer_config.json.")
+    return before, behind
+
+
+def _fingerprint(source: Source, frame: tuple[list[int], list[int]]) -> str:
+    """A hash of all that decides the ids, and of nothing else: a source and its bundle have the same one."""
+    tokenizer = source.tokenizer
+    added = [
+        [i, token.content, token.lstrip, token.rstrip, token.single_word]
+        for i, token in sorted(tokenizer.added_tokens_decoder.items())
+        if not token.special
+    ]
+    parts = [source.family.name, source.reference.digest(), source.fingerprint, added, len(tokenizer), frame]
+    return hashlib.sha256(json_bytes(parts)).hexdigest()
+
+
+def _read_bundle(bundle: Place, token: str | None) -> tuple[Source, str]:
+    with local_copy(bundle, None, token) as place, unchanging(Path(place).expanduser()):
+        source = read_source(place)
+        manifest = read_manifest(Path(place).expanduser())
+        if manifest and manifest.vocabulary != source.reference.digest():
+            raise BundleError(f"{place}: the vocabulary is not the one that its manifest records; pack it again.")
+    try:
+        return source, source.tokenizer.engine
+    except (RuntimeError, ValueError) as error:
+        raise BundleError(str(error)) from error
+
+
+def _stamps(files: list[CorpusFile]) -> list[Any]:
+    """Tells whether a file was written to. Only local files are asked, since a store would take a request for each."""
+    stamps = []
+    for file in files:
+        with explained(file, "check the path."):
+            found = os.stat(file.location.path) if file.location.is_local else None
+        stamps.append(found and (found.st_size, found.st_mtime_ns))
+    return stamps
+
+
+def _thread_count(threads: int, scheduler: str | None) -> int:
+    if not 0 <= threads <= MAX_THREADS:
+        raise BundleError(f"--threads is {threads}; give 1 to {MAX_THREADS}, or 0 for one on each core.")
+    if threads and scheduler:
+        raise BundleError("with --scheduler the workers decide the threads; leave --threads out.")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return threads or min(cores or 1, MAX_THREADS)
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    recipe: Recipe
+    shards: list[Shard]
+    written: list[Shard]
+    read_bytes: int
+
+
+def _write_all(
+    runner: Runner, tokenizer: Any, recipe: Recipe, files: list[CorpusFile], out: Location, skip_bad: bool
+) -> _Outcome:
+    stamps = _stamps(files)
+    groups = planning.survey_groups(files, recipe.shard_bytes)
+    sizes = [sum(file.size_bytes for file in group) for group in groups]
+    found = runner.run("hashing", planning.survey_all, (recipe.shard_bytes, recipe.lines), groups, sizes)
+    surveys = [survey for group in found for survey in group]
+    recipe = dataclasses.replace(recipe, inputs=[survey.input for survey in surveys])
+    plan = {shard_name(i): spans for i, spans in enumerate(planning.shard_spans(surveys, recipe.shard_bytes))}
+
+    folder = ShardFolder(out, recipe)
+    shards = {shard.name: shard for shard in folder.check(recipe, inputs=True)}
+    if not skip_bad and (bad := next((shard.skipped for shard in shards.values() if shard.skipped), None)):
+        raise BundleError(f"{bad[0]}; an earlier run skipped it, so pass --skip-bad again.")
+    due = [name for name in plan if name not in shards]
+    sizes = [sum(size for _, size in plan[name]) for name in due]
+    written: list[Shard] = []
+    if due or not out.fs.exists((out / NAME).path):
+        folder.begin(recipe, list(shards.values()))
+        items = [(name, [span for span, _ in plan[name]]) for name in due]
+        written = runner.run("encoding", write_shard, Job(tokenizer, folder, skip_bad), items, sizes)
+        shards |= {shard.name: shard for shard in written}
+        for file, before, after in zip(files, stamps, _stamps(files), strict=True):
+            if before != after:
+                raise BundleError(f"{file}: it changed while it was being read; delete {out}, and run it again.")
+        if not any(shard.documents for shard in shards.values()):
+            folder.tidy()
+            cause = next((f" ({shard.skipped[0]})" for shard in shards.values() if shard.skipped), "")
+            raise BundleError(f"{files[0]}: the corpus has no document{cause}; check the files and --field.")
+        folder.end(recipe, [shards[name] for name in plan])
+    folder.tidy()
+    return _Outcome(recipe, [shards[name] for name in plan], written, sum(sizes))
+
+
+def encode(
+    bundle: Place,
+    corpus: Places,
+    *,
+    out: Place,
+    field: str | None = None,
+    chat: bool = False,
+    lines: bool = False,
+    skip_bad: bool = False,
+    shard_mb: float = 64,
+    threads: int = 0,
+    scheduler: str | None = None,
+    token: str | None = None,
+) -> EncodeReport:
+    """Writes the corpus as shards in OUT, or finishes what the same call began there.
+
+    `field` is "text" by default, and "messages" with `chat`. A shard takes about `shard_mb` of the files as stored.
+    """
+    threads, shard_bytes = _thread_count(threads, scheduler), bytes_of(shard_mb, "--shard-mb")
+    if out == "":
+        raise BundleError("--out is empty; write . for the current folder.")
+    notes: list[str] = []
+    files, location = find_files(corpus, notes), Location.of(out)
+    source, engine = _read_bundle(bundle, token)
+    if chat and not source.reference.chat:
+        raise BundleError(f"{bundle}: --chat needs a nanochat bundle with nanochat's own markers and chat template.")
+    if engine == "native":
+        source.tokenizer.codec.encoder.reset_cache(threads * _CACHE_ENTRIES_FOR_A_THREAD)
+    prefix, suffix = _frame(source, bundle)
+    recipe = Recipe(
+        bundle=os.fspath(bundle),
+        family=source.family.name,
+        fingerprint=_fingerprint(source, (prefix, suffix)),
+        vocab_size=len(source.tokenizer),
+        dtype="uint16" if len(source.tokenizer) <= 1 << 16 else "int32",
+        prefix=prefix,
+        suffix=suffix,
+        field=("messages" if chat else "text") if field is None else field,
+        chat=chat,
+        lines=lines,
+        shard_bytes=shard_bytes,
+        inputs=[],
+    )
+    # The likely mistakes are caught before the whole corpus has been hashed.
+    ShardFolder(location, recipe).check(recipe, inputs=False)
+    with closing(reader_for(recipe, skip_bad).batches(Span(files[0]))) as batches:
+        next(batches, None)
+
+    started = time.perf_counter()
+    with (
+        locked(Path(location.path)) if location.is_local else nullcontext(),
+        cluster_at(scheduler) if scheduler else nullcontext(Threads(threads)) as runner,
+    ):
+        outcome = _write_all(runner, source.tokenizer, recipe, files, location, skip_bad)
+    seconds = time.perf_counter() - started
+    shards = [shard for shard in outcome.shards if shard.documents]
+    return EncodeReport(
+        out=str(location),
+        fingerprint=recipe.fingerprint,
+        engine=engine,
+        dtype=recipe.dtype,
+        documents=sum(shard.documents for shard in shards),
+        tokens=sum(shard.tokens for shard in shards),
+        trained_tokens=sum(shard.trained_tokens for shard in shards) if chat else None,
+        shards=len(shards),
+        kept_shards=len(shards) - sum(shard.documents > 0 for shard in outcome.written),
+        input_bytes=sum(found.size_bytes for found in outcome.recipe.inputs),
+        seconds=seconds,
+        bytes_per_second=outcome.read_bytes / seconds,
+        tokens_per_second=sum(shard.tokens for shard in outcome.written) / seconds,
+        skipped_count=sum(shard.skipped_count for shard in outcome.shards),
+        skipped=tuple([line for shard in outcome.shards for line in shard.skipped][:MAX_LISTED]),
+        notes=tuple(notes),
+    )

@@ -1,0 +1,91 @@
+"""The task that threads and workers run: some spans of a corpus to one shard."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..remote.bundle_tokenizer import BundleTokenizer
+from ..texts.reading import Batch, Reader, Span
+from .folder import ShardFolder
+from .indexed import DTYPES, index_bytes
+from .manifest import Recipe, Shard, stream_dtypes
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all the tasks of a run share."""
+
+    tokenizer: Any
+    folder: ShardFolder
+    skip_bad: bool
+
+
+def reader_for(recipe: Recipe, skip_bad: bool) -> Reader:
+    return Reader(field=recipe.field, chat=recipe.chat, lines=recipe.lines, skip_bad=skip_bad)
+
+
+def _encode_texts(tokenizer: Any, recipe: Recipe, texts: list[str], threads: int) -> tuple[list[Any], Any]:
+    ids, offsets = tokenizer.encode_arrays(texts, threads)
+    frame = [*recipe.prefix, *recipe.suffix]
+    lengths = np.diff(offsets) + len(frame)
+    ends = np.cumsum(lengths)
+    places = [ends - lengths + i for i in range(len(recipe.prefix))] + [ends + i for i in range(-len(recipe.suffix), 0)]
+    framed = np.empty(lengths.sum(), DTYPES[recipe.dtype])
+    is_text = np.ones(len(framed), bool)
+    for marker, at in zip(frame, places, strict=True):
+        framed[at], is_text[at] = marker, False
+    framed[is_text] = ids.astype(framed.dtype)
+    return [framed], lengths
+
+
+def _encode_chats(tokenizer: BundleTokenizer, recipe: Recipe, chats: list[Any], threads: int) -> tuple[list[Any], Any]:
+    rows, masks = tokenizer.chat_rows(chats)
+    ids, offsets = rows.arrays()
+    return [ids.astype(DTYPES[recipe.dtype]), masks.arrays()[0].astype(np.uint8)], np.diff(offsets)
+
+
+def encode_batch(tokenizer: Any, recipe: Recipe, reader: Reader, batch: Batch, threads: int) -> tuple[list[Any], Any]:
+    """The flat ids, for chats the flat masks too, and each document's length."""
+    encode = _encode_chats if recipe.chat else _encode_texts
+    try:
+        return encode(tokenizer, recipe, batch.documents, threads)
+    except ValueError:
+        good = []
+    for document, line in zip(batch.documents, batch.lines, strict=True):
+        try:
+            encode(tokenizer, recipe, [document], 1)
+            good.append(document)
+        except ValueError as error:
+            reader.reject(batch.file, line, str(error).rstrip(".")[:300])
+    return encode(tokenizer, recipe, good, threads)
+
+
+def write_shard(job: Job, item: tuple[str, Sequence[Span]], threads: int, advance: Callable[[int], Any]) -> Shard:
+    (name, spans), folder, recipe = item, job.folder, job.folder.recipe
+    reader, dtypes = reader_for(recipe, job.skip_bad), stream_dtypes(recipe)
+    with folder.explained(), ExitStack() as stack:
+        folder.check_begun()
+        if (shard := folder.finished(name)) and (job.skip_bad or not shard.skipped_count):
+            return shard
+        drafts = [stack.enter_context(folder.draft()) for _ in dtypes]
+        length_arrays, trained = [np.zeros(0, np.int32)], 0
+        for batch in (batch for span in spans for batch in reader.batches(span, advance)):
+            arrays, batch_lengths = encode_batch(job.tokenizer, recipe, reader, batch, threads)
+            for draft, array in zip(drafts, arrays, strict=True):
+                draft.file.write(array.view(np.uint8).data)
+            length_arrays.append(batch_lengths.astype(np.int32))
+            trained += int(np.count_nonzero(arrays[1])) if recipe.chat else len(arrays[0])
+        lengths = np.concatenate(length_arrays)
+        shard = Shard(
+            name, len(lengths), int(lengths.sum(dtype=np.int64)), trained, reader.skipped_count, reader.skipped
+        )
+        folder.write_receipt(shard)
+        # The ids' index comes last: whoever finds it finds a whole shard.
+        for draft, (prefix, dtype) in reversed(list(zip(drafts, dtypes.items(), strict=True))):
+            if shard.documents:
+                draft.publish(f"{prefix}{name}.bin")
+                folder.write(f"{prefix}{name}.idx", index_bytes(lengths, dtype))
+    return shard

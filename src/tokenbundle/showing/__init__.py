@@ -1,0 +1,1 @@
+"""`show`: tokens for people, and tokenizers side by side."""

@@ -1,0 +1,270 @@
+"""`show`: a text's or a chat's tokens, and tokenizers side by side on a corpus."""
+
+import dataclasses
+import json
+import math
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from tqdm import tqdm
+
+from ..errors import BundleError
+from ..markup import printable
+from ..texts.places import CorpusFile, Place, Places, as_list, explained, find_files
+from ..texts.reading import MAX_DOCUMENT_BYTES, Reader, Span, bytes_of
+from .views import View, label, open_view
+
+MAX_CHATS = 20
+_OUR_PAGE = b'initial-scale=1">\n<title>Tokens: '
+
+
+@dataclass(frozen=True)
+class Token:
+    id: int
+    text: str  # with escapes for what cannot be seen
+    control: bool
+    trained: bool | None  # in a chat
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A text or a conversation, as one tokenizer sees it. `problem` says why it has no tokens, if it was refused."""
+
+    tokenizer: str
+    title: str
+    tokens: tuple[Token, ...]
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Score:
+    """An unknown token can stand for any amount of text, so it flatters `bytes_per_token`."""
+
+    tokens: int | None
+    bytes_per_token: float | None
+    unknown_tokens: int = 0
+    problem: str | None = None
+
+    @property
+    def is_flattered(self) -> bool:
+        return self.unknown_tokens * 1000 > (self.tokens or 0)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    file: str
+    text_bytes: int
+    scores: tuple[Score, ...]  # one for each tokenizer
+
+    @property
+    def best(self) -> float | None:
+        return max((s.bytes_per_token for s in self.scores if s.bytes_per_token and not s.is_flattered), default=None)
+
+
+@dataclass(frozen=True)
+class ShowReport:
+    tokenizers: tuple[str, ...]
+    vocab_sizes: tuple[int, ...]
+    samples: tuple[Sample, ...]
+    comparisons: tuple[Comparison, ...]
+    total: Comparison | None  # over all the files, if there are several
+    html: str | None
+    skipped_count: int
+    skipped: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def _tokens(view: View, ids: Sequence[int], mask: Sequence[int] | None = None) -> tuple[Token, ...]:
+    flags = [None] * len(ids) if mask is None else [bool(flag) for flag in mask]
+    return tuple(Token(i, label(view.data(i)), i in view.control_ids, f) for i, f in zip(ids, flags, strict=True))
+
+
+def _text_samples(views: list[View], text: str) -> list[Sample]:
+    samples = []
+    for view in views:
+        try:
+            samples.append(Sample(view.name, "text", _tokens(view, view.ids([text]).tolist())))
+        except ValueError as error:
+            samples.append(Sample(view.name, "text", (), str(error)))
+    if all(sample.problem for sample in samples):
+        raise BundleError(f"{views[0].name}: {samples[0].problem}")
+    return samples
+
+
+def _conversations(file: CorpusFile, reader: Reader) -> Iterator[tuple[str, int, Any]]:
+    """From one JSON value on any number of lines, which is a conversation or a list of them; or from a corpus."""
+    value = None
+    if file.suffix == ".json" and not file.compression and file.size_bytes <= MAX_DOCUMENT_BYTES:
+        with explained(file, "check the path."), file.open() as stored:
+            try:
+                value = json.loads(stored.read())
+            except json.JSONDecodeError as error:
+                if error.msg != "Extra data":  # That is JSON Lines.
+                    raise BundleError(f"{file} line {error.lineno}: not JSON ({error.msg}); mend it.") from error
+            except (ValueError, RecursionError):
+                pass  # The reader says where.
+    if value is None:
+        unit = "row" if file.format == "parquet" else "line"
+        for batch in reader.batches(Span(file)):
+            yield from ((unit, line, chat) for line, chat in zip(batch.lines, batch.documents, strict=True))
+        return
+    first = value[0] if isinstance(value, list) and value else None
+    several = isinstance(first, list) or (isinstance(first, dict) and reader.field in first)
+    for number, record in enumerate(value if several else [value], 1):
+        try:
+            yield "conversation", number, reader.field_of(record)
+        except ValueError as error:
+            reader.reject(file, number, str(error), unit="conversation")
+
+
+def _chat_samples(views: list[View], chat: Place, reader: Reader, notes: list[str]) -> list[Sample]:
+    if lacking := [view.name for view in views if not view.chat]:
+        raise BundleError(f"{lacking[0]}: --chat needs a nanochat bundle with nanochat's own markers and template.")
+    found = ((file, *chat) for file in find_files(chat, notes) for chat in _conversations(file, reader))
+    samples = []
+    for file, unit, number, messages in islice(found, MAX_CHATS):
+        title = f"{file.name} {unit} {number}"
+        try:
+            samples += [Sample(view.name, title, _tokens(view, *view.chat(messages))) for view in views if view.chat]
+        except ValueError as error:
+            reader.reject(file, number, str(error).rstrip("."), unit=unit)
+    with suppress(BundleError):
+        if next(found, None):
+            notes.append(f"Only the first {MAX_CHATS} conversations are shown.")
+    if not samples:
+        raise BundleError(f"{chat}: it holds no conversation; check the file and --field.")
+    return samples
+
+
+def _score(text_bytes: int, tokens: int, unknown: int, problem: str | None) -> Score:
+    return Score(None, None, 0, problem) if problem else Score(tokens, text_bytes / tokens if tokens else None, unknown)
+
+
+def _compare(views: list[View], file: CorpusFile, reader: Reader, max_bytes: float, progress: Any) -> Comparison:
+    text_bytes, tokens, unknown = 0, [0] * len(views), [0] * len(views)
+    problems: list[str | None] = [None] * len(views)
+    with closing(reader.batches(Span(file), progress.update)) as batches:
+        for batch in batches:
+            texts = []
+            for text in batch.documents:
+                if text_bytes < max_bytes:
+                    texts.append(text)
+                    text_bytes += len(text.encode("utf-8", "surrogatepass"))
+            for i, view in enumerate(views):
+                try:
+                    ids = view.ids([] if problems[i] else texts)
+                except ValueError as error:
+                    problems[i] = str(error)
+                    continue
+                tokens[i] += len(ids)
+                unknown[i] += int(np.count_nonzero(ids == view.unknown_id)) if view.unknown_id is not None else 0
+            if text_bytes >= max_bytes:
+                break
+    scores = (_score(text_bytes, *counts) for counts in zip(tokens, unknown, problems, strict=True))
+    return Comparison(str(file), text_bytes, tuple(scores))
+
+
+def _comparisons(views: list[View], files: list[CorpusFile], reader: Reader, max_bytes: float) -> list[Comparison]:
+    total = sum(file.size_bytes for file in files)
+    with tqdm(desc="comparing", total=total, unit="B", unit_scale=True, disable=None, leave=False) as progress:
+        found = [_compare(views, file, reader, max_bytes, progress) for file in files]
+    # A page gets passed on, so it names files without the folder that they all share.
+    shared = os.path.commonprefix([comparison.file for comparison in found]).rfind("/") + 1
+    return [dataclasses.replace(comparison, file=comparison.file[shared:]) for comparison in found]
+
+
+def _total(comparisons: list[Comparison]) -> Comparison:
+    text_bytes = sum(comparison.text_bytes for comparison in comparisons)
+    scores = []
+    for column in zip(*(comparison.scores for comparison in comparisons), strict=True):
+        tokens, unknown = sum(score.tokens or 0 for score in column), sum(score.unknown_tokens for score in column)
+        scores.append(_score(text_bytes, tokens, unknown, next((s.problem for s in column if s.problem), None)))
+    return Comparison("all files", text_bytes, tuple(scores))
+
+
+def _write_page(report: ShowReport, path: Path) -> None:
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if isinstance(value, str) else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+    rows = [*report.comparisons, *([report.total] if report.total else [])]
+    longest = max((score.bytes_per_token or 0 for row in rows for score in row.scores), default=0)
+    data = template.render(report=report, rows=rows, longest=longest).encode()
+    draft = path.with_name(f".tokenbundle-{uuid.uuid4().hex}")
+    with explained(path, "mend that and run it again."):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _is_replaceable(page: Path) -> bool:
+    """Only an earlier page of ours, or an empty file, gives way."""
+    if page.is_symlink() or not page.is_file() or page.suffix.lower() not in (".html", ".htm"):
+        return False
+    with explained(page, "check the path."), page.open("rb") as file:
+        start = file.read(1024)
+    return not start or _OUR_PAGE in start
+
+
+def show(
+    bundles: Places,
+    *,
+    text: str | None = None,
+    chat: Place | None = None,
+    corpus: Places = (),
+    field: str | None = None,
+    max_mb: float | None = None,
+    skip_bad: bool = False,
+    html: Place | None = None,
+    token: str | None = None,
+) -> ShowReport:
+    """Text is ordinary text, as in `encode`: no marker is added or recognised. `max_mb` holds for each file."""
+    bundles, corpus = as_list(bundles), as_list(corpus)
+    if not bundles or (text is None and chat is None and not corpus):
+        raise BundleError("there is nothing to show; name a bundle, and pass --text, --chat or --corpus.")
+    page = None if html is None else Path(html).expanduser()
+    if page and os.path.lexists(page) and not _is_replaceable(page):
+        raise BundleError(f"{page}: it exists, and is not a page that `show` wrote; give --html another name.")
+    max_bytes = math.inf if max_mb is None else bytes_of(max_mb, "--max-mb")
+    notes: list[str] = []
+    files = find_files(corpus, notes) if corpus else []
+    views = [open_view(bundle, token) for bundle in bundles]
+    chats = Reader(field=field, chat=True, skip_bad=skip_bad)
+    texts = Reader(field=field, in_parts=True, skip_bad=skip_bad)
+
+    samples = [] if text is None else _text_samples(views, text)
+    samples += [] if chat is None else _chat_samples(views, chat, chats, notes)
+    comparisons = _comparisons(views, files, texts, max_bytes) if files else []
+    for row in comparisons:
+        for view, score in zip(views, row.scores, strict=True):
+            if score.problem:
+                notes.append(f"{view.name} refuses {row.file}: {score.problem}")
+    report = ShowReport(
+        tokenizers=tuple(view.name for view in views),
+        vocab_sizes=tuple(view.vocab_size for view in views),
+        samples=tuple(samples),
+        comparisons=tuple(comparisons),
+        total=_total(comparisons) if len(comparisons) > 1 else None,
+        html=str(page) if page else None,
+        skipped_count=chats.skipped_count + texts.skipped_count,
+        skipped=(*chats.skipped, *texts.skipped),
+        notes=tuple(notes),
+    )
+    if page:
+        _write_page(report, page)
+    return report

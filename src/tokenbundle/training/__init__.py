@@ -1,0 +1,1 @@
+"""`train`: a corpus to a verified bundle."""
