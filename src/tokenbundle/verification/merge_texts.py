@@ -12,7 +12,7 @@ from typing import Any
 
 from tokenizers import Tokenizer, models
 
-from ..families.source import attempt
+from ..families.reference import attempt
 from .texts import text_with
 
 _MOST_SUSPECTS, _MOST_RIVALS = 200, 40

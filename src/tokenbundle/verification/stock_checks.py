@@ -9,7 +9,7 @@ from typing import Any
 from tokenizers import Tokenizer, models
 
 from ..families import Reference, stock
-from ..families.source import attempt
+from ..families.reference import attempt
 from ..report import Check, Finding
 from .differences import CONTROL_REMEDY, REBUILD, mismatch, smallest_difference, with_cause
 from .id_checks import FRAMED_TEXTS, Sample, frame_faults
