@@ -22,7 +22,7 @@ _MODEL_INPUTS = ("token_type_ids", "attention_mask")
 _OUTPUTS = (*_MODEL_INPUTS, "special_tokens_mask", "offsets_mapping", "overflowing_tokens", "length")
 
 
-def _truncation(tokenizer: TransformersHooks, options: Mapping[str, Any], frame_length: int) -> Truncation | None:
+def _truncation_of(tokenizer: TransformersHooks, options: Mapping[str, Any], frame_length: int) -> Truncation | None:
     strategy = options.get("truncation_strategy", "do_not_truncate")
     if strategy == "do_not_truncate":
         return None
@@ -32,7 +32,7 @@ def _truncation(tokenizer: TransformersHooks, options: Mapping[str, Any], frame_
     return Truncation(max_length, options.get("stride", 0), strategy.value, tokenizer.truncation_side == "left")
 
 
-def _padding(tokenizer: TransformersHooks, options: Mapping[str, Any]) -> Padding | None:
+def _padding_of(tokenizer: TransformersHooks, options: Mapping[str, Any]) -> Padding | None:
     strategy = options.get("padding_strategy", "do_not_pad")
     if strategy == "do_not_pad":
         return None
@@ -81,11 +81,11 @@ class Request:
     """A call with transformers' `options`. `plain_call` has the markers and frame that those ask for."""
 
     def __init__(self, tokenizer: TransformersHooks, plain_call: Call, options: Mapping[str, Any]) -> None:
-        self._tokenizer = tokenizer
+        self._warn_if_too_long = tokenizer.warn_if_too_long
         self._call = replace(
             plain_call,
-            truncation=_truncation(tokenizer, options, len(plain_call.prefix) + len(plain_call.suffix)),
-            padding=_padding(tokenizer, options),
+            truncation=_truncation_of(tokenizer, options, len(plain_call.prefix) + len(plain_call.suffix)),
+            padding=_padding_of(tokenizer, options),
             is_split_into_words=bool(options.get("is_split_into_words")),
         )
         self._wanted = _wanted_outputs(tokenizer, options)
@@ -150,7 +150,7 @@ class Request:
 
     def _columns(self, rows: Rows) -> dict[str, Column]:
         longest = self._call.truncate(rows)
-        self._tokenizer.warn_if_too_long(longest, self._max_length, self._verbose)
+        self._warn_if_too_long(longest, self._max_length, self._verbose)
         return self._shaped(self._call, rows, longest, self._wanted)
 
     def _shaped(self, call: Call, rows: Rows, longest: int, wanted: Collection[str]) -> dict[str, Column]:

@@ -44,21 +44,22 @@ def _pre_tokenizer(pattern: str) -> Json:
     return {"type": "Sequence", "pretokenizers": [split, _BYTE_LEVEL]}
 
 
-def _encoder_of(description: Json) -> Callable[[str], list[int]]:
+def _built(description: Json) -> Tokenizer:
     library = Tokenizer.from_str(json.dumps(description))
-    if hasattr(library, "compile"):  # Since 1.0, only a compiled tokenizer encodes.
-        library = library.compile()
-    return lambda text: library.encode_batch([text])[0].ids  # Only the batch call releases the GIL.
+    return library.compile() if hasattr(library, "compile") else library  # Since 1.0, only a compiled one encodes.
 
 
 def text_encoder(model: StockModel) -> Callable[[str], list[int]]:
     bpe = _bpe(model.vocab, model.merges, ignore_merges=model.whole_pieces)
-    return _encoder_of(_described(bpe, pre_tokenizer=_pre_tokenizer(model.pattern)))
+    library = _built(_described(bpe, pre_tokenizer=_pre_tokenizer(model.pattern)))
+    return lambda text: library.encode_batch([text])[0].ids  # Only the batch call releases the GIL.
 
 
 def piece_encoder(model: StockModel) -> Callable[[str], list[int]]:
     """Merges all that it is given as one piece."""
-    return text_encoder(model._replace(pattern=r"[\s\S]+"))
+    bpe = _bpe(model.vocab, model.merges, ignore_merges=model.whole_pieces)
+    library = _built(_described(bpe, pre_tokenizer=_BYTE_LEVEL))
+    return lambda piece: library.encode(piece).ids
 
 
 def splitter(pattern: str) -> Callable[[str], list[str]]:
@@ -71,29 +72,29 @@ def splitter(pattern: str) -> Callable[[str], list[str]]:
     stage = Tokenizer.from_str(json.dumps(description)).pre_tokenizer
     if hasattr(stage, "pre_tokenize_str"):  # Versions before 1.0 tell the pieces directly, in 0.6 of the time.
         return lambda text: [text[start:end] for _, (start, end) in stage.pre_tokenize_str(text)]
-    encode = _encoder_of(description)
+    library = _built(description)
 
     def split(text: str) -> list[str]:
         data = text.encode()
-        starts = [byte_offset for byte_offset, i in enumerate(encode(text)) if i < 256]
+        starts = [byte_offset for byte_offset, i in enumerate(library.encode(text).ids) if i < 256]
         return [data[start:end].decode() for start, end in pairwise([*starts, len(data)])]
 
     return split
 
 
 @functools.cache
-def _word_probe() -> Callable[[str], list[int]]:
+def _word_probe() -> Tokenizer:
     """Gives id 1 for an "x" that is a word by itself, and 0 for all else."""
     model: Json = {"type": "WordLevel", "vocab": {"?": 0}, "unk_token": "?"}
     token = Added("x", single_word=True, special=False)
-    return _encoder_of(_described(model, added_tokens=[{"id": 1, **token._asdict()}]))
+    return _built(_described(model, added_tokens=[{"id": 1, **token._asdict()}]))
 
 
 @functools.lru_cache(4096)
 def is_word_character(char: str) -> bool:
     """Whether this neighbour hides a `single_word` token. Python's `\\w` differs: it has ², and lacks U+0301."""
     is_surrogate = "\ud800" <= char <= "\udfff"
-    return not is_surrogate and _word_probe()(f"x{char}")[0] == 0
+    return not is_surrogate and _word_probe().encode(f"x{char}").ids[0] == 0
 
 
 def _post_processor(table: Table, prefix: list[int], suffix: list[int]) -> Json:

@@ -207,11 +207,11 @@ class _Stream:
     """Decodes id by id. All that `step` and the last `flush` give, joined, equals one `decode` of the ids."""
 
     def __init__(self, tokenizer: "_Bytes", skip_special_tokens: bool) -> None:
-        self._tokenizer, self._skip = tokenizer, skip_special_tokens
+        self._owner, self._skip = tokenizer, skip_special_tokens
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
 
     def step(self, token_ids: object) -> str:
-        return self._utf8.decode(self._tokenizer._bytes_of(token_ids, self._skip))
+        return self._utf8.decode(self._owner._bytes_of(token_ids, self._skip))
 
     def flush(self) -> str:
         return self._utf8.decode(b"", True)
@@ -495,8 +495,6 @@ if PreTrainedTokenizerFast is not None:
             return BatchEncoding, (self.data, self._encodings)
 
     class _StockTokenizer(PreTrainedTokenizerFast):
-        __slotnames__: list[str] = []  # The first pickle would add this to the class, which `datasets` hashes.
-
         def _convert_token_to_id_with_added_voc(self, token: str) -> int:
             found = self.backend_tokenizer.token_to_id(token)
             return _EOS if found is None else found
@@ -517,7 +515,7 @@ if PreTrainedTokenizerFast is not None:
         """Ordinary calls translate whole buffers. Others borrow a copy of the backend, so threads are safe."""
 
         vocab_files_names = {"vocab_file": VOCAB_NAME}
-        __slotnames__: list[str] = []
+        __slotnames__: list[str] = []  # The first pickle would add this to the class, which `datasets` hashes.
 
         def __init__(self, vocab_file: FilePath | None = None, **config: object) -> None:
             self._check_files(vocab_file, config)

@@ -2,6 +2,7 @@ import base64
 import json
 import os
 import pickle
+import random
 import shutil
 import sys
 
@@ -14,6 +15,7 @@ from vocabularies import BYTES, CONTROLS, NANOCHAT_PATTERN, encoding_of, trained
 
 import tokenbundle
 from tokenbundle.remote import tokenization_nanochat
+from tokenbundle.remote.bundle_ranks import stock_model_of
 from tokenbundle.remote.tokenization_nanochat import SPECIAL_TOKENS, NanoChatTokenizer
 
 CL100K_PATTERN = (
@@ -175,3 +177,36 @@ def test_rank_files_as_people_save_them(bundles, tmp_path, name, change, error):
             NanoChatTokenizer.from_pretrained(tmp_path / "bundle")
     else:
         assert NanoChatTokenizer.from_pretrained(tmp_path / "bundle").codec.vocabulary().ranks == trained_ranks()
+
+
+def test_restating_a_long_token_as_merges_is_nearly_linear():
+    class Rank(int):
+        comparisons = 0
+
+        def __lt__(self, other):
+            Rank.comparisons += 1
+            return int(self) < int(other)
+
+        def __eq__(self, other):
+            Rank.comparisons += 1
+            return int(self) == int(other)
+
+        __hash__ = int.__hash__
+
+    def comparisons(doublings):
+        runs = {b"a" * 2**n: 255 + n for n in range(1, doublings + 1)}
+        Rank.comparisons = 0
+        model = stock_model_of({token: Rank(rank) for token, rank in (BYTES | runs).items()}, NANOCHAT_PATTERN)
+        assert model.merges == [("a" * 2**n, "a" * 2**n) for n in range(doublings)]
+        return Rank.comparisons
+
+    assert comparisons(11) < 16 * comparisons(8)  # for eight times the length
+
+
+def test_stock_merges_give_tiktokens_ids_whatever_the_ranks(tmp_path):
+    rng = random.Random(0)
+    tokens = list(dict.fromkeys(bytes(rng.choices(b"ab", k=rng.randint(2, 9))) for _ in range(200)))
+    encoding = encoding_of(BYTES | {token: 256 + i for i, token in enumerate(tokens)})
+    stock = NanoChatTokenizer(write_pickle(tmp_path, encoding)).backend_tokenizer
+    for text in ("".join(rng.choices("ab", k=rng.randint(1, 30))) for _ in range(1000)):
+        assert stock.encode(text, add_special_tokens=False).ids == encoding.encode_ordinary(text), text

@@ -44,3 +44,21 @@ def test_words_that_are_split_already(bundles, name):
     for words in (["Hello", " wörld", "12345"], [["a", "b"], ["the"]]):
         found, expected = (tokenizer(words, is_split_into_words=True) for tokenizer in (ours, stock))
         assert (dict(found), found.word_ids()) == (dict(expected), expected.word_ids())
+
+
+@pytest.mark.parametrize("strategy", ["longest_first", "only_first", "only_second"])
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_pairs_that_overflow_with_a_stride(bundles, strategy, side):
+    ours, stock = (
+        AutoTokenizer.from_pretrained(bundles["gpt2"], trust_remote_code=trust, truncation_side=side)
+        for trust in (True, False)
+    )
+    long, short = "The quick brown fox jumps over the lazy dög, 12345 times.", "Why so?"
+    pair = {"longest_first": (long, long[9:]), "only_first": (long, short), "only_second": (short, long)}[strategy]
+    options = {"truncation": strategy, "max_length": 17, "stride": 3, "padding": "max_length", "padding_side": side}
+    options |= {f"return_{name}": True for name in ("overflowing_tokens", "offsets_mapping", "special_tokens_mask")}
+    found, expected = ours(*pair, **options), stock(*pair, **options)
+    assert dict(found) == dict(expected) and len(found["input_ids"]) > 2
+    for row in range(len(found["input_ids"])):
+        assert (found.sequence_ids(row), found.word_ids(row)) == (expected.sequence_ids(row), expected.word_ids(row))
+        assert found.char_to_token(row, 2, 1) == expected.char_to_token(row, 2, 1)
