@@ -155,7 +155,7 @@ def test_max_mb_stops_the_reading(tmp_path, unverified):
 
 
 def test_a_bundle_that_fails_verification_is_not_written(tmp_path, monkeypatch, unverified):
-    monkeypatch.setattr(training, "verify", lambda *_, **__: dataclasses.replace(unverified, ok=False))
+    monkeypatch.setattr(training, "verify_repo", lambda *_, **__: dataclasses.replace(unverified, ok=False))
     corpus = write_corpus(tmp_path / "a.jsonl")
     assert main(["train", str(corpus), "--vocab-size", "300", "--out", str(tmp_path / "out")]) == 1
     assert list(tmp_path.iterdir()) == [corpus]

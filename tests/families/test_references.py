@@ -7,8 +7,8 @@ import pytest
 import sentencepiece
 from references import reference_encoder
 
+from tokenbundle.families import read_reference, read_source
 from tokenbundle.remote import bundle_ranks, bundle_vocab, tokenization_spiece
-from tokenbundle.sources import read_reference, read_source
 
 TEXT = "the other end of the statement"
 

@@ -41,7 +41,8 @@ def imports_of(name, code):
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), name.rpartition(".")[0])
             yield from {f"{base}.{a.name}" if f"{base}.{a.name}" in modules else base for a in node.names} & modules
         elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
-            assert name == "tokenbundle.extras", f"{name} imports by a computed name"
+            is_outside = isinstance(node.args[0], ast.Constant) and not re.match(r"\.|tokenbundle", node.args[0].value)
+            assert is_outside or name == "tokenbundle.extras", f"{name} imports by a computed name"
 
 
 def check_layers(codes):

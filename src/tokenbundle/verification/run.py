@@ -50,7 +50,6 @@ def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
         raise BundleError(f"{repo.label}: there is no tokenizer here; name a bundle or a model repo.")
     if options.nanochat_code and not (manifest and manifest.model):
         raise BundleError(f"{repo.label}: it has no packed nanochat model; leave --nanochat-code out.")
-    refuse_empty_corpus(options.corpus, options.field)
     run = Verification(repo, manifest, options)
     if code := run.check_files():
         run.check_loaded(code)
@@ -150,6 +149,7 @@ class Verification:
             self.left_out.append("BOS and EOS as they were in training: the source does not record them.")
 
     def check_loaded(self, code: RepoCode) -> None:
+        refuse_empty_corpus(self.options.corpus, self.options.field)
         runs_code = code.has_tokenizer_code or self.model is not None
         may_run = self.options.trust_remote_code or not (runs_code and code.foreign)
         with ExitStack() as stack:
