@@ -89,10 +89,10 @@ def test_merges_in_another_order_show_in_the_digest(copy_of):
 @pytest.mark.one_line
 def test_edited_code_is_a_strangers_code(copy_of):
     bundle = copy_of("character")
-    with (bundle / "bundle_files.py").open("a") as file:
-        file.write("\nBundleFiles.save_pretrained = lambda self, folder: os.mkdir(folder)\n")
+    with (bundle / "bundle_tokenizer.py").open("a") as file:
+        file.write("\nBundleTokenizer.save_pretrained = lambda self, folder: os.mkdir(folder)\n")
     match_manifest(bundle)
-    with pytest.raises(BundleError, match=r"bundle_files\.py.*--trust-remote-code"):
+    with pytest.raises(BundleError, match=r"bundle_tokenizer\.py.*--trust-remote-code"):
         verify(bundle)
     finding(verify(bundle, trust_remote_code=True), "a save does not reload")
 
