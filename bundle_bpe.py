@@ -10,8 +10,8 @@ from typing import Protocol
 import numpy as np
 
 from .bundle_codec import ByteCodec, ByteDecoder
-from .bundle_library import splitter
-from .bundle_parts import Decoder, Encoder, Table
+from .bundle_library import python_normalizer, splitter, text_locator
+from .bundle_parts import Decoder, Encoder, Item, Json, Rows, Span, Table
 
 ENGINE_INTERFACE = 1
 MAX_IDS = 1_000_000
@@ -71,17 +71,58 @@ class NativeDecoder(ByteDecoder):
         return super().decode(ids) if text is None else text  # That converts odd ids, or says what is wrong with them.
 
 
-class BytePairCodec(ByteCodec):
-    """`library_pattern` is the split pattern as `tokenizers` reads it, or None if it cannot split the same way."""
+class NormalizingEncoder:
+    """An `Encoder` whose texts are first brought to a normal form."""
 
-    def __init__(self, library_pattern: str | None) -> None:
-        self.library_pattern = library_pattern
+    def __init__(self, encoder: Encoder, normalize: Callable[[str], str]) -> None:
+        self._encoder, self._normalize = encoder, normalize
+        self.containing = encoder.containing
+        self.reset_cache, self.cache_info = encoder.reset_cache, encoder.cache_info
+
+    def encode(self, text: str) -> list[int]:
+        return self._encoder.encode(self._normalize(text))
+
+    def encode_rows(self, items: Sequence[Item], limit: int | None, threads: int) -> Rows:
+        normal = [self._normalize(item) if isinstance(item, str) else item for item in items]
+        return self._encoder.encode_rows(normal, limit, threads)
+
+
+class BytePairCodec(ByteCodec):
+    """`pre_tokenizer` is the splitting as `tokenizers` reads it, or None if that cannot split the same way."""
+
+    tokens: Tokens
+
+    def __init__(self, pre_tokenizer: Json | None, normal_form: str | None = None) -> None:
+        self.pre_tokenizer, self.normal_form = pre_tokenizer, normal_form
+
+    @cached_property
+    def ids_by_bytes(self) -> dict[bytes, int]:
+        return {token: i for i, token in enumerate(self.tokens) if token}
 
     @cached_property
     def _split(self) -> Callable[[str], list[str]] | None:
-        return None if self.library_pattern is None else splitter(self.library_pattern)
+        return None if self.pre_tokenizer is None else splitter(self.pre_tokenizer)
+
+    @cached_property
+    def _locate_changed(self) -> Callable[[str], tuple[list[Span], list[int]]]:
+        if (model := self.stock_model()) is None:
+            raise ValueError("with this split pattern there are no offsets for a text that is not in normal form.")
+        return text_locator(model)
+
+    def changes(self, text: str) -> bool:
+        """Whether a text's tokens might spell something else: it is normalised, or gains a space, or loses a byte."""
+        return self.normal_form is not None and python_normalizer(self.normal_form)(text) != text
+
+    def locate(self, text: str, table: Table) -> tuple[list[int], list[Span]]:
+        if not self.changes(text):
+            return super().locate(text, table)
+        ids, spans = self.encoder.encode(text), self._locate_changed(text)[0]
+        return ids, spans if len(spans) == len(ids) else [(0, len(text))] * len(ids)  # Two normalisers may differ.
 
     def word_starts(self, text: str) -> list[int]:
+        if self.changes(text):
+            spans, words = self._locate_changed(text)
+            return [spans[at][0] for at in range(len(words)) if at == 0 or words[at] != words[at - 1]]
         if self._split is None:
             return super().word_starts(text)
         return [0, *accumulate(map(len, self._split(text)))][:-1]

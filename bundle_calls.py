@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from .bundle_parts import Codec, Item, Markers, Rows, Runs, Table
+from .bundle_parts import Codec, Framing, Item, Markers, Rows, Runs, Table
 
 Column = Sequence[object] | np.ndarray  # one output of a call, with an entry for each row
 
@@ -59,6 +59,7 @@ class Call:
     markers: Markers
     prefix: list[int]  # the ids that go before each text
     suffix: list[int]  # and behind it
+    framing: Framing = Framing()
     truncation: Truncation | None = None
     padding: Padding | None = None
     is_split_into_words: bool = False
@@ -66,11 +67,11 @@ class Call:
     def ids(self, text: str) -> list[int]:
         """One text, framed, and neither cut nor padded."""
         markers = self.markers
-        if markers.start not in text or not markers.occur_in(text):
-            try:
+        try:
+            if markers.start not in text or not markers.occur_in(text):
                 return [*self.prefix, *self.codec.encoder.encode(text), *self.suffix]
-            except UnicodeError:
-                pass  # `rows` mends the text, or says what is wrong with it.
+        except UnicodeError:
+            pass  # `rows` mends the text, or says what is wrong with it.
         return self.rows([text]).lists(self.prefix, self.suffix)[0]
 
     def rows(self, items: Sequence[Item], limit: int | None = None, threads: int = 0) -> Rows:
@@ -110,11 +111,19 @@ class Call:
 
     def mended(self, text: str) -> str:
         """The codec looks at the ordinary text only: an added token may have characters that it refuses."""
+        if self.table.normal_form:  # Added tokens are looked for in the normal form, which needs sound text.
+            return self.codec.mended(text)
         parts, start = [], 0
         for item, size in self.markers.cut(text):
             parts.append(self.codec.mended(item, start) if isinstance(item, str) else text[start : start + size])
             start += size
         return "".join(parts)
+
+    def pair_template(self) -> Sequence[tuple[Item, int]]:
+        """Markers' ids, "$A" and "$B", each with its type id."""
+        sides = (("$A", 0), ("$B", 1))
+        each_framed = [(item, type_id) for text, type_id in sides for item in (*self.prefix, text, *self.suffix)]
+        return self.framing.pair or each_framed  # type: ignore[return-value]
 
     def chat_rows(self, runs: Runs) -> tuple[Rows, Rows]:
         """For each conversation a row of ids, and a row that is 1 where they are trained on."""

@@ -12,7 +12,7 @@ from tokenizers import AddedToken
 from transformers import PreTrainedTokenizerBase
 
 from .bundle_files import json_bytes
-from .bundle_parts import Added, Table
+from .bundle_parts import Added, Framing, Item, Table
 
 TEMPLATE_NAME = "chat_template.jinja"
 ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
@@ -83,6 +83,21 @@ def apply_config(config: Mapping[str, Any], table: Table) -> dict[str, object]:
     arguments["additional_special_tokens"] = [name for name in table.special_names() if name not in named]
     arguments["clean_up_tokenization_spaces"] = False
     return arguments
+
+
+def framing_of(config: Mapping[str, Any], table: Table, prefix: list[int], suffix: list[int]) -> Framing:
+    """The config's `pair_template` goes with the frame that it was made for. With no frame, its type ids still hold."""
+    pair: list[tuple[Item, int]] = [
+        (name if name in ("$A", "$B") else table.ids[name], type_id)
+        for name, type_id in config.get("pair_template") or ()
+    ]
+    items = [item for item, _ in pair]
+    if not prefix and not suffix:
+        pair = [(item, type_id) for item, type_id in pair if isinstance(item, str)]
+    elif items[: len(prefix) + 1] != [*prefix, "$A"] or items[-len(suffix) - 1 :] != ["$B", *suffix]:
+        pair = []
+    trimming = config.get("offset_trimming")
+    return Framing(pair, trims_offsets=bool(trimming), keeps_first_space=trimming == "but_first_space")
 
 
 def _settings(tokenizer: PreTrainedTokenizerBase) -> dict[str, object]:

@@ -8,7 +8,7 @@ has, so the cost does not grow with the number of tokens. One regex with every t
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from .bundle_library import is_word_character
 from .bundle_parts import Added, Item
@@ -79,26 +79,45 @@ class _Search:
 
 
 class MarkerFinder:
-    """Tokens that are not `normalized` are found first, and the others in the text that is left between them."""
+    """Tokens that are not `normalized` are found first, and the others in the text that is left between them.
 
-    def __init__(self, tokens: Mapping[int, Added]) -> None:
+    If the codec has a normal form, that is where they are looked for, and `normalize` gives it.
+    """
+
+    def __init__(self, tokens: Mapping[int, Added], normalize: Callable[[str], str] | None = None) -> None:
         first = {i: token for i, token in tokens.items() if not token.normalized}
         second = {i: token for i, token in tokens.items() if token.normalized}
-        self._searches = [_Search(group) for group in (first, second) if group]
-        self.start = os.path.commonprefix([token.content for token in tokens.values()])[:2]
+        self._normalize = normalize if second else None
+        if normalize:
+            second = {i: token._replace(content=normalize(token.content)) for i, token in second.items()}
+        self._first, self._second = (_Search(group) if group else None for group in (first, second))
+        self._searches = [search for search in (self._first, self._second) if search]
+        self.start = "" if self._normalize else os.path.commonprefix([token.content for token in tokens.values()])[:2]
         self.is_empty = not tokens
 
     def occur_in(self, text: str) -> bool:
-        for search in self._searches:  # noqa: SIM110  (a generator would double the time for a short text)
+        for search in self._searches:  # A generator would double the time for a short text.
             if search.possible_head.search(text) and search.occurs_in(text):
                 return True
-        return False
+        return self._normalize is not None and self._normalize(text) != text
+
+    def _cut_normalized(self, search: _Search, text: str) -> Iterator[tuple[Item, int]]:
+        normal = self._normalize(text) if self._normalize else text
+        if normal == text or not search.occurs_in(normal):
+            yield from search.cut(text) if normal == text else [(text, len(text))]
+            return
+        left = len(text)  # The sizes are those of the normal form, so the last part makes up the difference.
+        *parts, (last, _) = search.cut(normal)
+        for item, size in parts:
+            yield item, min(size, left)
+            left -= min(size, left)
+        yield last, left
 
     def cut(self, text: str) -> list[tuple[Item, int]]:
-        parts: list[tuple[Item, int]] = [(text, len(text))]
-        for search in self._searches:
-            finer: list[tuple[Item, int]] = []
-            for item, size in parts:
-                finer += search.cut(item) if isinstance(item, str) else [(item, size)]
-            parts = finer
-        return parts
+        parts: list[tuple[Item, int]] = list(self._first.cut(text)) if self._first else [(text, len(text))]
+        if not self._second:
+            return parts
+        finer: list[tuple[Item, int]] = []
+        for item, size in parts:
+            finer += self._cut_normalized(self._second, item) if isinstance(item, str) else [(item, size)]
+        return finer

@@ -10,16 +10,18 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .bundle_calls import Call, Column, Padding, Truncation
+from .bundle_markers import WHITE_SPACE
 from .bundle_parts import Item, Span
 
 Side = str | Sequence[Item]  # one half of a pair: a text, a list of words, or a chat's items
+_SEQUENCE_IDS = {"$A": 0, "$B": 1}
 
 
 class Stretch(NamedTuple):
     """Tokens in a row that have one origin."""
 
-    kind: str  # "text", "marker" or "pad"
-    type_id: int  # for text and markers, 0 in the first half of a pair and 1 in the second
+    kind: str  # "$A" or "$B" for the first or the second text, "marker" or "pad"
+    type_id: int
     ids: list[int]
     tokens: list[str | None]
     offsets: list[Span]
@@ -67,7 +69,7 @@ class Located:
 
     @property
     def sequence_ids(self) -> list[int | None]:
-        return [stretch.type_id if stretch.kind == "text" else None for stretch in self.stretches for _ in stretch.ids]
+        return [_SEQUENCE_IDS.get(stretch.kind) for stretch in self.stretches for _ in stretch.ids]
 
     @property
     def attention_mask(self) -> list[int]:
@@ -75,13 +77,13 @@ class Located:
 
     @property
     def special_tokens_mask(self) -> list[int]:
-        return [int(stretch.kind != "text") for stretch in self.stretches for _ in stretch.ids]
+        return [int(stretch.kind not in _SEQUENCE_IDS) for stretch in self.stretches for _ in stretch.ids]
 
     def text_ranges(self) -> list[tuple[int, int]]:
         """Where the tokens of each side start and end."""
         ranges, start = [], 0
         for stretch in self.stretches:
-            if stretch.kind == "text":
+            if stretch.kind in _SEQUENCE_IDS:
                 ranges.append((start, start + len(stretch.ids)))
             start += len(stretch.ids)
         return ranges
@@ -100,7 +102,16 @@ def _items_of(call: Call, part: Item) -> list[tuple[Item, int]]:
     return call.markers.cut(call.mended(part))
 
 
-def _stretch_of(call: Call, side: Side, type_id: int) -> Stretch:
+def _trimmed(call: Call, token: str, span: Span) -> Span:
+    """The span without the token's outer spaces. A byte-level token spells a space as Ġ."""
+    (start, end), spaces = span, f"Ġ{WHITE_SPACE}"
+    leading, trailing = len(token) - len(token.lstrip(spaces)), len(token) - len(token.rstrip(spaces))
+    if not (start == 0 and leading == 1 and call.framing.keeps_first_space):
+        start = min(start + leading, end)
+    return start, max(end - trailing, start) if end >= trailing else end
+
+
+def _stretch_of(call: Call, side: Side, kind: str) -> Stretch:
     ids: list[int] = []
     offsets: list[Span] = []
     words: list[int] = []
@@ -108,6 +119,7 @@ def _stretch_of(call: Call, side: Side, type_id: int) -> Stretch:
     for part_index, part in enumerate([side] if isinstance(side, str) else side):
         if call.is_split_into_words:
             at = 0  # Offsets count from the start of each word.
+        part_start = at
         for item, size in _items_of(call, part):
             if isinstance(item, int):
                 item_ids, spans, word_starts = [item], [(0, size)], [0]
@@ -120,9 +132,14 @@ def _stretch_of(call: Call, side: Side, type_id: int) -> Stretch:
                 last_word = words[-1] if words else -1
                 words += [last_word + bisect_right(word_starts, start) for start, _ in spans]
             ids += item_ids
-            offsets += [(at + start, at + end) for start, end in spans]
+            spans = [(at + start, at + end) for start, end in spans]
+            if call.framing.trims_offsets and isinstance(part, str):
+                found = part[at - part_start : at - part_start + size]  # An added token may have taken spaces too.
+                tokens = [found] if isinstance(item, int) else [call.table.spellings[i] or "" for i in item_ids]
+                spans = [_trimmed(call, token, span) for token, span in zip(tokens, spans, strict=True)]
+            offsets += spans
             at += size
-    return Stretch("text", type_id, ids, [call.table.spellings[i] for i in ids], offsets, words)
+    return Stretch(kind, 0, ids, [call.table.spellings[i] for i in ids], offsets, words)
 
 
 def _kept_lengths(lengths: list[int], room: int, strategy: str) -> list[int]:
@@ -165,23 +182,26 @@ def _windows(stretch: Stretch, size: int, truncation: Truncation) -> list[Stretc
 
 
 def _framed(call: Call, texts: Sequence[Stretch]) -> Located:
-    def markers(ids: list[int], type_id: int) -> Stretch:
-        return _filler("marker", type_id, ids, [call.table.spellings[i] for i in ids])
-
-    stretches = []
-    for text in texts:
-        stretches += [markers(call.prefix, text.type_id), text, markers(call.suffix, text.type_id)]
-    return Located(stretches)
+    single: list[Item] = [*call.prefix, "$A", *call.suffix]
+    template = call.pair_template() if len(texts) == 2 else [(item, 0) for item in single]
+    return Located(
+        [
+            texts[_SEQUENCE_IDS[item]]._replace(type_id=type_id)
+            if isinstance(item, str)
+            else _filler("marker", type_id, [item], [call.table.spellings[item]])
+            for item, type_id in template
+        ]
+    )
 
 
 def _located(call: Call, sides: Sequence[Side]) -> Located:
-    texts = [_stretch_of(call, side, type_id) for type_id, side in enumerate(sides)]
+    texts = [_stretch_of(call, side, kind) for side, kind in zip(sides, _SEQUENCE_IDS, strict=False)]
     if not call.truncation:
         return _framed(call, texts)
     frame_length = len(call.prefix) + len(call.suffix)
     if call.truncation.stride > call.truncation.max_length - frame_length:
         raise ValueError(f"stride {call.truncation.stride} is more than max_length leaves for a text.")
-    room = call.truncation.max_length - len(texts) * frame_length
+    room = call.truncation.max_length - (len(call.pair_template()) - 2 if len(texts) == 2 else frame_length)
     if room < 0:
         raise ValueError(f"max_length {call.truncation.max_length} leaves no room for the tokens that a pair adds.")
     kept = _kept_lengths([len(text.ids) for text in texts], room, call.truncation.strategy)

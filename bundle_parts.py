@@ -15,6 +15,7 @@ import numpy as np
 FilePath = str | PathLike[str]
 Item = str | int  # a text to encode, or an id to pass through
 Span = tuple[int, int]  # the start and end of some characters in a text
+Json = dict[str, object]
 
 
 class Added(NamedTuple):
@@ -91,6 +92,7 @@ class Table(Protocol):
     ids: dict[str, int]  # by spelling
     added: dict[int, Added]  # the control tokens, and all that were added later
     base_size: int  # how many ids the model was trained with
+    normal_form: str | None  # in which added tokens that are `normalized` are looked for
 
     def add(self, token: Added) -> None: ...
 
@@ -123,10 +125,20 @@ class Decoder(Protocol):
 class StockModel(NamedTuple):
     """A byte-level BPE as the `tokenizers` library takes it, in GPT-2's spelling."""
 
-    pattern: str
+    pre_tokenizer: Json
     vocab: dict[str, int]
     merges: list[tuple[str, str]]
     whole_pieces: bool = False  # A piece that is itself a token is not merged.
+    normal_form: str | None = None  # such as "NFC"
+
+
+class Framing(NamedTuple):
+    """What a tokenizer does to its texts' tokens besides putting BOS and EOS around each."""
+
+    # How a pair is laid out: markers' ids, "$A" and "$B", each with its type id. By default each text is framed.
+    pair: Sequence[tuple[Item, int]] = ()
+    trims_offsets: bool = False  # A token's offsets leave out its outer spaces,
+    keeps_first_space: bool = False  # apart from a single one at the start of the text.
 
 
 class Codec(Protocol):

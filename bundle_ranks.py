@@ -17,13 +17,14 @@ from typing import NamedTuple
 
 from .bundle_bpe import MAX_IDS, MAX_TOKEN_BYTES
 from .bundle_library import spell
-from .bundle_parts import FilePath, StockModel
+from .bundle_parts import FilePath, Json, StockModel
 from .bundle_pickle import pickled_state
 
 FORMAT_VERSION = 1
 RANKS_NAME, ENCODING_NAME = "ranks.tiktoken", "encoding.json"
 MAX_PATTERN_CHARS = 4_096
 _PACK_AGAIN = "pack it again from the source."
+_COPY_AGAIN = "copy or pack the file again from its source."
 
 
 class RankVocabulary(NamedTuple):
@@ -31,12 +32,15 @@ class RankVocabulary(NamedTuple):
     pattern: str
     control_ids: dict[str, int]
 
-    def files(self) -> dict[str, bytes]:
+    def rank_file(self) -> bytes:
         by_rank = sorted(self.ranks, key=self.ranks.__getitem__)
+        return b"".join(b"%s %d\n" % (base64.b64encode(token) or b"=", self.ranks[token]) for token in by_rank)
+
+    def files(self) -> dict[str, bytes]:
         state = {"control_ids": self.control_ids, "format_version": FORMAT_VERSION, "pattern": self.pattern}
-        state["rank_count"] = len(by_rank)
+        state["rank_count"] = len(self.ranks)
         return {
-            RANKS_NAME: b"".join(b"%s %d\n" % (base64.b64encode(token), self.ranks[token]) for token in by_rank),
+            RANKS_NAME: self.rank_file(),
             ENCODING_NAME: (json.dumps(state, indent=2, sort_keys=True) + "\n").encode(),
         }
 
@@ -50,7 +54,7 @@ def _are_sound(ranks: dict[bytes, int]) -> bool:
     numbers = ranks.values()
     if set(map(type, ranks)) != {bytes} or set(map(type, numbers)) != {int}:
         return False
-    lengths_fit = b"" not in ranks and max(map(len, ranks)) <= MAX_TOKEN_BYTES
+    lengths_fit = max(map(len, ranks)) <= MAX_TOKEN_BYTES
     return lengths_fit and min(numbers) >= 0 and max(numbers) < MAX_IDS and len(set(numbers)) == len(ranks)
 
 
@@ -59,7 +63,7 @@ def _check_rows(
 ) -> None:
     """Each token must be a `kind`, with an id that has no owner yet."""
     for token, number in ids.items():
-        if type(token) is not kind or not 0 < len(token) <= MAX_TOKEN_BYTES:
+        if type(token) is not kind or token == "" or len(token) > MAX_TOKEN_BYTES:
             raise _refusal(path, f"a token is not {kind.__name__} of length 1 to {MAX_TOKEN_BYTES}")
         if type(number) is not int or not 0 <= number < MAX_IDS:
             raise _refusal(path, f"the id of {token[:40]!r} is not an int below the limit of {MAX_IDS:,}")
@@ -69,10 +73,10 @@ def _check_rows(
         owners[number] = token
 
 
-def _checked(
+def checked_ranks(
     ranks: object, pattern: object, control_ids: object, ranks_path: FilePath, state_path: FilePath
 ) -> RankVocabulary:
-    """Refuses what tiktoken would panic on, or accept and get wrong."""
+    """Refuses what tiktoken would panic on, or accept and get wrong. An empty token only keeps an id."""
     if not (isinstance(ranks, dict) and isinstance(control_ids, dict) and isinstance(pattern, str)):
         raise _refusal(state_path, "the ranks, the pattern or the control ids are missing")
     if len(pattern) > MAX_PATTERN_CHARS:
@@ -106,10 +110,19 @@ def _ranks_by_rows(data: bytes, path: FilePath) -> dict[bytes, int]:
             spelled, digits = line.split()
             token, rank = binascii.a2b_base64(spelled), int(digits)
         except ValueError as error:
-            raise ValueError(f"{path} line {number}: not a base64 token and a rank; {_PACK_AGAIN}") from error
+            raise ValueError(f"{path} line {number}: not a base64 token and a rank; {_COPY_AGAIN}") from error
         if token in ranks:
-            raise ValueError(f"{path} line {number}: token {token[:40]!r} appears twice; {_PACK_AGAIN}")
+            raise ValueError(f"{path} line {number}: token {token[:40]!r} appears twice; {_COPY_AGAIN}")
         ranks[token] = rank
+    return ranks
+
+
+def parse_ranks(data: bytes, path: FilePath, count: object = None) -> dict[bytes, int]:
+    """Lines of `base64 rank`. `count` is how many there are to be, if that is known."""
+    data = data.removeprefix(codecs.BOM_UTF8)
+    ranks = _ranks_by_columns(data) or _ranks_by_rows(data, path)
+    if count not in (None, len(ranks)):
+        raise ValueError(f"{path}: it has {len(ranks)} of {count} ranks, so it is cut off; {_PACK_AGAIN}")
     return ranks
 
 
@@ -124,11 +137,8 @@ def parse_rank_files(
         raise ValueError(f"{state_path}: not JSON with a format_version ({error}); {_PACK_AGAIN}") from error
     if is_newer:
         raise ValueError(f"{state_path}: format {version} is newer than this code; upgrade tokenbundle.")
-    ranks_data = ranks_data.removeprefix(codecs.BOM_UTF8)
-    ranks = _ranks_by_columns(ranks_data) or _ranks_by_rows(ranks_data, ranks_path)
-    if (count := state.get("rank_count", len(ranks))) != len(ranks):
-        raise ValueError(f"{ranks_path}: it has {len(ranks)} of {count} ranks, so it is cut off; {_PACK_AGAIN}")
-    return _checked(ranks, state.get("pattern"), state.get("control_ids"), ranks_path, state_path)
+    ranks = parse_ranks(ranks_data, ranks_path, state.get("rank_count"))
+    return checked_ranks(ranks, state.get("pattern"), state.get("control_ids"), ranks_path, state_path)
 
 
 def read_rank_folder(folder: FilePath) -> RankVocabulary:
@@ -139,7 +149,7 @@ def read_rank_folder(folder: FilePath) -> RankVocabulary:
 
 def parse_pickle(data: bytes, path: FilePath) -> RankVocabulary:
     state = pickled_state(data, path)
-    return _checked(state.get("mergeable_ranks"), state.get("pat_str"), state.get("special_tokens"), path, path)
+    return checked_ranks(state.get("mergeable_ranks"), state.get("pat_str"), state.get("special_tokens"), path, path)
 
 
 def _last_merge(token: bytes, ranks: Mapping[bytes, int]) -> tuple[bytes, bytes] | None:
@@ -173,21 +183,22 @@ def _last_merge(token: bytes, ranks: Mapping[bytes, int]) -> tuple[bytes, bytes]
     return (token[: end_of[0]], token[end_of[0] :]) if len(end_of) == 2 else None
 
 
-def stock_model_of(ranks: Mapping[bytes, int], library_pattern: str) -> StockModel:
+def stock_model_of(ranks: Mapping[bytes, int], pre_tokenizer: Json) -> StockModel:
     by_rank = sorted(ranks, key=ranks.__getitem__)
     pairs = [_last_merge(token, ranks) for token in by_rank]
     merges = [(spell(pair[0]), spell(pair[1])) for pair in pairs if pair]
     vocab = {spell(token): ranks[token] for token in by_rank}
     # tiktoken gives a piece that is a token as that token, even if no merge reaches it.
-    return StockModel(library_pattern, vocab, merges, whole_pieces=256 + len(merges) < len(vocab))
+    return StockModel(pre_tokenizer, vocab, merges, whole_pieces=256 + len(merges) + ("" in vocab) < len(vocab))
 
 
 # The syntax that tiktoken's regex engine and Oniguruma, the library's, are known to read alike.
-_CATEGORY = r"\\[pP]\{[LMNPSZ][a-z]?\}"  # \p{L}
+_CATEGORY = r"\\[pP]\{(?:[LMNPSZ][a-z]?|Han)\}"  # \p{L}
 _SHORTHAND = r"\\[sSdDrnt]"
 _ESCAPED_SIGN = r"\\[!-/:;=?@\[-^{-~]"
 _ESCAPE = f"{_CATEGORY}|{_SHORTHAND}|{_ESCAPED_SIGN}"
-_CLASS = rf"\[\^?(?:{_ESCAPE}|(?!&&|--|~~)[^\\\[\]])+\]"  # [a-z], with no class inside it and no set operator
+_MEMBERS = rf"(?:{_ESCAPE}|(?!&&|--|~~)[^\\\[\]])+"  # with no class among them, and no set operator
+_CLASS = rf"\[(?:\^?{_MEMBERS}|(?!\^){_MEMBERS}&&\[\^{_CATEGORY}\])\]"  # [a-z], or [a-z&&[^\p{Han}]]
 _LITERAL = r"[^\\\[\](){}?*+|^$]"
 _ATOM = f"(?:{_ESCAPE}|{_CLASS}|{_LITERAL})"
 _COUNTED = rf"{_ATOM}\{{\d+(?:,\d*)?\}}"  # \p{N}{1,3}

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
+from .bundle_library import normalizer
 from .bundle_markers import MarkerFinder
 from .bundle_parts import Added, Markers, state_without_caches
 
@@ -30,6 +31,8 @@ def checked_ids(ids: object, table: Sequence[object]) -> list[int]:
 
 class TokenTable:
     """`spellings` and `data` give each id's name and its bytes, or None for an id that is not used."""
+
+    normal_form: str | None = None  # the codec's, if it has one
 
     def __init__(
         self, spellings: Sequence[str | None], data: Sequence[bytes | None], control_ids: Mapping[str, int]
@@ -86,5 +89,8 @@ class TokenTable:
 
         finders, key = self._finders, (control_tokens, later_special_tokens)
         if key not in finders:
-            finders[key] = MarkerFinder({i: token for i, token in self.added.items() if is_wanted(i, token)})
+            finders[key] = self.new_markers({i: token for i, token in self.added.items() if is_wanted(i, token)})
         return finders[key]
+
+    def new_markers(self, tokens: Mapping[int, Added]) -> Markers:
+        return MarkerFinder(tokens, normalizer(self.normal_form) if self.normal_form else None)

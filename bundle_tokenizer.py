@@ -14,7 +14,7 @@ from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from .bundle_arguments import NO_PAIRS, Request, chat_arguments, conversations_in
 from .bundle_calls import Call
-from .bundle_config import TEMPLATE_NAME, apply_config, as_added, config_files
+from .bundle_config import TEMPLATE_NAME, apply_config, as_added, config_files, framing_of
 from .bundle_files import code_files, parse_json, read_bytes, set_aside, write_files
 from .bundle_library import stock_json
 from .bundle_offsets import locate_texts
@@ -121,7 +121,7 @@ class BundleTokenizer(TransformersHooks):
 
     def _stock_json(self) -> str | None:
         model, call = self.codec.stock_model(), self.plain_call()
-        return stock_json(model, self.table, call.prefix, call.suffix) if model else None
+        return stock_json(model, self.table, call.prefix, call.suffix, call.framing) if model else None
 
     def stock_backend(self) -> Tokenizer | None:
         """An equal `tokenizers.Tokenizer`, if there is one: `backend_tokenizer`. Changing it changes nothing here."""
@@ -182,8 +182,8 @@ class BundleTokenizer(TransformersHooks):
     def convert_ids_to_tokens(self, ids: object, skip_special_tokens: bool = False) -> Any:
         table, ids = self.table, plain(ids)
         is_many = isinstance(ids, Iterable)
-        data = table.decoded(skip_special_tokens and is_many)
-        tokens = [table.spellings[i] for i in checked_ids(ids, data) if data[i]]
+        skips, data = skip_special_tokens and is_many, table.decoded(skip_special_tokens)
+        tokens = [table.spellings[i] for i in checked_ids(ids, data) if data[i] or not skips]
         return tokens if is_many else tokens[0]
 
     def token_bytes(self) -> list[int]:
@@ -208,7 +208,8 @@ class BundleTokenizer(TransformersHooks):
         )
         prefix = [self.bos_token_id] if add_special_tokens and self.add_bos_token and self.bos_token else []
         suffix = [self.eos_token_id] if add_special_tokens and self.add_eos_token and self.eos_token else []
-        call = derived.calls[key] = Call(self.table, self.codec, markers, prefix, suffix)
+        framing = framing_of(self.init_kwargs, self.table, prefix, suffix)
+        call = derived.calls[key] = Call(self.table, self.codec, markers, prefix, suffix, framing)
         derived.usual_call = derived.calls.get((True, None))
         return call
 
@@ -264,24 +265,28 @@ class BundleTokenizer(TransformersHooks):
         call = self.plain_call(bool(options.get("add_special_tokens", True)), options.get("split_special_tokens"))
         return Request(self, call, options).encode(text, text_pair, takes_pairs=self.takes_pairs)
 
-    def _framed(self, first: Sequence[int], second: Sequence[int] | None) -> list[list[int]]:
-        if second is not None and not self.takes_pairs:
-            raise ValueError(NO_PAIRS)
+    def _framed(self, first: Sequence[int], second: Sequence[int] | None) -> list[tuple[int, int]]:
+        """Each id with its type id."""
         call = self.plain_call()
-        return [[*call.prefix, *ids, *call.suffix] for ids in (first, second) if ids is not None]
+        if second is None:
+            return [(i, 0) for i in (*call.prefix, *first, *call.suffix)]
+        if not self.takes_pairs:
+            raise ValueError(NO_PAIRS)
+        texts, template = {"$A": first, "$B": second}, call.pair_template()
+        return [(i, type_id) for item, type_id in template for i in (texts[item] if isinstance(item, str) else [item])]
 
     def num_special_tokens_to_add(self, pair: bool = False) -> int:
-        return len(self.build_inputs_with_special_tokens([])) * (2 if pair else 1)
+        return len(self.plain_call().pair_template()) - 2 if pair else len(self._framed([], None))
 
     def build_inputs_with_special_tokens(
         self, token_ids_0: list[int], token_ids_1: list[int] | None = None
     ) -> list[int]:
-        return [i for ids in self._framed(token_ids_0, token_ids_1) for i in ids]
+        return [i for i, _ in self._framed(token_ids_0, token_ids_1)]
 
     def create_token_type_ids_from_sequences(
         self, token_ids_0: list[int], token_ids_1: list[int] | None = None
     ) -> list[int]:
-        return [side for side, ids in enumerate(self._framed(token_ids_0, token_ids_1)) for _ in ids]
+        return [type_id for _, type_id in self._framed(token_ids_0, token_ids_1)]
 
     def get_special_tokens_mask(
         self, token_ids_0: list[int], token_ids_1: list[int] | None = None, already_has_special_tokens: bool = False

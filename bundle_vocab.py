@@ -36,7 +36,7 @@ def read_escaped(spelling: str) -> bytes:
     return re.sub(rb"<0x([0-9A-Fa-f]{2})>", lambda escape: bytes([int(escape[1], 16)]), spelling.encode())
 
 
-def _read_spelled(spellings: list[str]) -> list[bytes]:
+def read_spelled(spellings: list[str]) -> list[bytes]:
     """Tokens in GPT-2's format, which has one character of the alphabet for each byte. All are converted at once."""
     byte_of_point = np.full(ord(max(ALPHABET)) + 2, -1, np.int16)  # The last -1 stands for all higher code points.
     byte_of_point[list(map(ord, ALPHABET))] = range(256)
@@ -144,7 +144,7 @@ class VocabFile:
         for i in reserved:
             readable[i] = "?"  # A control token's name need not spell bytes.
         try:
-            data = list(map(read_escaped, readable)) if is_own_format else _read_spelled(readable)
+            data = list(map(read_escaped, readable)) if is_own_format else read_spelled(readable)
         except UnicodeEncodeError as error:
             cause = "spells no bytes; if it is a control token, list it in special_tokens"
             raise self._refusal(error.object, cause) from error

@@ -5,18 +5,17 @@ import operator
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .bundle_bpe import GPT2_PATTERN, BytePairCodec, native_engine
+from .bundle_bpe import BytePairCodec, Tokens, native_engine
 from .bundle_config import ROLES
 from .bundle_files import read_bytes
-from .bundle_library import piece_encoder, splitter
 from .bundle_markers import WHITE_SPACE
+from .bundle_merge_codec import GPT2_SPLITTING, MergeCodec, with_prefix_space
 from .bundle_merges import Merge, open_merges, read_merges
-from .bundle_parts import Encoder, FilePath, StockModel
+from .bundle_parts import Encoder, FilePath
 from .bundle_portable import PieceEncoder
 from .bundle_table import TokenTable
 from .bundle_tokenizer import BundleTokenizer
@@ -26,6 +25,7 @@ if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
     from .bundle_arguments import Request  # noqa: F401
     from .bundle_calls import Call  # noqa: F401
     from .bundle_codec import ByteCodec  # noqa: F401
+    from .bundle_library import stock_json  # noqa: F401
     from .bundle_offsets import Located  # noqa: F401
     from .bundle_private import TransformersHooks  # noqa: F401
 
@@ -71,35 +71,32 @@ def _merger_in_order(merges: Sequence[Merge]) -> Callable[[bytes], list[int]]:
     return merge
 
 
-class MergeCodec(BytePairCodec):
+class CurriculumCodec(BytePairCodec):
     """`merges` has a row of left, right and result ids for each merge. `files` are saved just as they were read."""
 
-    def __init__(self, vocab: Vocab, merges: np.ndarray, files: Mapping[str, bytes]) -> None:
-        super().__init__(None if vocab.is_own_format else GPT2_PATTERN)
-        self.vocab, self.merges, self._files = vocab, merges, files
+    def __init__(self, tokens: Tokens, merges: np.ndarray, files: Mapping[str, bytes]) -> None:
+        super().__init__(None)
+        self.tokens, self.merges, self._files = tokens, merges, files
 
     def new_encoder(self) -> Encoder:
-        rule, splitter_name = ("order", "curriculum") if self.vocab.is_own_format else ("lowest", "gpt2")
-        if engine := native_engine(splitter_name):
-            return engine.Encoder(self.vocab.tokens, self.merges, rule, splitter_name)
-        if model := self.stock_model():
-            return PieceEncoder(splitter(model.pattern), piece_encoder(model))
+        if engine := native_engine("curriculum"):
+            return engine.Encoder(self.tokens, self.merges, "order", "curriculum")
         return PieceEncoder(_own_pieces, _merger_in_order(self.merges.tolist()))
 
     def files(self) -> dict[str, bytes]:
         return dict(self._files)
 
-    def stock_model(self) -> StockModel | None:
-        if self.library_pattern is None:
-            return None
-        spellings = self.vocab.spellings
-        ids = {spellings[i]: i for i, token in enumerate(self.vocab.tokens) if token}
-        merges = [(spellings[left], spellings[right]) for left, right, _ in self.merges.tolist()]
-        return StockModel(self.library_pattern, ids, merges)
 
-    @cached_property
-    def ids_by_bytes(self) -> dict[bytes, int]:
-        return {token: i for i, token in enumerate(self.vocab.tokens) if token}
+def _codec_of(
+    vocab: Vocab, merges: np.ndarray, files: Mapping[str, bytes], config: Mapping[str, Any]
+) -> CurriculumCodec | MergeCodec:
+    """The two files do not say how a text is split. For GPT-2's format the config may."""
+    if vocab.is_own_format:
+        if asked := [key for key in ("add_prefix_space", "pre_tokenizer", "normal_form") if config.get(key)]:
+            raise ValueError(f"tokenizer_config.json: the curriculum format has no {asked[0]}; take that key out.")
+        return CurriculumCodec(vocab.tokens, merges, files)
+    splitting = with_prefix_space(config.get("pre_tokenizer") or GPT2_SPLITTING, config.get("add_prefix_space"))
+    return MergeCodec(vocab.spellings, vocab.tokens, merges, splitting, files, normal_form=config.get("normal_form"))
 
 
 def _content(token: object) -> object:
@@ -118,7 +115,7 @@ class CurriculumTokenizer(BundleTokenizer):
 
     auto_name = "tokenization_curriculum.CurriculumTokenizer"
     vocab_files_names = {"vocab_file": "vocab.json", "merges_file": "merges.txt"}
-    codec: MergeCodec
+    codec: CurriculumCodec | MergeCodec
 
     def __init__(self, vocab_file: FilePath, merges_file: FilePath, **config: Any) -> None:
         files = {"vocab.json": read_bytes(vocab_file), "merges.txt": read_bytes(merges_file)}
@@ -131,13 +128,15 @@ class CurriculumTokenizer(BundleTokenizer):
             config.setdefault("special_tokens", in_vocab)
 
         vocab = entries.read(config, has_own_header=lines.has_own_header)
-        codec = MergeCodec(vocab, read_merges(lines, vocab, native_engine("gpt2")), files)
+        codec = _codec_of(vocab, read_merges(lines, vocab, native_engine("gpt2")), files, config)
         data = [token or name.encode() for token, name in zip(vocab.tokens, vocab.spellings, strict=True)]
         names = list(vocab.control_ids)
         end = _END_OF_TEXT if _END_OF_TEXT in names else None
         config = {"eos_token": end, "pad_token": end, "special_tokens": names, "add_eos_token": True, **config}
         _check_roles(config, [*names, *map(_content, saved_tokens)])
-        super().__init__(TokenTable(vocab.spellings, data, vocab.control_ids), codec, None, config)
+        table = TokenTable(vocab.spellings, data, vocab.control_ids)
+        table.normal_form = codec.normal_form
+        super().__init__(table, codec, None, config)
         self.special_tokens = names.copy()
 
     def _unknown_id(self, token: str) -> int:

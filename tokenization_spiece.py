@@ -15,11 +15,11 @@ from .bundle_spiece import (
     MODEL_NAME,
     SPACE,
     SPieceCodec,
+    SPieceTable,
     control_ids_of,
     has_dummy_prefix,
     pieces_of,
     read_model,
-    table_of,
     text_of,
     with_dummy_prefix,
 )
@@ -64,7 +64,8 @@ class SPieceHFTokenizer(BundleTokenizer):
         for role in ("bos", "eos"):
             if config[f"add_{role}_token"] and config[f"{role}_token"] is None:
                 raise ValueError(f"{vocab_file}: add_{role}_token is set, but the model has no {role.upper()} piece.")
-        super().__init__(table_of(model), SPieceCodec(model), None, config)
+        table = SPieceTable(model, kwargs.get("separating_tokens", "control"))
+        super().__init__(table, SPieceCodec(model), None, config)
 
     @classmethod
     def _find_state(cls, find: Callable[[str], str | None]) -> dict[str, str | None]:

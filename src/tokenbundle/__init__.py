@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 from .errors import BundleError
 
 if TYPE_CHECKING:
-    from .api import export, pack, upload, verify
+    from .api import export, load, pack, upload, verify
     from .shards.loading import Shards
     from .shards.run import encode
     from .showing.run import show
     from .training.run import train
 
-__all__ = ["BundleError", "Shards", "encode", "export", "pack", "show", "train", "upload", "verify"]
+__all__ = ["BundleError", "Shards", "encode", "export", "load", "pack", "show", "train", "upload", "verify"]
 
 # No submodule may have one of these names: importing it would put the module in the function's place.
 _MODULES = {
-    **dict.fromkeys(("export", "pack", "upload", "verify"), "api"),
+    **dict.fromkeys(("export", "load", "pack", "upload", "verify"), "api"),
     "Shards": "shards.loading",
     "encode": "shards.run",
     "show": "showing.run",

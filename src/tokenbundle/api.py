@@ -1,4 +1,4 @@
-"""`pack`, `verify`, `upload` and `export`: the functions behind the commands. They resolve `hf://` names first."""
+"""`pack`, `verify`, `upload`, `export` and `load`. They resolve `hf://` names and tokenizer objects first."""
 
 import dataclasses
 import os
@@ -10,21 +10,23 @@ from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
+from typing_extensions import Unpack
 
 from . import models
 from .bundle.manifest import read_manifest
-from .bundle.names import MANIFEST, README
-from .bundle.workspace import unchanging
+from .bundle.names import MANIFEST, README, may_be_in_a_repo
+from .bundle.workspace import Workspace, unchanging, workspace
 from .errors import BundleError
+from .families import Keywords, Options
 from .hub.addresses import SCHEME, check_branch, check_repo_id
 from .hub.client import client, client_for
 from .hub.commit import Commit
 from .hub.failures import explained
-from .hub.fetching import Place, called, local_copy, refuse_empty, repo_at
+from .hub.fetching import AnySource, Place, called, fetched, local_copy, opened, refuse_empty, repo_at
 from .hub.local import LocalHub
 from .hub.uploading import Published, Target, publish
 from .models import ExportReport, ModelOptions
-from .packing import Address, PackOptions, PackReport, pack_local
+from .packing import Address, CardOptions, ModelChoice, PackOptions, PackReport, pack_local
 from .report import VerifyReport
 from .scratch import scratch_folder
 from .verification import Repo, VerifyOptions, verify_repo
@@ -41,6 +43,7 @@ class UploadReport:
     before: VerifyReport
     published: Published | None = None
     after: VerifyReport | None = None
+    download: str | None = None  # where the commit was saved
 
 
 def _steps(first: str, count: int) -> tqdm:
@@ -53,11 +56,28 @@ def _next(steps: tqdm, name: str) -> None:
     steps.set_description_str(name)
 
 
+@contextmanager
+def _to_pack(
+    source: AnySource, model: Place | None, options: PackOptions, token: str | None
+) -> Iterator[tuple[Place, PackOptions]]:
+    """The source and the model, both on this machine."""
+    choice = options.model
+    with ExitStack() as stack:
+        wanted = None if choice.tokenizer_only or model is not None else choice.checkpoint
+        origin, unfetched = stack.enter_context(fetched(source, wanted, token))
+        if model is not None:
+            folder, others = stack.enter_context(fetched(model, ModelOptions(), token))
+            choice, unfetched = dataclasses.replace(choice, folder=_path(folder)), unfetched + others
+        yield origin, dataclasses.replace(options, model=choice, unfetched=unfetched)
+
+
 def pack(
-    source: Place,
+    source: AnySource,
     out: Place,
     *,
-    no_dummy_prefix: bool = False,
+    model: Place | None = None,
+    license: str | None = None,
+    description: str | None = None,
     tokenizer_only: bool = False,
     stage: str | None = None,
     tag: str | None = None,
@@ -66,18 +86,25 @@ def pack(
     settings: Mapping[str, str | float | int] | None = None,
     stock: bool = False,
     token: str | None = None,
+    **options: Unpack[Keywords],
 ) -> PackReport:
     """Writes SOURCE as a bundle in OUT. On failure OUT is as it was, and no file of the user's is ever lost."""
     refuse_empty(out)
-    chosen = ModelOptions(stage, tag, step, dtype, settings or {}, stock)
-    with local_copy(source, None if tokenizer_only else chosen, token) as origin:
-        return pack_local(origin, Path(out).expanduser(), PackOptions(chosen, tokenizer_only, no_dummy_prefix))
+    choice = ModelChoice(ModelOptions(stage, tag, step, dtype, settings or {}, stock), None, tokenizer_only)
+    given = PackOptions(Options.of(options), choice, CardOptions(license, description))
+    with _to_pack(source, model, given, token) as (origin, chosen):
+        return pack_local(origin, Path(out).expanduser(), chosen)
+
+
+def load(source: AnySource, *, token: str | None = None, **options: Unpack[Keywords]) -> Any:
+    """A source's or a bundle's tokenizer, from the installed code. No code of the source's is run."""
+    return opened(source, Options.of(options), token)[0].tokenizer
 
 
 def verify(
     target: Place,
     *,
-    against: Place | None = None,
+    against: AnySource | None = None,
     corpus: Sequence[Place] = (),
     field: str = "text",
     revision: str | None = None,
@@ -85,17 +112,17 @@ def verify(
     python: Place | None = None,
     nanochat_code: Place | None = None,
     token: str | None = None,
+    **options: Unpack[Keywords],
 ) -> VerifyReport:
     """Checks a folder or a Hub repo. A fault is a finding in the report; BundleError means that it could not run."""
+    given = Options.of(options)
     corpora = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
     with _steps("Reading", 2) as steps, repo_at(target, revision, token) as repo, ExitStack() as stack:
-        if against is not None:
-            against = stack.enter_context(local_copy(against, _packed_checkpoint(repo), token))
+        source = None if against is None else stack.enter_context(local_copy(against, _packed_checkpoint(repo), token))
         _next(steps, "Verifying")
         program = os.path.expanduser(python or sys.executable)
-        return verify_repo(
-            repo, VerifyOptions(against, corpora, field, trust_remote_code, program, _path(nanochat_code))
-        )
+        code = _path(nanochat_code)
+        return verify_repo(repo, VerifyOptions(source, corpora, field, trust_remote_code, program, code, source=given))
 
 
 def _path(place: Place | None) -> Path | None:
@@ -111,7 +138,7 @@ def _packed_checkpoint(repo: Repo) -> ModelOptions | None:
 
 
 def upload(
-    source: Place,
+    source: AnySource,
     repo_id: str,
     *,
     rehearse: bool = False,
@@ -119,7 +146,11 @@ def upload(
     public: bool = False,
     revision: str | None = None,
     create_pr: bool = False,
-    no_dummy_prefix: bool = False,
+    keep_download: Place | None = None,
+    trust_remote_code: bool = False,
+    model: Place | None = None,
+    license: str | None = None,
+    description: str | None = None,
     tokenizer_only: bool = False,
     stage: str | None = None,
     tag: str | None = None,
@@ -129,45 +160,49 @@ def upload(
     stock: bool = False,
     nanochat_code: Place | None = None,
     token: str | None = None,
+    **options: Unpack[Keywords],
 ) -> UploadReport:
     """Packs SOURCE, verifies it, commits it, downloads that commit and verifies the download.
 
     With `rehearse` the Hub is a local one that ends with the call, and it never sees the user's token. `rehearse_on`
-    is a rehearsal in which the repo starts with a folder's content.
+    is a rehearsal in which the repo starts with a folder's content. `keep_download` is a new folder for the commit.
     """
     repo_id = repo_id.removeprefix(SCHEME)
     check_repo_id(repo_id)
     check_branch(revision)
-    target, chosen = (
-        Target(repo_id, public, revision, create_pr),
-        ModelOptions(stage, tag, step, dtype, settings or {}, stock),
-    )
-    rehearse = rehearse or rehearse_on is not None
+    target, rehearse = Target(repo_id, public, revision, create_pr), rehearse or rehearse_on is not None
+    # A pull request's commit ends up on the branch that it was opened against.
+    branch = None if revision in (None, "main") or str(revision).startswith("refs/") else revision
+    choice = ModelChoice(ModelOptions(stage, tag, step, dtype, settings or {}, stock), None, tokenizer_only)
+    given = PackOptions(Options.of(options), choice, CardOptions(license, description), Address(repo_id, branch))
     with _steps("Packing", 4) as steps, ExitStack() as stack:
+        kept = None
+        if keep_download is not None:
+            refuse_empty(keep_download)
+            kept = stack.enter_context(workspace(Path(keep_download).expanduser(), must_be_empty=True))
         local = stack.enter_context(_rehearsal_hub(target, rehearse_on)) if rehearse else None
         api = None if local else client(token, must_write=True)
-        origin = stack.enter_context(local_copy(source, None if tokenizer_only else chosen, token))
+        origin, chosen = stack.enter_context(_to_pack(source, model, given, token))
         scratch = stack.enter_context(scratch_folder())
         bundle = scratch / "bundle"
-        # A pull request's commit ends up on the branch that it was opened against.
-        branch = None if revision in (None, "main") or str(revision).startswith("refs/") else revision
-        packed = pack_local(
-            origin, bundle, PackOptions(chosen, tokenizer_only, no_dummy_prefix, Address(repo_id, branch))
-        )
-        packed = dataclasses.replace(packed, out=repo_id)
+        packed = dataclasses.replace(pack_local(origin, bundle, chosen), out=repo_id)
         _next(steps, "Verifying the bundle")
-        options = VerifyOptions(origin, nanochat_code=_path(nanochat_code))
-        before = verify_repo(Repo.local(bundle, f"the bundle for {repo_id}"), options)
+        checks = VerifyOptions(origin, trust_remote_code=trust_remote_code, nanochat_code=_path(nanochat_code))
+        checks = dataclasses.replace(checks, source=chosen.source)
+        before = verify_repo(Repo.local(bundle, f"the bundle for {repo_id}"), checks)
         if not before.ok:
             return UploadReport(repo_id, False, rehearse, packed, before)
 
         _next(steps, "Uploading")
         if local:
             api = stack.enter_context(client_for(local))
+            for path in bundle.glob("*.safetensors"):
+                local.blobs.offer(path)
         published = publish(api, bundle, scratch / "head", target)
         _next(steps, "Verifying the download")
-        after = _verify_download(api, repo_id, published, bundle, scratch / "download")
-        return UploadReport(repo_id, after.ok, rehearse, packed, before, published, after)
+        after = _verify_download(api, repo_id, published, bundle, kept or scratch / "download", trust_remote_code)
+        download = str(kept.out) if kept else None
+        return UploadReport(repo_id, after.ok, rehearse, packed, before, published, after, download)
 
 
 @contextmanager
@@ -185,16 +220,31 @@ def _rehearsal_hub(target: Target, content: Place | None) -> Iterator[LocalHub]:
         yield hub
 
 
-def _verify_download(api: Any, repo_id: str, published: Published, bundle: Path, folder: Path) -> VerifyReport:
-    """It needs no source: the hashes tie the download to the bundle, which has just been compared with one."""
+def _verify_download(
+    api: Any, repo_id: str, published: Published, bundle: Path, place: Path | Workspace, trust_remote_code: bool
+) -> VerifyReport:
+    """It needs no source: the hashes tie the download to the bundle, which has just been compared with one.
+
+    A workspace gets the whole commit, and keeps it.
+    """
+    folder = place.staging if isinstance(place, Workspace) else place
     try:
         with called(folder, repo_id):
             with explained(repo_id, token=api.token):
-                download = Commit.at(api, repo_id, published.commit).as_repo(folder)
+                commit = Commit.at(api, repo_id, published.commit)
+                names = list(filter(may_be_in_a_repo, commit.sizes))
+                if isinstance(place, Workspace):
+                    commit.download(names, folder)
+                else:
+                    commit.lend(bundle, folder)
+                download = commit.as_repo(folder)
             if not (sent := read_manifest(bundle)) or read_manifest(folder) != sent:
                 raise BundleError(f"{download.label}: the Hub gives back another {MANIFEST}; run it again.")
             has_others = set(download.names) - {*sent.files, MANIFEST, README, ".gitattributes"}
-            return verify_repo(download, VerifyOptions(is_copy=not has_others))
+            report = verify_repo(download, VerifyOptions(trust_remote_code=trust_remote_code, is_copy=not has_others))
+            if isinstance(place, Workspace):
+                place.fill(names)
+            return report
     except BundleError as error:
         changes = {"replaced": published.replaced, "removed": published.removed}
         done = "".join(f" It {verb} {', '.join(names)}." for verb, names in changes.items() if names)

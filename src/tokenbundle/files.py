@@ -1,5 +1,6 @@
 """Reading and writing files so that equal inputs give equal bytes."""
 
+import functools
 import hashlib
 import json
 import os
@@ -11,6 +12,7 @@ from . import remote
 from .errors import BundleError
 
 MAX_JSON_BYTES = 256 << 20
+_LARGE_BYTES = 64 << 20
 
 
 def read_bounded(path: Path) -> bytes:
@@ -40,6 +42,19 @@ def write_json(path: Path, data: Any) -> None:
 
 
 def sha256(path: Path) -> str:
+    """Weights are read once for it, by whichever link they are reached, for as long as they are not written to."""
+    found = path.stat()
+    if found.st_size < _LARGE_BYTES or not found.st_ino:
+        return _digest(path)
+    return _known_digest(path.resolve(), found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+
+@functools.lru_cache(1024)
+def _known_digest(path: Path, *stamp: int) -> str:
+    return _digest(path)
+
+
+def _digest(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(1 << 20):
@@ -54,6 +69,13 @@ def file_names(folder: Path) -> list[str]:
         folders[:] = [name for name in folders if not name.startswith(".")]
         names += [Path(parent, name).relative_to(folder).as_posix() for name in files]
     return sorted(names)
+
+
+def link_or_copy(origin: Path, target: Path) -> None:
+    try:
+        target.symlink_to(origin.resolve())
+    except OSError:  # Windows makes links only in developer mode.
+        shutil.copyfile(origin, target)
 
 
 def copy_remote_code(name: str, folder: Path) -> None:

@@ -8,6 +8,12 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def plain_markdown(text: str) -> str:
+    """The text as one paragraph of Markdown, in which nothing is markup."""
+    escaped = re.sub(r"[\\`*_[\]<>#|~&$]", r"\\\g<0>", printable(" ".join(text.split())))
+    return re.sub(r"^([0-9]*)([-+=.)])", r"\1\\\2", escaped)
+
+
 def code_span(text: str) -> str:
     """The text as Markdown inline code. In a table cell, the caller must also escape `|`."""
     text = printable(text)

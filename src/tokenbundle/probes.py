@@ -18,6 +18,9 @@ TEXTS = (
     "🦉 👩\u200d💻 🇺🇳 𝒜𝟘 \U00010d4a\U00016d70 \ufffd\ufeff\u200b\x00\x7f",
     "a" * 70 + " " * 40 + "=" * 90 + "7" * 21,
 )
+# Alphabets, punctuation, symbols and compatibility forms: where normalisers make their changes.
+_CHARACTERS = "".join(map(chr, [*range(0x3400), *range(0xFB00, 0xFFF0)]))
+CHARACTER_TEXTS = tuple(_CHARACTERS[at : at + 128] for at in range(0, len(_CHARACTERS), 128))
 
 _USER = {"role": "user", "content": "hi"}
 _ANSWER = {"role": "assistant", "content": "ok"}

@@ -196,7 +196,7 @@ def test_restating_a_long_token_as_merges_is_nearly_linear():
     def comparisons(doublings):
         runs = {b"a" * 2**n: 255 + n for n in range(1, doublings + 1)}
         Rank.comparisons = 0
-        model = stock_model_of({token: Rank(rank) for token, rank in (BYTES | runs).items()}, NANOCHAT_PATTERN)
+        model = stock_model_of({token: Rank(rank) for token, rank in (BYTES | runs).items()}, {})
         assert model.merges == [("a" * 2**n, "a" * 2**n) for n in range(doublings)]
         return Rank.comparisons
 

@@ -7,7 +7,7 @@ import pytest
 import sentencepiece
 from references import reference_encoder
 
-from tokenbundle.families import read_reference, read_source
+from tokenbundle.families import Options, read_reference, read_source
 from tokenbundle.remote import bundle_ranks, bundle_vocab, tokenization_spiece
 
 TEXT = "the other end of the statement"
@@ -68,5 +68,5 @@ def test_a_rank_file_is_read_as_editors_save_it_and_is_not_cached(bundles, tmp_p
 
 def test_the_reference_drops_the_dummy_prefix_by_itself(sources):
     library = sentencepiece.SentencePieceProcessor(str(sources["spiece"]))
-    ids = read_reference(sources["spiece"], no_dummy_prefix=True).encode(TEXT)
+    ids = read_reference(sources["spiece"], Options(no_dummy_prefix=True)).encode(TEXT)
     assert "".join(library.id_to_piece(ids)) == TEXT.replace(" ", "▁")

@@ -13,7 +13,7 @@ from tokenbundle.families import FAMILIES, Family, Reference, Source
 from tokenbundle.families.reference import decoder_of
 
 
-def read(path):
+def read(path, options):
     from tokenbundle.remote.tokenization_toy import ToyTokenizer
 
     order = json.loads((path / "toy.json" if path.is_dir() else path).read_bytes())["order"]

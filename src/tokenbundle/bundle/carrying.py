@@ -3,19 +3,18 @@
 import codecs
 import json
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..errors import BundleError
-from ..files import copy_remote_code, read_json, write_json
+from ..files import copy_remote_code, link_or_copy, read_json, sha256, write_json
 from .destination import Folder
 from .first_format import says_no_more
 from .links import refuse_links_out
 from .names import (
     CONFIG,
-    GENERATION_CONFIG,
     MANIFEST,
     README,
     SPECIAL_TOKENS_MAP,
@@ -25,10 +24,34 @@ from .names import (
     is_weights,
 )
 from .ownership import Owners
+from .released import is_released_name
 
 _OUR_MODEL_TYPE = "nanochat_gpt"
 # Ours to drop: transformers 5 writes a list here, on which transformers 4 crashes.
 _DROPPED_KEYS = ("extra_special_tokens",)
+
+
+class Carried:
+    """Files that go into a bundle as they are. They stay where they are until it is known which must be written."""
+
+    def __init__(self) -> None:
+        self.paths: dict[str, Path] = {}
+        self.adopted: set[str] = set()  # the user's files in the new bundle, staged ones included
+
+    def take(self, name: str, path: Path, *, is_theirs: bool) -> None:
+        self.paths[name] = path
+        if is_theirs:
+            self.adopted.add(name)
+
+    def hashes(self) -> dict[str, str]:
+        return {name: sha256(path) for name, path in self.paths.items()}
+
+    def stage(self, names: Iterable[str], staging: Path, *, links_weights: bool) -> None:
+        for name in filter(self.paths.__contains__, names):
+            (staging / name).parent.mkdir(exist_ok=True)
+            (staging / name).unlink(missing_ok=True)
+            put = link_or_copy if links_weights and name.endswith(".safetensors") else shutil.copyfile
+            put(self.paths[name], staging / name)
 
 
 class Carrier:
@@ -38,6 +61,7 @@ class Carrier:
         self,
         bundle: Folder,
         staging: Path,
+        carried: Carried,
         defaults: Callable[[], Mapping[str, bytes]],
         *,
         in_place: bool,
@@ -46,8 +70,7 @@ class Carrier:
         self._bundle, self._staging, self._defaults = bundle, staging, defaults
         self._in_place, self._is_upload = in_place, is_upload
         self._owners = Owners(bundle, lambda name: [defaults()[name]] if name in defaults() else [])
-        self.adopted: set[str] = set()  # the user's files in the new bundle
-        self.left_in_place: dict[str, str] = {}  # the hashes of those that are not staged
+        self._carried = carried
         self.rewritten: list[str] = []
         self.notes: list[str] = []
 
@@ -62,16 +85,11 @@ class Carrier:
         """Takes a file as it is."""
         if self._is_upload or not is_weights(name):  # People link large files, and a copy of weights hides nothing.
             self._refuse_link(name)
-        if self._is_theirs(name):
-            self.adopted.add(name)
-        if self._in_place and (digest := self._bundle.sha256(name)):
-            self.left_in_place[name] = digest
-        else:
-            shutil.copyfile(self._bundle.path / name, self._staging / name)
+        self._carried.take(name, self._bundle.path / name, is_theirs=self._is_theirs(name))
 
     def take_tokenizer_settings(self) -> None:
         for name in (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP):
-            if self._is_theirs(name):
+            if self._is_theirs(name) and (self._staging / name).exists():
                 self._take_config(name)
         if self._is_theirs(TEMPLATE):
             self._take_template()
@@ -82,7 +100,7 @@ class Carrier:
         if not self._in_place and says_no_more(data, self._defaults().get(name, b"{}")):
             return  # As `save_pretrained` leaves it, it holds nothing of the user's.
         self._refuse_link(name)
-        self.adopted.add(name)
+        self._carried.adopted.add(name)
         theirs = read_json(self._bundle.path / name)
         merged = {key: value for key, value in theirs.items() if key not in _DROPPED_KEYS} | ours
         if isinstance(theirs.get("auto_map"), dict) and "auto_map" in ours:
@@ -108,34 +126,32 @@ class Carrier:
                 )
         elif data != self._defaults().get(TEMPLATE):
             self._refuse_link(TEMPLATE)
-            self.adopted.add(TEMPLATE)
+            self._carried.adopted.add(TEMPLATE)
 
-    def take_model(self) -> dict[str, Any] | None:
-        """Takes the weights, fine-tuned or not. Gives the manifest's record of them if it has one."""
+    def refuse_other_weights(self) -> None:
         bundle, earlier = self._bundle, self._bundle.manifest
-        record = earlier.model if earlier else None
         weights = [name for name in bundle.names if is_weights(name) and is_inside(name)]
-        if earlier and record:
+        if earlier and earlier.model:
             for name in sorted(filter(is_weights, {*earlier.files, *weights})):
                 if earlier.files.get(name) != bundle.sha256(name):
                     raise BundleError(
                         f"{bundle.path / name}: not the weights that {MANIFEST} records; pack the source into a new "
                         f"folder, or delete {MANIFEST} if you have trained them further."
                     )
-        if not weights:
+
+    def take_model(self, names: Collection[str]) -> dict[str, Any] | None:
+        """Takes a model's files, fine-tuned or not. Gives the manifest's record of it if it has one."""
+        if not names:
             self._take_edited_config()
             return None
-        config = read_json(bundle.path / CONFIG)
-        if config.get("model_type") == _OUR_MODEL_TYPE:
+        if read_json(self._bundle.path / CONFIG).get("model_type") == _OUR_MODEL_TYPE:
             copy_remote_code("modeling_nanochat.py", self._staging)
-        elif config.get("auto_map"):
-            raise BundleError(
-                f"{bundle.path}: its model has code of its own, which is not packed; pass --tokenizer-only."
-            )
-        for name in (*weights, CONFIG, GENERATION_CONFIG):
-            if bundle.sha256(name):
+        for name in names:
+            if is_released_name(name):
+                copy_remote_code(name, self._staging)
+            else:
                 self._take(name)
-        return record
+        return self._bundle.manifest.model if self._bundle.manifest else None
 
     def _take_edited_config(self) -> None:
         """A tokenizer's own `config.json`, unlike that of a model which is not there, belongs to the bundle."""

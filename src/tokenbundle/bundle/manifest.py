@@ -39,6 +39,22 @@ class ChatRecord(TypedDict):
     mask: list[int]
 
 
+class Recorded(TypedDict, total=False):
+    """The options that a bundle was packed with."""
+
+    pattern: str
+    nfc: bool
+    special: list[tuple[str, Annotated[int, msgspec.Meta(ge=0)] | None]]
+    bos: str
+    eos: str
+    pad: str
+    add_bos: bool
+    add_eos: bool
+    model: str  # the name of its folder
+    license: str
+    description: str
+
+
 @dataclass(frozen=True)
 class Manifest:
     family: str
@@ -53,6 +69,8 @@ class Manifest:
     model: dict[str, Any] | None = None
     training: dict[str, Any] | None = None
     no_dummy_prefix: bool | None = None  # true if `pack` changed the source in that way
+    options: Recorded | None = None
+    added_tokens: dict[str, int] | None = None  # those that the source's configs and the options gave
     format_version: Annotated[int, msgspec.Meta(ge=1)] = FORMAT_VERSION
 
     def write(self, folder: Path) -> None:

@@ -9,6 +9,8 @@ CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
 SPECIAL_TOKENS_MAP = "special_tokens_map.json"
+ADDED_TOKENS = "added_tokens.json"
+STOCK_FILE = "tokenizer.json"
 TEMPLATE = "chat_template.jinja"
 
 _LOADED_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors|model\.safetensors\.index\.json")
@@ -24,6 +26,13 @@ def is_inside(name: str) -> bool:
     """Whether a name that was read from a file stays in its folder, and out of `.git`."""
     is_plain = name.isprintable() and not re.search(r"[\\:]", name)
     return is_plain and all(0 < len(part.encode()) < 256 and part[0] != "." for part in name.split("/"))
+
+
+def may_be_in_a_repo(name: str) -> bool:
+    """As `is_inside`, but hidden names such as `.gitattributes` will do."""
+    parts = name.lower().split("/")
+    is_reserved = any(part.rstrip(". ") in ("", ".git", ".tokenbundle") for part in parts)
+    return not is_reserved and is_inside(re.sub(r"(^|/)\.", r"\1_", name))
 
 
 def is_weights(name: str) -> bool:

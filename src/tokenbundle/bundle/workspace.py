@@ -19,7 +19,7 @@ from ..errors import BundleError
 from ..files import file_names, sha256
 from .destination import Folder
 from .links import link_out
-from .names import MANIFEST, is_inside
+from .names import MANIFEST, may_be_in_a_repo
 from .ownership import Plan, plan_new_folder
 
 WORK = ".tokenbundle"
@@ -60,9 +60,9 @@ class Workspace:
         _remove_if_empty([out / folder for folder in _folders_of(plan.removed)])
         (self._work / _JOURNAL).unlink()
 
-    def fill(self) -> list[str]:
-        """Moves all the staged files into a folder that was to be empty, and gives their names."""
-        names = file_names(self.staging)
+    def fill(self, names: list[str] | None = None) -> list[str]:
+        """Moves the staged files, by default all, into a folder that was to be empty, and gives their names."""
+        names = file_names(self.staging) if names is None else names
         self.swap(plan_new_folder(Folder(self.out), {name: sha256(self.staging / name) for name in names}))
         return names
 
@@ -89,7 +89,7 @@ class Workspace:
             journal = msgspec.json.decode(path.read_bytes(), type=_Journal)
             names = [*journal.written, *journal.removed, *journal.made]
             paths = [*names, *(f"{WORK}/{_OLD}/{name}" for name in names)]
-            if all(map(is_inside, names)) and not any(link_out(self.out, name) for name in paths):
+            if all(map(may_be_in_a_repo, names)) and not any(link_out(self.out, name) for name in paths):
                 return journal
         raise BundleError(
             f"{path}: an interrupted command cannot be undone with it; take what you need, and delete it."

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..markup import printable
 from .publishing import describe_verified
+from .sources import add_license, add_options
 
 _CORPUS = "files, folders or globs of text, JSON Lines (also .gz and .zst) or Parquet; a path or an fsspec URL"
 _PRINTED_SKIPS = 20
@@ -32,7 +33,11 @@ def add_commands(commands: Any) -> None:
     train.add_argument("corpus", metavar="CORPUS", nargs="*", help=_CORPUS)
     train.add_argument("--vocab-size", type=int, required=True, metavar="N", help="all ids, control tokens included")
     train.add_argument("--out", required=True, metavar="BUNDLE", help="a new folder")
-    train.add_argument("--family", default=argparse.SUPPRESS, help="nanochat (the default), spiece or curriculum")
+    train.add_argument(
+        "--family",
+        default=argparse.SUPPRESS,
+        help="nanochat, bpe (with your own pattern or tokens), spiece, curriculum",
+    )
     train.add_argument(
         "--stage",
         dest="stages",
@@ -45,6 +50,7 @@ def add_commands(commands: Any) -> None:
     train.add_argument("--unigram", action="store_true", help="spiece: a unigram model, not BPE")
     train.add_argument("--max-mb", type=float, metavar="MB", help="learn from no more text than this, in each stage")
     train.add_argument("--description", metavar="TEXT", help="what the corpus is, for the model card")
+    add_license(train)
     _add_reading(train, default="text")
 
     show = add("show", "print tokens with their ids, or compare tokenizers on a corpus")
@@ -68,6 +74,8 @@ def add_commands(commands: Any) -> None:
     encode.add_argument("--threads", type=int, default=0, metavar="N", help="default: one on each core")
     encode.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler's address, or its .json file")
     _add_reading(encode)
+    for command in (train, show, encode):
+        add_options(command)
 
 
 def _count(number: int, noun: str) -> str:

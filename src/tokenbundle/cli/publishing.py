@@ -1,17 +1,15 @@
 """The arguments and the printed reports of `pack`, `verify`, `upload` and `export`."""
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..markup import printable
 from ..models.options import DTYPES, STAGE_FOLDERS
 from ..report import Check, Finding, VerifyReport
+from .sources import SOURCE, add_license, add_options
 
-_SOURCE = (
-    "a tokenizer.pkl, a nanochat directory, a SentencePiece .model, a folder with vocab.json and merges.txt, a bundle, "
-    "hf://owner/name, or the word dendro or character"
-)
+_MOST_NAMED = 8
 
 
 class _Setting(argparse.Action):
@@ -23,11 +21,14 @@ class _Setting(argparse.Action):
 
 
 def _add_packing(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--no-dummy-prefix", action="store_true", help="SentencePiece: put no space before a text")
+    command.add_argument("--model", metavar="FOLDER", help="a saved transformers model to go with the tokenizer")
+    command.add_argument("--tokenizer-only", action="store_true", help="leave the source's model out")
+    add_license(command)
+    command.add_argument("--description", metavar="TEXT", help="for the model card")
+    add_options(command)
     group = command.add_argument_group(
         "nanochat checkpoints (by default the most tuned, then the deepest, then the latest)"
     )
-    group.add_argument("--tokenizer-only", action="store_true", help="leave the model out")
     group.add_argument("--stage", help=", ".join(STAGE_FOLDERS))
     group.add_argument("--tag", help="the model's folder, such as d20")
     group.add_argument("--step", type=int)
@@ -44,24 +45,23 @@ def add_commands(commands: Any) -> None:
         command.set_defaults(describe=lambda report: map(printable, describe(report)))
         return command
 
-    pack = add("pack", "turn a tokenizer, or a whole nanochat model, into a bundle", _packed)
-    pack.add_argument("source", metavar="SOURCE", help=_SOURCE)
+    pack = add("pack", "turn a tokenizer, with its model, into a bundle", _packed)
+    pack.add_argument("source", metavar="SOURCE", help=SOURCE)
     pack.add_argument("out", metavar="OUT", help="the bundle's folder")
     _add_packing(pack)
 
     verify = add("verify", "check a bundle, or anybody's repo, as its readers will load it", describe_verified)
     verify.add_argument("target", metavar="BUNDLE_OR_REPO", help="a folder, or owner/name on the Hub")
-    verify.add_argument(
-        "--against", metavar="SOURCE", help="the training-time tokenizer: a source, or a tokenizer.json"
-    )
+    verify.add_argument("--against", metavar="SOURCE", help="the training-time tokenizer")
     verify.add_argument("--corpus", action="append", default=[], metavar="FILE", help="also compare ids on this text")
     verify.add_argument("--field", default="text", help="the corpus's text field (default: text)")
     verify.add_argument("--revision", help="the repo's branch, tag or commit")
     verify.add_argument("--trust-remote-code", action="store_true", help="run the repo's code even if it is not ours")
     verify.add_argument("--python", metavar="PATH", help="load it in another environment, to try another transformers")
+    add_options(verify)
 
     upload = add("upload", "pack, verify, commit to the Hub, download that commit and verify it", _uploaded)
-    upload.add_argument("source", metavar="SOURCE", help=_SOURCE)
+    upload.add_argument("source", metavar="SOURCE", help=SOURCE)
     upload.add_argument("repo_id", metavar="REPO_ID", help="owner/name")
     upload.add_argument("--rehearse", action="store_true", help="use a built-in local Hub: no account, no network")
     upload.add_argument(
@@ -70,6 +70,10 @@ def add_commands(commands: Any) -> None:
     upload.add_argument("--public", action="store_true", help="make a new repo public; it is private otherwise")
     upload.add_argument("--revision", help="the branch to commit to; it is made if need be")
     upload.add_argument("--create-pr", action="store_true", help="open a pull request instead")
+    upload.add_argument(
+        "--keep-download", metavar="DIR", help="save the whole commit, weights included, in a new folder"
+    )
+    upload.add_argument("--trust-remote-code", action="store_true", help="let the checks run the model's own code")
     _add_packing(upload)
     for command in (verify, upload):
         command.add_argument("--nanochat-code", metavar="DIR", help="compare logits with your own nanochat checkout")
@@ -86,6 +90,18 @@ def _packed(report: Any) -> Iterator[str]:
     )
     yield from _changes(report)
     yield from report.notes
+    if report.model_files:
+        yield f"It has the model: {_named(report.model_files)}."
+    if report.left_behind:
+        yield f"Left behind: {_named(report.left_behind)}."
+
+
+def _named(names: Sequence[str]) -> str:
+    """A folder stands for its files. Of many names the weights come first."""
+    tops = dict.fromkeys(name.partition("/")[0] + "/" * ("/" in name) for name in names)
+    listed = sorted(tops, key=lambda name: not name.endswith((".safetensors", ".bin", ".pt", ".pth", ".gguf")))
+    more = f" and {len(listed) - _MOST_NAMED:,} more" if len(listed) > _MOST_NAMED else ""
+    return ", ".join(listed[:_MOST_NAMED]) + more
 
 
 def _changes(report: Any) -> Iterator[str]:
@@ -164,11 +180,16 @@ def _uploaded(report: Any) -> Iterator[str]:
     yield from published.notes
     for name in published.shadowing:
         yield f"Warning: {name} is not the bundle's, and may shadow its files; move it if you can."
-    yield "Downloaded that commit into an empty cache."
-    if report.after.findings:
-        yield from describe_verified(report.after)
+    if report.download:
+        yield f"Downloaded that commit into {report.download}."
     else:
-        yield _verdict(report.after)
+        by_hash = ", all but weights of which the Hub gave the hash" if packed.model_files else ""
+        yield f"Downloaded that commit into an empty cache{by_hash}."
+    *details, verdict = describe_verified(report.after)
+    yield from details if report.after.findings else ()
+    model = f"the model ({_named(packed.model_files)})" if packed.model_files else "no model"
+    left = _named(packed.left_behind) or "nothing"
+    yield f"{verdict} {'Sent' if published.changed else 'The repo has'} the tokenizer and {model}; left behind: {left}."
 
 
 def _exported(report: Any) -> Iterator[str]:

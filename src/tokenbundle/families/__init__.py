@@ -4,21 +4,24 @@ from .family import Family, Lesson, Source, Stage
 from .finding import (
     ENGINE_VARIABLE,
     FAMILIES,
-    TRAINED_BY_DEFAULT,
     better_witness,
     bundle_family,
     local_folder,
     read_reference,
     read_source,
+    read_witness,
+    trained_by_default,
 )
+from .options import Keywords, Options
 from .reference import Reference, frame_of
 
 __all__ = [
     "ENGINE_VARIABLE",
     "FAMILIES",
-    "TRAINED_BY_DEFAULT",
     "Family",
+    "Keywords",
     "Lesson",
+    "Options",
     "Reference",
     "Source",
     "Stage",
@@ -28,4 +31,6 @@ __all__ = [
     "local_folder",
     "read_reference",
     "read_source",
+    "read_witness",
+    "trained_by_default",
 ]

@@ -25,7 +25,7 @@ def _source_of(tokenizer: CharacterTokenizer) -> Source:
 FAMILY = Family(
     name="character",
     auto_name=CharacterTokenizer.auto_name,
-    read=lambda path: _source_of(CharacterTokenizer.from_pretrained(path)),
+    read=lambda path, _: _source_of(CharacterTokenizer.from_pretrained(path)),
     files=("character_vocab.json",),
     document=("bos", "eos"),
     built_in=lambda: _source_of(CharacterTokenizer()),

@@ -1,18 +1,30 @@
 """`vocab.json` with `merges.txt`. GPT-2's format is held to `tokenizers`, and the curriculum format to its rules."""
 
+import dataclasses
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from ..bundle.names import ADDED_TOKENS, SPECIAL_TOKENS_MAP, STOCK_FILE, TOKENIZER_CONFIG
+from ..remote.bundle_bpe import GPT2_PATTERN
 from ..remote.tokenization_curriculum import CurriculumTokenizer
+from . import bpe, merges, settings
 from .curriculum_rules import plain_encoder
 from .curriculum_training import TRAINER
 from .family import Family, Source
+from .options import Options
 from .reference import Reference, byte_alphabet, decoder_of, frame_of
+from .saved import Saved, model_class, read_saved
+from .settings import NotExpressible
+
+FILES = ("merges.txt", "vocab.json")
+_OWN_KEYS = ("special_tokens", "special_token_ids", "reserved_token_ids", "compatibility_reserved_ids", "stages")
+_OWN_HEADER = ["#version:", "curriculum-bpe-id-v1"]
 
 
 def _control_ids(config: dict[str, Any], vocab: dict[str, int]) -> dict[str, int]:
@@ -29,55 +41,134 @@ def _own_bytes(spelling: str) -> bytes:
     return b"".join(bytes.fromhex(part) if n % 2 else part.encode() for n, part in enumerate(parts))
 
 
-def _read(path: Path) -> Source:
-    folder = path if path.is_dir() else path.parent
-    tokenizer = CurriculumTokenizer.from_pretrained(folder)
+def _lines(folder: Path) -> list[list[str]]:
+    return [line.split() for line in (folder / "merges.txt").read_text("utf-8-sig").split("\n") if line.strip()]
+
+
+def _source_of(tokenizer: CurriculumTokenizer, folder: Path, config: dict[str, Any]) -> Source:
     # The files have been checked by now. The reference reads them again, so that it shares no parser with us.
-    vocab, config_file = json.loads((folder / "vocab.json").read_bytes()), folder / "tokenizer_config.json"
-    config = json.loads(config_file.read_bytes()) if config_file.is_file() else {}
-    lines = [line.split() for line in (folder / "merges.txt").read_text("utf-8-sig").split("\n") if line.strip()]
+    vocab, lines = json.loads((folder / "vocab.json").read_bytes()), _lines(folder)
     control_ids = _control_ids(config, vocab)
     reserved = {*control_ids.values(), *(config.get("compatibility_reserved_ids") or {}).values()}
     spellings = dict(sorted((i, spelling) for spelling, i in vocab.items() if i not in reserved))
-    if lines[:1] == [["#version:", "curriculum-bpe-id-v1"]] or spellings.get(0) in ("<0x00>", "\0"):
+    splitting, pattern = None, None
+    if lines[:1] == [_OWN_HEADER] or spellings.get(0) in ("<0x00>", "\0"):
         tokens = {i: _own_bytes(spelling) for i, spelling in spellings.items()}
-        merges: list[Any] = [tuple(map(int, line)) for line in lines if not line[0].startswith("#")]
-        encode, library = plain_encoder(merges), "a plain implementation of the curriculum rules"
+        rules: list[Any] = [tuple(map(int, line)) for line in lines if not line[0].startswith("#")]
+        encode, library = plain_encoder(rules), "a plain implementation of the curriculum rules"
         title, frame = "curriculum byte-level BPE", frame_of(tokenizer)  # The config says which markers go there.
         notes = [f"The curriculum format has no outside library. The reference is {library}, apart from the engine."]
     else:
         byte_of = {char: byte for byte, char in byte_alphabet().items()}
         tokens = {i: bytes(byte_of[char] for char in spelling) for i, spelling in spellings.items()}
         has_header = lines and lines[0][0].startswith("#version")
-        merges = list(map(tuple, lines[1:] if has_header else lines))
-        encode, library = _gpt2_encoder(vocab, merges), "tokenizers"
+        rules = list(map(tuple, lines[1:] if has_header else lines))
+        encode, library = _gpt2_encoder(vocab, rules, config), "tokenizers"
         title, frame, notes = "byte-level BPE in GPT-2's format", None, []
-    reference = Reference(library, encode, decoder_of(tokens), tokens, spellings, control_ids, frame, rules=merges)
-    return Source(FAMILY, title, tokenizer, reference, tuple(notes))
+        stated = {key: config[key] for key in ("add_prefix_space", "pre_tokenizer", "normal_form") if config.get(key)}
+        splitting = json.dumps(stated, sort_keys=True) if stated else None
+        pattern = None if "pre_tokenizer" in stated else GPT2_PATTERN
+    reference = Reference(library, encode, decoder_of(tokens), tokens, spellings, control_ids, frame, rules=rules)
+    reference = dataclasses.replace(reference, pattern=pattern, normal_form=config.get("normal_form"))
+    return Source(FAMILY, title, tokenizer, reference, tuple(notes), fingerprint=splitting)
 
 
-def _gpt2_encoder(vocab: dict[str, int], merges: list[tuple[str, str]]) -> Callable[[str], list[int]]:
-    library = Tokenizer(models.BPE(vocab, merges))
-    library.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+def _gpt2_encoder(
+    vocab: dict[str, int], pairs: list[tuple[str, str]], config: dict[str, Any]
+) -> Callable[[str], list[int]]:
+    library = Tokenizer(models.BPE(vocab, pairs))
+    library.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(config.get("add_prefix_space")))
+    stages = {"pre_tokenizer": config.get("pre_tokenizer"), "normalizer": {"type": config.get("normal_form")}}
+    if stated := {name: stage for name, stage in stages.items() if stage and stage["type"]}:
+        library = Tokenizer.from_str(json.dumps(json.loads(library.to_str()) | stated))
     return lambda text: library.encode(text).ids
+
+
+def _read_with(folder: Path, config: dict[str, Any]) -> Source:
+    if missing := [name for name in FILES if not (folder / name).is_file()]:
+        raise FileNotFoundError(f"{folder}: there is no {missing[0]}; {' and '.join(FILES)} go together.")
+    tokenizer = CurriculumTokenizer(folder / "vocab.json", folder / "merges.txt", **config)
+    settings.check_carried(tokenizer, config, folder)
+    source = _source_of(tokenizer, folder, config)
+    return dataclasses.replace(source, reference=dataclasses.replace(source.reference, added=settings.added_in(config)))
+
+
+def _is_for_transformers(folder: Path, config: dict[str, Any]) -> bool:
+    """Whether more than the two files says how transformers reads the folder. It cannot read the curriculum format."""
+    has_files = any((folder / name).is_file() for name in (STOCK_FILE, ADDED_TOKENS, SPECIAL_TOKENS_MAP))
+    if not (has_files or config.keys() & {"tokenizer_class", "add_prefix_space"} or model_class(folder)):
+        return False
+    if config.keys() & set(_OWN_KEYS) or not all((folder / name).is_file() for name in FILES):
+        return (folder / STOCK_FILE).is_file() and not config.keys() & set(_OWN_KEYS)
+    first = next((spelling for spelling, i in settings.json_in(folder, "vocab.json").items() if i == 0), None)
+    return _lines(folder)[:1] != [_OWN_HEADER] and first not in ("<0x00>", "\0")
+
+
+def _of_saved(saved: Saved) -> Source:
+    """Raises NotExpressible or ValueError unless the two files, by this family's rules, have the whole vocabulary."""
+    folder, description, config = saved.place, merges.description_of(saved), saved.config()
+    vocab, model = settings.json_in(folder, "vocab.json"), description["model"]
+    added = {token.content for token in saved.added.values()}
+    config["special_tokens"] = [t.content for _, t in sorted(saved.added.items()) if t.special and t.content in vocab]
+    if merges.has_prefix_space(description["pre_tokenizer"]):
+        config["add_prefix_space"] = True
+    if not merges.is_plain_gpt2(description):
+        config["pre_tokenizer"] = description["pre_tokenizer"]
+        config["normal_form"] = (description["normalizer"] or {}).get("type")
+    source = _read_with(folder, config)
+    same_table = vocab.items() <= model["vocab"].items() and model["vocab"].keys() - vocab.keys() <= added
+    splits_otherwise = saved.in_file and not merges.is_plain_gpt2(saved.in_file)
+    if (
+        not same_table
+        or splits_otherwise
+        or model["ignore_merges"]
+        or source.reference.rules != merges.pairs_of(description)
+    ):
+        raise NotExpressible(f"{STOCK_FILE} is another tokenizer")
+    remarks = (*saved.remarks, *saved.differences(source.tokenizer, "vocab.json and merges.txt"))
+    return dataclasses.replace(
+        source, reference=dataclasses.replace(source.reference, frame=saved.frame), remarks=remarks
+    )
+
+
+def _read(path: Path, options: Options) -> Source:
+    folder = path if path.is_dir() else path.parent
+    config, code = settings.json_in(folder, TOKENIZER_CONFIG), settings.own_code(folder)
+    if code == FAMILY.auto_name:
+        return _source_of(CurriculumTokenizer.from_pretrained(folder), folder, config)
+    if not code and _is_for_transformers(folder, config):
+        saved = read_saved(folder, default_class="GPT2Tokenizer")
+        with suppress(NotExpressible, ValueError, FileNotFoundError):
+            return _of_saved(saved)
+        return bpe.of_saved(saved, options)
+    config = settings.declared(folder) | {key: config[key] for key in ("add_prefix_space",) if key in config}
+    if options.special and not config.keys() & {*_OWN_KEYS, "added_tokens_decoder"}:
+        vocab = settings.json_in(folder, "vocab.json")
+        config["special_tokens"] = [name for name in {"<|endoftext|>": None, **options.special} if name in vocab]
+    source = _read_with(folder, config)
+    if code:
+        remark = f"Warning: the source's own class, {code}, was not run. Only its configs were read."
+        return dataclasses.replace(source, remarks=(remark,))
+    return source
 
 
 def _witness(folder: Path, is_bundle: bool) -> Path | None:
     """vocab.json and merges.txt do not hold the split pattern."""
-    return folder / "tokenizer.json" if not is_bundle and (folder / "tokenizer.json").is_file() else None
+    is_unread = not is_bundle and (folder / STOCK_FILE).is_file()
+    config = settings.json_in(folder, TOKENIZER_CONFIG)
+    if is_unread and (settings.own_code(folder) or not _is_for_transformers(folder, config)):
+        return folder / STOCK_FILE
+    return None
 
 
 FAMILY = Family(
     name="curriculum",
     auto_name=CurriculumTokenizer.auto_name,
     read=_read,
-    files=("merges.txt", "vocab.json"),
+    files=FILES,
     document=("eos",),
     reads_neighbours=True,
-    vocabulary_keys=(
-        *("special_tokens", "special_token_ids", "reserved_token_ids"),
-        *("compatibility_reserved_ids", "vocab_size", "stages"),
-    ),
+    vocabulary_keys=(*_OWN_KEYS, "vocab_size"),
     witness=_witness,
     trainer=TRAINER,
     noun="a curriculum",

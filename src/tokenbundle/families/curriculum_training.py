@@ -64,4 +64,4 @@ def _learn(lesson: Lesson, folder: Path) -> Path:
     return write_curriculum(merges, [dataclasses.asdict(stage) for stage, _ in lesson.stages], folder)
 
 
-TRAINER = Trainer("tokenbundle", FIXED_IDS, _learn, takes_stages=True)
+TRAINER = Trainer("tokenbundle", _learn, (END_OF_TEXT,), takes_stages=True)

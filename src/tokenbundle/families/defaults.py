@@ -5,10 +5,13 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from ..bundle.names import MANIFEST, SPECIAL_TOKENS_MAP, TEMPLATE, TOKENIZER_CONFIG
+from ..bundle.names import CONFIG, MANIFEST, SPECIAL_TOKENS_MAP, TEMPLATE, TOKENIZER_CONFIG
 from ..errors import BundleError
 from ..files import read_json, write_json
+from . import settings
+from .family import Family
 from .finding import built_in_family, bundle_family, family_of, read_source
+from .saved import VOCABULARY_FILES
 
 
 def input_files(source: str | os.PathLike[str]) -> tuple[Path, list[str]] | None:
@@ -19,8 +22,14 @@ def input_files(source: str | os.PathLike[str]) -> tuple[Path, list[str]] | None
     family = family_of(path)
     if not path.is_dir() and not family.reads_neighbours:
         return None
-    names = [*family.files, *family.further_files, TOKENIZER_CONFIG, TEMPLATE, MANIFEST]
-    return (path, names) if path.is_dir() else (path.parent, [name for name in names if name != path.name])
+    folder = path if path.is_dir() else path.parent
+    names = [*vocabulary_files(folder, family), *settings.file_names(folder), *VOCABULARY_FILES, CONFIG, MANIFEST]
+    return folder, [name for name in names if folder / name != path]
+
+
+def vocabulary_files(folder: Path, family: Family) -> list[str]:
+    found = (path for glob in (*family.files, *family.further_files) for path in sorted(folder.glob(glob)))
+    return [path.relative_to(folder).as_posix() for path in found]
 
 
 def default_files(bundle: Path) -> dict[str, bytes]:
@@ -31,12 +40,11 @@ def default_files(bundle: Path) -> dict[str, bytes]:
         config = read_json(bundle / TOKENIZER_CONFIG)
         with tempfile.TemporaryDirectory(prefix="tokenbundle-") as scratch:
             bare, saved = Path(scratch, "bare"), Path(scratch, "saved")
-            for name in (*family.files, *family.further_files):
-                if (bundle / name).is_file():
-                    (bare / name).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(bundle / name, bare / name)
+            for name in vocabulary_files(bundle, family):
+                (bare / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(bundle / name, bare / name)
             write_json(bare / TOKENIZER_CONFIG, {key: config[key] for key in family.vocabulary_keys if key in config})
-            read_source(bare).tokenizer.save_pretrained(saved)
+            read_source(bare).save(saved)
             names = (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, TEMPLATE)
             return {name: (saved / name).read_bytes() for name in names if (saved / name).exists()}
     except BundleError:

@@ -25,8 +25,9 @@ def _read(path: Path | None = None) -> Source:
 FAMILY = Family(
     name="dendro",
     auto_name="tokenization_dendro_omni.DendroByteTokenizer",
-    read=_read,
+    read=lambda path, _: _read(path),
     files=("dendro_vocab.json",),
     document=("bos", "eos"),
     built_in=_read,
+    has_fixed_frame=True,
 )

@@ -1,10 +1,13 @@
 """A family is one record. Nothing outside this package knows a family by its name."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from ..errors import BundleError
+from .options import Options
 from .reference import Reference
 
 Marker = Literal["bos", "eos"]
@@ -18,10 +21,15 @@ class Source:
     title: str  # for the model card
     tokenizer: Any
     reference: Reference
-    notes: tuple[str, ...] = ()
-    config: dict[str, Any] | None = None  # the config.json of a bundle with no weights, if the family has one
+    notes: tuple[str, ...] = ()  # on the tokenizer, for the card too
+    config: Callable[[], dict[str, Any]] | None = None  # the config.json of a bundle with no weights, if it has one
     fingerprint: str | None = None  # whatever decides ids and is not in the reference's digest, for shards
-    without_dummy_prefix: Callable[[], "Source"] | None = None
+    without_dummy_prefix: Callable[["Source"], "Source"] | None = None
+    remarks: tuple[str, ...] = ()  # on how the source was read
+    write: Callable[[Path], object] | None = None  # where the tokenizer's own `save_pretrained` will not do
+
+    def save(self, folder: Path) -> None:
+        (self.write or self.tokenizer.save_pretrained)(folder)
 
 
 @dataclass(frozen=True)
@@ -38,37 +46,55 @@ class Stage:
 class Lesson:
     """What a trainer is to learn. One that takes no stages gets a single one."""
 
-    vocab_size: int
+    vocab_size: int  # without the `new_tokens`
     stages: Sequence[tuple[Stage, Iterable[str]]]  # each with its texts, which can be read once
     unigram: bool = False
+    options: Options = field(default_factory=Options)
+    new_tokens: Sequence[str] = ()  # the control tokens that the options add to the family's own
 
     @property
     def texts(self) -> Iterable[str]:
         ((_, texts),) = self.stages
         return texts
 
+    @property
+    def normal_texts(self) -> Iterable[str]:
+        return (unicodedata.normalize("NFC", text) for text in self.texts) if self.options.nfc else self.texts
+
+    def too_few(self, lacking: int) -> BundleError:
+        most = self.vocab_size + len(self.new_tokens) - lacking
+        return BundleError(f"the corpus has pairs for only {most:,} ids; lower --vocab-size, or add text.")
+
 
 @dataclass(frozen=True)
 class Trainer:
     library: str  # the package that does the learning
-    fixed_ids: int  # those that are not learned: the bytes, and the control tokens
     learn: Callable[[Lesson, Path], Path]  # writes the family's own files into a folder, and gives the source to pack
+    control_tokens: Sequence[str]  # those that it always has
     takes_stages: bool = False
+    takes_pattern: bool = False
+    takes_nfc: bool = False
     takes_unigram: bool = False
     mends_surrogates: bool = False
+
+    @property
+    def fixed_ids(self) -> int:
+        """Those that are not learned: the bytes, and the control tokens."""
+        return 256 + len(self.control_tokens)
 
 
 @dataclass(frozen=True)
 class Family:
     name: str
-    auto_name: str  # its remote code, as "module.Class"
-    read: Callable[[Path], Source]  # a file that it claims, or a folder that has one of its `files`
+    auto_name: str | None  # its remote code, as "module.Class"
+    read: Callable[[Path, Options], Source]  # a file or folder that it claims; `with_options` does what it leaves
     files: tuple[str, ...]  # the names that mark a folder as one of its own. A bundle has the first.
-    document: tuple[Marker, ...]  # what goes around each text in shards: BOS before it, EOS behind it
+    document: tuple[Marker, ...] | None  # what goes around each text in shards; None if the source says
 
     claims: Callable[[Path], bool] | None = None  # whether a file is its own; by default those that `files` names
+    claims_folder: Callable[[Path], bool] | None = None  # by default one that has any of its `files`
     built_in: Callable[[], Source] | None = None  # for a family with nothing to read, whose name is then a source
-    further_files: tuple[str, ...] = ()  # those of the vocabulary that do not mark a folder
+    further_files: tuple[str, ...] = ()  # those of the vocabulary that do not mark a folder, or globs for them
     reads_neighbours: bool = False  # A file of its own stands for the folder that it is in.
     vocabulary_keys: tuple[str, ...] = ()  # the keys of tokenizer_config.json that are a part of the vocabulary
     witness: Callable[[Path, bool], Path | None] | None = None  # see `better_witness`; told if the folder is a bundle
@@ -79,6 +105,12 @@ class Family:
     has_engine: bool = False
     takes_checkpoints: bool = False  # nanochat's
     finds_control_tokens: bool = True  # in the text of a plain call
+    has_fixed_frame: bool = False
 
     def owns(self, file: Path) -> bool:
         return self.claims(file) if self.claims else file.name in self.files
+
+    def owns_folder(self, folder: Path) -> bool:
+        if self.claims_folder:
+            return self.claims_folder(folder)
+        return any((folder / name).is_file() for name in self.files)

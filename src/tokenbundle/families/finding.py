@@ -2,61 +2,69 @@
 
 import dataclasses
 import os
+from contextlib import suppress
 from pathlib import Path
 
+from ..bundle.manifest import read_manifest
+from ..bundle.names import STOCK_FILE, TOKENIZER_CONFIG
 from ..errors import BundleError
-from ..files import read_json
-from . import character, curriculum, dendro, nanochat, spiece, stock
+from ..remote.bundle_parts import Added
+from . import bpe, character, curriculum, dendro, nanochat, settings, spiece, stock, tokenizer_json
 from .family import Family, Source
+from .markers import with_options
+from .options import Options
 from .reference import Reference, frame_of
 
 # The first that fits a folder takes it.
-FAMILIES = [nanochat.FAMILY, dendro.FAMILY, character.FAMILY, curriculum.FAMILY, spiece.FAMILY]
-TRAINED_BY_DEFAULT = nanochat.FAMILY
+FAMILIES = [each.FAMILY for each in (nanochat, dendro, character, curriculum, spiece, bpe, stock)]
 ENGINE_VARIABLE = "TOKENBUNDLE_ENGINE"
+NO_OPTIONS = Options()
 _ONLY_WEIGHTS = (
     "a checkpoint has no tokenizer; give the nanochat directory, which holds tokenizer/tokenizer.pkl, "
     "and choose with --stage, --tag and --step."
 )
-_ONLY_STOCK = (
-    "a tokenizer.json is not packed, since transformers loads it as it is; give the files that training used, "
-    "or check its repo with `tokenbundle verify`."
-)
+_KINDS = "a tokenizer.json, a rank file, a SentencePiece model, a tokenizer.pkl, or vocab.json with merges.txt"
 
 
 def bundle_family(folder: Path) -> Family | None:
-    """The family whose class a folder's `auto_map` names, if it is one of ours."""
-    config = folder / "tokenizer_config.json"
-    auto_map = read_json(config).get("auto_map") if config.is_file() else None
-    names = auto_map.get("AutoTokenizer") if isinstance(auto_map, dict) else None
+    """The family whose class a folder's `auto_map` names or, for one with no class, whose manifest it has."""
+    code = settings.own_code(folder)
     for family in FAMILIES:
-        if isinstance(names, list) and family.auto_name in names and (folder / family.files[0]).is_file():
+        if code == family.auto_name and (folder / family.files[0]).is_file() and (code or family.owns_folder(folder)):
             return family
     return None
 
 
+def _folder_family(folder: Path) -> Family | None:
+    return bundle_family(folder) or next((family for family in FAMILIES if family.owns_folder(folder)), None)
+
+
 def family_of(path: Path) -> Family:
     if path.is_dir():
-        found = (family for family in FAMILIES if any((path / name).is_file() for name in family.files))
-        if family := bundle_family(path) or next(found, None):
+        if family := _folder_family(path):
             return family
         if others := [file.name for file in sorted(path.iterdir()) if any(each.owns(file) for each in FAMILIES)]:
             raise BundleError(f"{path}: no file here has a usual name; give the one to pack, such as {others[0]}.")
         if any(path.glob("model_*.pt")):
             raise BundleError(f"{path}: {_ONLY_WEIGHTS}")
-        if (path / "tokenizer.json").is_file():
-            raise BundleError(f"{path}: {_ONLY_STOCK}")
-        raise BundleError(
-            f"{path}: no tokenizer is in this folder; it needs a tokenizer.pkl, a SentencePiece model, "
-            "or vocab.json with merges.txt."
-        )
+        if any(path.glob("*.safetensors")):
+            raise BundleError(f"{path}: no tokenizer is in this folder; name its tokenizer, and pass --model {path}.")
+        raise BundleError(f"{path}: no tokenizer is in this folder; it needs {_KINDS}.")
     if not path.exists():
         raise BundleError(f"{path}: no such file or folder; give a path, hf://owner/name, 'dendro' or 'character'.")
     if family := next((family for family in FAMILIES if family.owns(path)), None):
         return family
-    if path.match("model_*.pt") or path.name == "tokenizer.json":
-        raise BundleError(f"{path}: {_ONLY_WEIGHTS if path.suffix == '.pt' else _ONLY_STOCK}")
-    raise BundleError(f"{path}: not a kind of file that is a source; give a .pkl, a .model, or a tokenizer's folder.")
+    if path.match("model_*.pt"):
+        raise BundleError(f"{path}: {_ONLY_WEIGHTS}")
+    raise BundleError(f"{path}: not a kind of file that is a source; give a tokenizer's folder, or in UTF-8 {_KINDS}.")
+
+
+def trained_by_default(options: Options) -> Family:
+    """nanochat's, unless the options ask for what it does not have."""
+    trainer = nanochat.FAMILY.trainer
+    assert trainer
+    is_other = {*options.special, *options.markers.values()} - set(trainer.control_tokens)
+    return bpe.FAMILY if is_other or options.pattern or options.nfc else nanochat.FAMILY
 
 
 def built_in_family(source: object) -> Family | None:
@@ -70,13 +78,17 @@ def local_folder(source: str | os.PathLike[str]) -> Path | None:
     return path if path.is_dir() and not built_in_family(source) else None
 
 
-def read_source(source: str | os.PathLike[str]) -> Source:
+def read_source(source: str | os.PathLike[str], options: Options = NO_OPTIONS) -> Source:
     """Reads a file, a folder or a family's word. No code from it is run."""
+    return with_options(_read(source, options), options, source)
+
+
+def _read(source: str | os.PathLike[str], options: Options) -> Source:
     if (family := built_in_family(source)) and family.built_in:
         return family.built_in()
     path = Path(source).expanduser()
     try:
-        found: Source = family_of(path).read(path)
+        found: Source = family_of(path).read(path, options)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}; check the path." if error.filename else str(error)
         raise BundleError(cause) from error
@@ -84,37 +96,65 @@ def read_source(source: str | os.PathLike[str]) -> Source:
         is_placed = str(path) in str(error) or str(error).startswith(ENGINE_VARIABLE)
         raise BundleError(str(error) if is_placed else f"{path}: {error}") from error
     except (TypeError, AttributeError, KeyError) as error:
-        if not (path / "tokenizer_config.json").is_file():
+        if not (path.is_dir() and (configs := settings.file_names(path))):
             raise
-        raise BundleError(f"{path / 'tokenizer_config.json'}: a setting is malformed ({error!r}); mend it.") from error
-    if path.is_dir() and bundle_family(path):
-        found = _as_saved(found)
+        place = path / TOKENIZER_CONFIG if TOKENIZER_CONFIG in configs else path / configs[0]
+        raise BundleError(f"{place}: a setting here or beside it is malformed ({error!r}); mend it.") from error
+    if path.is_dir() and found.family.auto_name and bundle_family(path):
+        found = _as_saved(found, path)
     return found
 
 
-def _as_saved(source: Source) -> Source:
+def _as_saved(source: Source, folder: Path) -> Source:
     """A bundle's owner may have chosen other markers, and then those are the right ones."""
-    reference = dataclasses.replace(source.reference, frame=frame_of(source.tokenizer))
+    manifest, tokens = read_manifest(folder), source.tokenizer.added_tokens_decoder
+    recorded = (manifest and manifest.added_tokens) or {}
+    added = {
+        i: Added(*(getattr(token, name) for name in Added._fields))
+        for i, token in tokens.items()
+        if recorded.get(token.content) == i or i in source.reference.added
+    }
+    reference = dataclasses.replace(source.reference, frame=frame_of(source.tokenizer), added=added)
     return dataclasses.replace(source, reference=reference)
+
+
+def read_witness(file: Path) -> Reference:
+    return tokenizer_json.read(file) if file.name == STOCK_FILE else read_source(file).reference
 
 
 def better_witness(folder: Path) -> Path | None:
     """A file in a folder that knows the training-time ids better than the files that `read_source` takes."""
-    bundle = bundle_family(folder)
-    family = bundle or next((each for each in FAMILIES if any((folder / n).is_file() for n in each.files)), None)
-    if not family:
-        return folder / "tokenizer.json" if (folder / "tokenizer.json").is_file() else None
-    return family.witness(folder, bundle is not None) if family.witness else None
+    family = _folder_family(folder)
+    return family.witness(folder, bundle_family(folder) is not None) if family and family.witness else None
 
 
-def read_reference(source: str | os.PathLike[str], *, no_dummy_prefix: bool = False) -> Reference:
-    """The right ids for a source. A stock `tokenizer.json` will do here, though it cannot be packed."""
-    if folder := local_folder(source):
-        source = better_witness(folder) or source
+def read_reference(
+    source: str | os.PathLike[str], options: Options = NO_OPTIONS, *, recorded: Options | None = None
+) -> Reference:
+    """The right ids for a source. `recorded` has a bundle's own options, and is None for other repos.
+
+    Those are held to a source's `tokenizer.json` as it is, since what transformers makes of that is being checked.
+    """
+    folder = local_folder(source)
+    if folder and (witness := better_witness(folder)):
+        if witness.name == STOCK_FILE:
+            return read_witness(witness)
+        source, folder = witness, None
     path = Path(source).expanduser()
-    if path.suffix == ".json" and path.is_file() and not any(family.owns(path) for family in FAMILIES):
-        return stock.read(path)
-    found = read_source(source)
-    if no_dummy_prefix and found.without_dummy_prefix:
-        found = found.without_dummy_prefix()
-    return found.reference
+    if folder and bundle_family(folder):
+        recorded = Options(no_dummy_prefix=bool(recorded and recorded.no_dummy_prefix))  # It holds all others itself.
+    if recorded is None and options == NO_OPTIONS and (file := _stock_file(path)):
+        return tokenizer_json.read(file)
+    both = options.over(recorded or NO_OPTIONS)
+    if both != options:
+        with suppress(BundleError):  # If they do not fit this source, the comparison shows where it differs.
+            return read_source(source, both).reference
+    return with_options(_read(source, dataclasses.replace(options, pattern=both.pattern)), options, source).reference
+
+
+def _stock_file(path: Path) -> Path | None:
+    if path.is_dir():
+        is_read = _folder_family(path) in (curriculum.FAMILY, bpe.FAMILY) and (path / STOCK_FILE).is_file()
+        return path / STOCK_FILE if is_read else None
+    is_json = path.is_file() and path.suffix == ".json" and bpe.FAMILY.owns(path)
+    return path if is_json and "model" in settings.json_in(path.parent, path.name) else None

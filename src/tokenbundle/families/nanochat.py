@@ -1,106 +1,78 @@
 """nanochat: a `tokenizer.pkl`, a folder that holds one, or a bundle. The reference is tiktoken."""
 
-import codecs
+import dataclasses
 import functools
 import json
-import os
-import tempfile
-import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import tiktoken
-from tiktoken.load import load_tiktoken_bpe
 
-from ..remote.bundle_chat import CHAT_TEMPLATE, SPECIAL_TOKENS
+from ..remote.bundle_chat import CHAT_TEMPLATE, PYTHON_START, SPECIAL_TOKENS
 from ..remote.bundle_pickle import pickled_state
+from ..remote.tokenization_bpe import STATE_NAME as OTHER_STATE
 from ..remote.tokenization_nanochat import NanoChatTokenizer
+from . import ranks
 from .family import Family, Source
-from .nanochat_training import TRAINER
-from .reference import Chat, Reference, byte_alphabet
+from .options import Options
+from .rank_training import NANOCHAT
+from .reference import Chat
 
 PICKLES = ("tokenizer/tokenizer.pkl", "tokenizer.pkl")
 FILES = ("tokenizer/ranks.tiktoken", *PICKLES)
-
-_CACHE_VARIABLE = "TIKTOKEN_CACHE_DIR"
-_CACHE_VARIABLE_LOCK = threading.Lock()
-
-
-def _load_uncached(path: Path) -> dict[bytes, int]:
-    """tiktoken keeps a copy even of a local file, and trusts it from then on, unless this variable is empty."""
-    with _CACHE_VARIABLE_LOCK:
-        before = os.environ.get(_CACHE_VARIABLE)
-        os.environ[_CACHE_VARIABLE] = ""
-        try:
-            return load_tiktoken_bpe(str(path))
-        finally:
-            if before is None:
-                del os.environ[_CACHE_VARIABLE]
-            else:
-                os.environ[_CACHE_VARIABLE] = before
-
-
-def _read_ranks(path: Path) -> dict[bytes, int]:
-    """tiktoken's loader gets a copy without what editors add and it would refuse: a BOM, and lines of spaces."""
-    lines = path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, path.name)
-        copy.write_bytes(b"\n".join(map(bytes.strip, lines)))
-        return _load_uncached(copy)
 
 
 def _read_vocabulary(path: Path) -> tuple[dict[bytes, int], str, dict[str, int]]:
     """The ranks, the pattern and the control ids, from a pickle or a bundle that our tokenizer has accepted."""
     if path.is_dir():
         settings = json.loads((path / "tokenizer/encoding.json").read_bytes())
-        ranks, pattern, control_ids = _read_ranks(path / FILES[0]), settings["pattern"], settings["control_ids"]
-    else:
-        state: dict[str, Any] = pickled_state(path.read_bytes(), path)
-        ranks, pattern, control_ids = state["mergeable_ranks"], state["pat_str"], state["special_tokens"]
-    return ranks, pattern, dict(sorted(control_ids.items(), key=lambda item: item[1]))
+        return ranks.read_ranks(path / FILES[0]), settings["pattern"], settings["control_ids"]
+    state: dict[str, Any] = pickled_state(path.read_bytes(), path)
+    return state["mergeable_ranks"], state["pat_str"], state["special_tokens"]
 
 
-def _read(path: Path) -> Source:
-    if path.is_dir() and not (path / FILES[0]).is_file():
-        path = next(path / name for name in FILES if (path / name).is_file())  # Configs beside a pickle are not ours.
-    tokenizer: NanoChatTokenizer = NanoChatTokenizer.from_pretrained(path)
-    ranks, pattern, control_ids = _read_vocabulary(path)
-    alphabet = byte_alphabet()
-    encoding = tiktoken.Encoding("source", pat_str=pattern, mergeable_ranks=ranks, special_tokens=control_ids)
-    tokens = dict(sorted((rank, token) for token, rank in ranks.items()))
-    lacking = [name for name in SPECIAL_TOKENS if name not in control_ids]
-    has_own_template = (
-        str(tokenizer.chat_template).strip() == CHAT_TEMPLATE.strip()
-    )  # A bundle's owner may set another.
-    reference = Reference(
-        library="tiktoken",
-        encode=encoding.encode_ordinary,
-        decode=encoding.decode,
-        tokens=tokens,
-        spellings={rank: token.decode("latin-1").translate(alphabet) for rank, token in tokens.items()},
-        control_ids=control_ids,
-        frame=([control_ids[name] for name in ("<|bos|>", "<|endoftext|>") if name in control_ids][:1], []),
-        chat=functools.partial(render_chat, encoding) if has_own_template and not lacking else None,
-        rules=pattern,
-    )
-    notes = []
-    if lacking:
-        notes.append(f"The vocabulary lacks {', '.join(lacking)}, so chats that need them are refused.")
-    if tokenizer.codec.library_pattern is None:
-        notes.append(
-            "tokenizer.json is left out: the split pattern uses syntax that `tokenizers` may read differently. "
-            "Readers need trust_remote_code=True and tiktoken."
-        )
-    config = {
+def _config(tokenizer: NanoChatTokenizer) -> dict[str, Any]:
+    ids = tokenizer.codec.control_ids
+    stops = [*(ids.get(name) for name in ("<|assistant_end|>", "<|bos|>")), tokenizer.eos_token_id]
+    return {
         "auto_map": {"AutoConfig": "configuration_nanochat.NanoChatConfig"},
         "bos_token_id": tokenizer.bos_token_id,
-        "eos_token_id": [control_ids[name] for name in ("<|assistant_end|>", "<|bos|>") if name in control_ids] or None,
+        "eos_token_id": [i for i in dict.fromkeys(stops) if i is not None] or None,
         "model_type": "nanochat_gpt",
         "pad_token_id": tokenizer.pad_token_id,
         "vocab_size": len(tokenizer),
     }
-    return Source(FAMILY, "nanochat byte-level BPE", tokenizer, reference, tuple(notes), config)
+
+
+def _read(path: Path, options: Options) -> Source:
+    if path.is_dir() and not (path / FILES[0]).is_file():
+        path = next(path / name for name in FILES if (path / name).is_file())  # Configs beside a pickle are not ours.
+    tokenizer: NanoChatTokenizer = NanoChatTokenizer.from_pretrained(path)
+    vocabulary = _read_vocabulary(path)
+    reference = ranks.reference_of(*vocabulary, nfc=False)
+    control_ids = reference.control_ids
+    has_turns = control_ids.keys() >= set(SPECIAL_TOKENS[:PYTHON_START])
+    # A bundle's owner may set another template.
+    has_chats = has_turns and str(tokenizer.chat_template).strip() == CHAT_TEMPLATE.strip()
+    encoding = functools.cache(lambda: ranks.encoding_of(*vocabulary))
+    reference = dataclasses.replace(
+        reference,
+        frame=([control_ids[name] for name in ("<|bos|>", "<|endoftext|>") if name in control_ids][:1], []),
+        chat=(lambda chat: render_chat(encoding(), chat)) if has_chats else None,
+    )
+    notes, remarks = [], []
+    if lacking := [name for name in SPECIAL_TOKENS if name not in control_ids]:
+        outcome = "chats that need them are refused" if has_turns else "it has no chat format"
+        notes.append(f"The vocabulary lacks {', '.join(lacking)}, so {outcome}.")
+    if tokenizer.codec.pre_tokenizer is None:
+        notes.append(ranks.NO_STOCK_FILE)
+    if control_ids and not tokenizer.bos_token and options.bos is None:
+        remarks.append(
+            f"It has no BOS. If training began each text with {next(iter(control_ids))!r}, pass that as --bos."
+        )
+    config = functools.partial(_config, tokenizer)
+    return Source(FAMILY, "nanochat byte-level BPE", tokenizer, reference, tuple(notes), config, remarks=tuple(remarks))
 
 
 def render_chat(encoding: tiktoken.Encoding, chat: Chat) -> tuple[list[int], list[int]]:
@@ -148,9 +120,10 @@ FAMILY = Family(
     files=FILES,
     document=("bos",),
     claims=lambda file: file.suffix in (".pkl", ".pickle"),
+    claims_folder=lambda folder: any((folder / n).is_file() for n in FILES) and not (folder / OTHER_STATE).is_file(),
     further_files=("tokenizer/encoding.json",),
     witness=_witness,
-    trainer=TRAINER,
+    trainer=NANOCHAT,
     has_engine=True,
     takes_checkpoints=True,
 )

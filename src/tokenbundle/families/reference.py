@@ -3,12 +3,19 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+from tokenizers import AddedToken, Tokenizer, models, normalizers
+
+from ..remote.bundle_parts import Added, Item
 
 Result = TypeVar("Result")
 Frame = tuple[list[int], list[int]]  # the ids that a plain call puts before and behind a text
 Chat = Sequence[Mapping[str, Any]]
+Encode = Callable[[str], list[int]]
+_MOST_MARKED = 64
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,25 @@ class Reference:
     accepted: Callable[[str], str] = str  # a text without the characters that the family refuses
     unknown_id: int | None = None  # the id for text that the vocabulary lacks
     rules: Any = None  # what decides ids besides the table, as JSON data: a split pattern, merges or scores
+    added: Mapping[int, Added] = field(default_factory=dict)  # from configs and options; they are not in the digest
+    marked: Callable[[Mapping[int, Added]], Encode] | None = None  # where parts are not each encoded by themselves
+    pattern: str | None = None  # the one regex that splits text, if there is one
+    normal_form: str | None = None
+    finds_added: bool = False  # `encode` finds the plain ones of `added`
+
+    def all_added(self) -> dict[int, Added]:
+        return {i: Added(name) for name, i in self.control_ids.items()} | dict(self.added)
+
+    def plain_added(self) -> list[str]:
+        """Those that are found even in ordinary text, unless the library finds them itself."""
+        return [token.content for token in self.added.values() if not token.special and not self.finds_added]
+
+    def marked_encoder(self, tokens: Mapping[int, Added]) -> Encode:
+        """For text in which these tokens are recognised."""
+        if self.marked:
+            return self.marked(tokens)
+        cut = cutter(tokens, self.normal_form)
+        return lambda text: [i for part in cut(text) for i in (self.encode(part) if isinstance(part, str) else [part])]
 
     def encode_all(self, texts: Sequence[str]) -> list[list[int] | str]:
         """Each text's ids, or the library's error. tiktoken panics on a million spaces, for instance."""
@@ -33,10 +59,13 @@ class Reference:
 
     def chat_records(self, chats: Sequence[Chat]) -> list[Any]:
         """Each conversation with its ids and mask, as a manifest holds them. Empty if there is no chat format."""
-        rendered = map(self.chat, chats) if self.chat else ()
-        return [
-            {"messages": chat, "ids": ids, "mask": mask} for chat, (ids, mask) in zip(chats, rendered, strict=False)
-        ]
+        records = []
+        for chat in chats:
+            with suppress(KeyError):  # The vocabulary lacks a marker that only some chats need.
+                if self.chat:
+                    ids, mask = self.chat(chat)
+                    records.append({"messages": chat, "ids": ids, "mask": mask})
+        return records
 
     def digest(self) -> str:
         """Manifests record this, so it may change only with their format version."""
@@ -52,6 +81,32 @@ def attempt(function: Callable[..., Result], *arguments: Any, **options: Any) ->
         raise
     except BaseException as error:
         return f"{type(error).__name__}: {error}"
+
+
+def cutter(tokens: Mapping[int, Added], normal_form: str | None) -> Callable[[str], list[Item]]:
+    """Cuts a text into ordinary parts and these tokens' ids, by the `tokenizers` library's rules."""
+    ordinary = "\uffff\ufffe"
+    library = Tokenizer(models.WordLevel({ordinary: 0}, ordinary))
+    if normal_form:
+        library.normalizer = getattr(normalizers, normal_form)()
+    library.add_tokens([AddedToken(**token._asdict()) for token in tokens.values()])
+    ids = {library.token_to_id(token.content): i for i, token in tokens.items()}
+
+    def cut(text: str) -> list[Item]:
+        found = library.encode(text)
+        return [ids.get(i, text[start:end]) for i, (start, end) in zip(found.ids, found.offsets, strict=True)]
+
+    return cut
+
+
+def marked_texts(tokens: Mapping[int, Added]) -> list[str]:
+    """Added tokens beside letters, spaces, line ends and each other. Of many, the first and last of each kind."""
+    kinds: dict[tuple[object, ...], list[str]] = {}
+    for _, token in sorted(tokens.items()):
+        kinds.setdefault(token[1:], []).append(token.content)
+    half = _MOST_MARKED // 2
+    names = dict.fromkeys(name for found in kinds.values() for name in (*found[:half], *found[-half:]))
+    return [text for name in names for text in (name, f"a{name}b", f"the {name} end", f"{name}\nok{name}{name} ")]
 
 
 def frame_of(tokenizer: Any) -> Frame:

@@ -1,39 +1,60 @@
 """SentencePiece: a `.model` file, or a folder that holds one. The reference is the sentencepiece library."""
 
+import dataclasses
+import functools
 from pathlib import Path
+from typing import Any
 
 from sentencepiece import SentencePieceProcessor
 
-from ..files import read_json
+from ..bundle.names import TOKENIZER_CONFIG
 from ..remote.tokenization_spiece import SPieceHFTokenizer
+from . import settings
 from .family import Family, Source
-from .reference import Reference
+from .forms import form_of
+from .options import Options
+from .reference import Reference, frame_of
+from .saved import SPIECE_FILES as FILES
+from .spiece_folder import read_folder
+from .spiece_pieces import marked_encoder
 from .spiece_training import TRAINER
-
-FILES = ("tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
 
 _CHANGES = {"runs of spaces": " a  b ", "tabs or line ends": "a\tb\n", "Unicode forms": "ﬁ e\u0301 ①", "case": "Ab"}
 
 
-def _read(path: Path) -> Source:
-    file = next(path / name for name in FILES if (path / name).is_file()) if path.is_dir() else path
-    config = path / "tokenizer_config.json"
-    if config.is_file() and FAMILY.auto_name.encode() in config.read_bytes():
-        return _source_of(SPieceHFTokenizer.from_pretrained(path), file, read_json(config).get("add_dummy_prefix"))
-    return _source_of(SPieceHFTokenizer.from_pretrained(file), file, None)  # Another class's config does not apply.
+def _file_in(folder: Path) -> Path | None:
+    return next((folder / name for name in FILES if (folder / name).is_file() and not form_of(folder / name)), None)
 
 
-def _load(file: Path, dummy_prefix: bool | None) -> SentencePieceProcessor:
+def _read(path: Path, _: Options) -> Source:
+    if not (file := path.is_dir() and _file_in(path)):
+        return _source_of(SPieceHFTokenizer.from_pretrained(path), path.read_bytes(), {})
+    if settings.own_code(path) == FAMILY.auto_name:
+        config = settings.json_in(path, TOKENIZER_CONFIG)
+        return _source_of(SPieceHFTokenizer.from_pretrained(path), file.read_bytes(), config)
+    reading = read_folder(file)
+    moved = (file.read_bytes(), reading.new_ids) if reading.new_ids else None
+    source = _source_of(reading.tokenizer, reading.data, reading.config, moved)
+    says_frame = {"add_bos_token", "add_eos_token"} & reading.config.keys()
+    frame, added = frame_of(reading.tokenizer) if says_frame else None, settings.added_in(reading.config)
+    reference = dataclasses.replace(source.reference, frame=frame, added=added)
+    return dataclasses.replace(source, reference=reference, remarks=tuple(reading.remarks))
+
+
+def _load(data: bytes, dummy_prefix: bool | None) -> SentencePieceProcessor:
     """The library has no call to switch the prefix, so the setting is put behind the file's own, which it overrides."""
-    data = file.read_bytes()
     if dummy_prefix is not None:
         add_dummy_prefix = bytes([3 << 3, bool(dummy_prefix)])  # protobuf: field 3, a number
         data += bytes([3 << 3 | 2, len(add_dummy_prefix)]) + add_dummy_prefix  # in normalizer_spec: field 3, a message
     return SentencePieceProcessor(model_proto=data)
 
 
-def _source_of(tokenizer: SPieceHFTokenizer, file: Path, dummy_prefix: bool | None) -> Source:
-    model = _load(file, dummy_prefix)
+def _source_of(
+    tokenizer: SPieceHFTokenizer, data: bytes, config: dict[str, Any], moved: tuple[bytes, list[int]] | None = None
+) -> Source:
+    """Where a folder has `moved` the ids, the reference encodes with the model's own file, and moves them too."""
+    model = _load(data, config.get("add_dummy_prefix"))
+    original = _load(moved[0], config.get("add_dummy_prefix")) if moved else model
     pieces = dict(enumerate(model.id_to_piece(list(range(model.get_piece_size())))))
     control_ids = {piece: i for i, piece in pieces.items() if model.is_control(i) or model.is_unknown(i)}
     spellings = {i: piece for i, piece in pieces.items() if piece not in control_ids}
@@ -50,18 +71,21 @@ def _source_of(tokenizer: SPieceHFTokenizer, file: Path, dummy_prefix: bool | No
     scores = model.get_score(list(pieces))
     reference = Reference(
         "sentencepiece",
-        model.encode,
+        (lambda text: [moved[1][i] for i in original.encode(text)]) if moved else model.encode,
         model.decode,
         tokens,
         spellings,
         control_ids,
         unknown_id=model.unk_id(),
         rules=scores,
+        marked=functools.partial(marked_encoder, model, config.get("separating_tokens", "control")),
     )
 
-    def without_dummy_prefix() -> Source:
+    def without_dummy_prefix(earlier: Source) -> Source:
         tokenizer.set_add_dummy_prefix(False)
-        return _source_of(tokenizer, file, False)
+        source = _source_of(tokenizer, data, config | {"add_dummy_prefix": False}, moved)
+        kept = dataclasses.replace(source.reference, frame=earlier.reference.frame, added=earlier.reference.added)
+        return dataclasses.replace(source, reference=kept, remarks=earlier.remarks)
 
     return Source(
         FAMILY,
@@ -81,7 +105,8 @@ FAMILY = Family(
     read=_read,
     files=FILES,
     document=("eos",),
-    claims=lambda file: ".model" in file.suffixes or file.suffix == ".spm",
+    claims=lambda file: (".model" in file.suffixes or file.suffix == ".spm") and not form_of(file),
+    claims_folder=lambda folder: _file_in(folder) is not None,
     trainer=TRAINER,
     noun="SentencePiece",
     packages=("sentencepiece",),

@@ -40,19 +40,19 @@ def _learn(lesson: Lesson, folder: Path) -> Path:
         )
     except (RuntimeError, ValueError) as error:
         if not failures:
-            raise BundleError(_refusal(str(error))) from error
+            raise BundleError(_refusal(str(error), len(lesson.new_tokens))) from error
     if failures:
         raise failures[0]
     (folder / "tokenizer.model").write_bytes(model.getvalue())
     return folder / "tokenizer.model"
 
 
-def _refusal(message: str) -> str:
+def _refusal(message: str, new_tokens: int) -> str:
     if found := re.search(r"set it to a value <= (\d+)", message):
-        return f"the corpus has pieces for only {int(found[1]):,} ids; lower --vocab-size, or add text."
+        return f"the corpus has pieces for only {int(found[1]) + new_tokens:,} ids; lower --vocab-size, or add text."
     if found := re.search(r"smaller than required_chars\. \d+ vs (\d+)", message):
-        return f"the corpus's characters alone need {int(found[1]):,} ids; raise --vocab-size."
+        return f"the corpus's characters alone need {int(found[1]) + new_tokens:,} ids; raise --vocab-size."
     return f"sentencepiece cannot train on this corpus: {message.strip()}"
 
 
-TRAINER = Trainer("sentencepiece", 256 + 3, _learn, takes_unigram=True)
+TRAINER = Trainer("sentencepiece", _learn, ("<unk>", "<s>", "</s>"), takes_unigram=True)

@@ -1,82 +1,142 @@
-"""A stock `tokenizer.json` as the reference for somebody's repo. It needs no packing, so it is not a family."""
+"""A `tokenizer.json` that no other family expresses, such as WordPiece. It is packed as it is, with no remote code."""
 
+import dataclasses
+import functools
+import hashlib
+import json
+import threading
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-from tokenizers import Tokenizer, decoders
+import numpy as np
+from tokenizers import AddedToken, Tokenizer
 
+from .. import probes
+from ..bundle.manifest import read_manifest
+from ..bundle.names import ADDED_TOKENS, SPECIAL_TOKENS_MAP, STOCK_FILE, TOKENIZER_CONFIG
 from ..errors import BundleError
-from ..files import read_bounded, sha256
-from ..remote.bundle_bpe import MAX_IDS
-from ..remote.bundle_library import ALPHABET
-from .reference import Frame, Reference, attempt
+from ..remote.bundle_files import json_bytes, write_files
+from ..remote.bundle_library import post_processor_of
+from ..remote.bundle_parts import Framing
+from . import settings, tokenizer_json
+from .family import Family, Source
+from .markers import chosen_frame, marker_id
+from .options import Options
+from .reference import attempt
+from .saved import GENERIC_CLASS, VOCABULARY_FILES, Saved, compact_json, frame_in, frames_alike, loaded, read_saved
 
-_BYTES = {ord(char): byte for byte, char in enumerate(ALPHABET)}
-
-
-def load(path: Path) -> Tokenizer:
-    data = read_bounded(path)
-    library = attempt(lambda: Tokenizer.from_str(data.decode("utf-8-sig")))
-    if isinstance(library, str):
-        raise BundleError(f"{path}: not a tokenizer.json that `tokenizers` reads ({library}); save it again.")
-    refuse_huge_ids(library.get_vocab().values(), path)
-    return library
+_BACKEND_LOCK = threading.Lock()  # transformers keeps a call's settings in the backend, which has threads of its own.
 
 
-def refuse_huge_ids(ids: Iterable[object], path: Path) -> None:
-    """The libraries make room for every id below the largest."""
-    if huge := [i for i in ids if isinstance(i, int) and i >= MAX_IDS]:
-        raise BundleError(f"{path}: the id {huge[0]} is over the limit of {MAX_IDS:,} ids; restore the file.")
+def _encode_arrays(tokenizer: Any, texts: Iterable[str], num_threads: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """As our own classes have it."""
+    if isinstance(texts, str):
+        raise TypeError("texts must be a list of str; for one text, pass [text].")
+    texts = list(texts)
+    for text in texts:
+        text.encode()  # For a lone surrogate the library raises a TypeError that does not say so.
+    options = {"add_special_tokens": False, "split_special_tokens": True, "return_attention_mask": False}
+    with _BACKEND_LOCK:
+        found = attempt(tokenizer, texts, verbose=False, **options) if texts else {"input_ids": []}
+    if isinstance(found, str):
+        raise ValueError(found)
+    rows = found["input_ids"]
+    return np.array([i for row in rows for i in row], np.uint32), np.cumsum([0, *map(len, rows)])
 
 
-def make_plain(library: Tokenizer) -> None:
-    """Afterwards it takes all text as ordinary, and neither cuts nor pads."""
-    library.no_truncation()
-    library.no_padding()
-    library.encode_special_tokens = True
+def _is_followed(saved: Saved) -> bool:
+    """Whether transformers gives the ids of the folder's own `tokenizer.json`."""
+    if saved.in_file is None:
+        return False
+    own, built = Tokenizer.from_str(saved.files[STOCK_FILE].decode()), saved.tokenizer.backend_tokenizer
+    listed = {token["content"]: token["id"] for token in saved.in_file.get("added_tokens") or ()}
+    if listed != {token.content: i for i, token in saved.added.items()} or not frames_alike(own, built):
+        return False
+    texts = [*saved.probe_texts(), *probes.CHARACTER_TEXTS]
+    return all(_ids(own, text) == _ids(built, text) for text in texts)
 
 
-def _control_ids(library: Tokenizer) -> dict[str, int]:
-    return {token.content: i for i, token in library.get_added_tokens_decoder().items() if token.special}
+def _ids(library: Tokenizer, text: str) -> list[int] | str:
+    return attempt(lambda: library.encode(text).ids)
 
 
-def _spellings(library: Tokenizer) -> dict[int, str]:
-    controls = _control_ids(library)
-    return dict(sorted((i, name) for name, i in library.get_vocab().items() if name not in controls))
+def _with_markers(saved: Saved, files: dict[str, bytes], options: Options) -> dict[str, bytes]:
+    """The options, written into the files. The general class then reads them, since others make their own frame."""
+    library, place = Tokenizer.from_str(files[STOCK_FILE].decode()), saved.place
+    vocab = library.get_vocab()
+    ids = options.special_ids(vocab, (), place)
+    marked = {token.content: i for i, token in saved.added.items()} | ids
+    ids |= {name: marker_id(role, name, marked, vocab, place) for role, name in options.markers.items()}
+    special = {token.content for token in saved.added.values() if token.special}
+    for name in sorted(ids.keys() - special, key=ids.__getitem__):
+        library.add_special_tokens([AddedToken(name, normalized=False, special=True)])
+        if library.token_to_id(name) != ids[name]:
+            raise BundleError(
+                f"{place}: {name!r} can only have the next id, {library.token_to_id(name)}; give it none."
+            )
+    description = json.loads(library.to_str())
+    config = json.loads(files[TOKENIZER_CONFIG]) | saved.roles | {f"{r}_token": n for r, n in options.markers.items()}
+    config["added_tokens_decoder"] = settings.as_decoder(settings.added_of(description))
+    ids_by_role = {role: library.token_to_id(config[f"{role}_token"] or "") for role in ("bos", "eos")}
+    frame = chosen_frame(saved.frame, ids_by_role, options, place)
+    if frame != saved.frame:
+        names = {i: library.id_to_token(i) for i in (*frame[0], *frame[1])}
+        description["post_processor"] = post_processor_of(names, *frame, Framing())
+        config = settings.carried(config) | {"tokenizer_class": GENERIC_CLASS}
+        config["model_input_names"] = list(saved.tokenizer.model_input_names)
+        config = {key: value for key, value in config.items() if key not in ("add_bos_token", "add_eos_token")}
+    kept = {name: data for name, data in files.items() if name not in (SPECIAL_TOKENS_MAP, ADDED_TOKENS)}
+    return kept | {STOCK_FILE: compact_json(description), TOKENIZER_CONFIG: json_bytes(config)}
 
 
-def token_table(library: Tokenizer) -> dict[int, bytes]:
-    """The text that each ordinary id stands for."""
-    spellings = _spellings(library)
-    texts = library.decode_batch([[i] for i in spellings])
-    tokens = {i: text.encode() for i, text in zip(spellings, texts, strict=True)}
-    if isinstance(library.decoder, decoders.ByteLevel):  # Decoding has lost the bytes of split characters.
-        for i, name in spellings.items():
-            if b"\xef\xbf\xbd" in tokens[i] and all(ord(char) in _BYTES for char in name):
-                tokens[i] = name.translate(_BYTES).encode("latin-1")
-    return tokens
+def of_saved(saved: Saved, options: Options, *, cause: str | None = None) -> Source:
+    """`cause` says why no other family takes it. A bundle has none, and keeps its `tokenizer.json`."""
+    files, remarks = dict(saved.files), list(saved.remarks)
+    config = json.loads(files[TOKENIZER_CONFIG])
+    if cause:
+        remarks.append(f"It is packed with no remote code, since {cause}.")
+        if not _is_followed(saved):
+            files[STOCK_FILE] = compact_json(saved.description)
+            remarks.append(
+                f"Its {STOCK_FILE} is written from what transformers' {saved.class_name} makes of the source."
+            )
+        if config.get("tokenizer_class", "").removesuffix("Fast") != saved.class_name.removesuffix("Fast"):
+            files[TOKENIZER_CONFIG] = json_bytes(config | {"tokenizer_class": saved.class_name})
+    if options.special or options.markers or (options.add_bos, options.add_eos) != (None, None):
+        files = _with_markers(saved, files, options)
+    tokenizer = saved.tokenizer if files == saved.files else loaded(files, saved.place)
+    tokenizer.engine, tokenizer.encode_arrays = "portable", functools.partial(_encode_arrays, tokenizer)
 
-
-def _frame(library: Tokenizer) -> Frame | None:
-    """None if the file adds nothing, since training code often adds the markers itself."""
-    framed = library.encode("a")
-    if 0 not in (added := framed.special_tokens_mask) or 1 not in added:
-        return None
-    return framed.ids[: added.index(0)], framed.ids[len(added) - added[::-1].index(0) :]
-
-
-def read(path: Path) -> Reference:
-    library = load(path)
-    make_plain(library)
-    if isinstance(frame := attempt(_frame, library), str):
-        raise BundleError(f"{path}: `tokenizers` cannot encode with it ({frame}); save it again.")
-    return Reference(
-        library="tokenizers",
-        encode=lambda text: library.encode(text, add_special_tokens=False).ids,
-        decode=library.decode,
-        tokens=token_table(library),
-        spellings=_spellings(library),
-        control_ids=_control_ids(library),
-        frame=frame,
-        rules=sha256(path),
+    text = files[STOCK_FILE].decode()
+    library, description = Tokenizer.from_str(text), json.loads(text)
+    rules = json.dumps([description.get(stage) for stage in ("normalizer", "pre_tokenizer", "model")], sort_keys=True)
+    whole = functools.cache(lambda: Tokenizer.from_str(text))
+    reference = dataclasses.replace(
+        tokenizer_json.reference_of(library, saved.place, hashlib.sha256(rules.encode()).hexdigest()),
+        frame=frame_in(library),
+        added=settings.added_of(description),
+        finds_added=True,
+        marked=lambda _: lambda text: whole().encode(text, add_special_tokens=False).ids,
+        normal_form=(description.get("normalizer") or {}).get("type"),
     )
+    title = f"{type(library.model).__name__} in {STOCK_FILE}"
+    write = functools.partial(write_files, files=files)
+    return Source(FAMILY, title, tokenizer, reference, remarks=tuple(remarks), write=write)
+
+
+def _is_bundle(folder: Path) -> bool:
+    manifest = read_manifest(folder) if (folder / STOCK_FILE).is_file() and not settings.own_code(folder) else None
+    return manifest is not None and manifest.family == FAMILY.name
+
+
+FAMILY = Family(
+    name="stock",
+    auto_name=None,
+    read=lambda path, options: of_saved(read_saved(path), options),
+    files=(STOCK_FILE,),
+    document=None,
+    claims=lambda file: False,  # The `bpe` family looks at them first, and hands on what it cannot take.
+    claims_folder=_is_bundle,
+    further_files=VOCABULARY_FILES,
+)

@@ -11,8 +11,9 @@ from huggingface_hub.errors import SafetensorsParsingError
 from ..bundle.manifest import read_manifest
 from ..bundle.names import MANIFEST, README, is_weights
 from ..families import bundle_family
-from ..files import sha256
+from ..files import link_or_copy, sha256
 from ..models import ModelOptions, needed_files
+from ..models.saved import model_files
 from ..verification import Repo
 
 _SMALL_BYTES, _TOKENIZER_BYTES = 16 << 20, 256 << 20
@@ -61,6 +62,13 @@ class Commit:
         self.download([name], folder)
         return sha256(folder / name)
 
+    def lend(self, bundle: Path, folder: Path) -> None:
+        """Links those of a bundle's weights into a download of which the Hub has told the same hash."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, digest in self.lfs_hashes.items():
+            if is_weights(name) and (bundle / name).is_file() and sha256(bundle / name) == digest:
+                link_or_copy(bundle / name, folder / name)
+
     def _tokenizer_files(self) -> list[str]:
         return [n for n, size in self.sizes.items() if _TOKENIZER_FILE.fullmatch(n) and size <= _TOKENIZER_BYTES]
 
@@ -73,15 +81,17 @@ class Commit:
         """Downloads what `pack` reads: the tokenizer, and unless `model` is None the checkpoint or the weights."""
         bundle = self._bundle_files(folder)
         self.download([*self._tokenizer_files(), *(n for n in bundle if not n.endswith(".safetensors"))], folder)
-        if model and bundle_family(folder):
-            self.download([README, *filter(is_weights, self.sizes)], folder)
-        elif model:
-            self.download(needed_files(list(self.sizes), model), folder)
+        if model and not bundle_family(folder) and (checkpoint := needed_files(list(self.sizes), model)):
+            self.download(checkpoint, folder)
+        elif model and ((saved := model_files(self.sizes, self.repo_id)) or bundle):
+            self.download([README, *saved], folder)
         return folder
 
     def as_repo(self, folder: Path) -> Repo:
-        """Downloads what `verify` reads. Of a stranger's weights it takes only the shapes."""
+        """Downloads what `verify` reads. Of weights that will not be run it takes only the shapes and the hash."""
         wanted = self._bundle_files(folder)
+        if (manifest := read_manifest(folder)) and not manifest.model:
+            wanted = [name for name in wanted if not (name.endswith(".safetensors") and name in self.lfs_hashes)]
         if not wanted:  # A stranger's code may open any file.
             small = (name for name, size in self.sizes.items() if size <= _SMALL_BYTES)
             wanted = [name for name in small if not _NOT_FOR_TOKENIZERS.fullmatch(name)]
@@ -90,7 +100,7 @@ class Commit:
         for name in self.sizes:
             if is_weights(name) and name.endswith(".safetensors") and not (folder / name).exists():
                 headers[name] = self._shapes(name)
-        return Repo(self.label, folder, list(self.sizes), headers)
+        return Repo(self.label, folder, list(self.sizes), headers, self.lfs_hashes)
 
     def _shapes(self, name: str) -> dict[str, list[int]] | None:
         try:

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ..bundle.manifest import read_manifest
 from ..bundle.workspace import unchanging
 from ..errors import BundleError
+from ..families import Options, Source, bundle_family, live, local_folder, read_source
 from ..models import ModelOptions
 from ..scratch import scratch_folder
 from ..verification import Repo
@@ -16,6 +18,7 @@ from .commit import Commit
 from .failures import explained
 
 Place = str | os.PathLike[str]
+AnySource = Place | object  # or a tokenizer of tiktoken, tokenizers, sentencepiece or transformers
 
 
 def refuse_empty(place: Place) -> None:
@@ -33,17 +36,48 @@ def called(folder: Path, name: str) -> Iterator[None]:
         raise BundleError(str(error).replace(str(folder), name)) from error.__cause__
 
 
+def name_of(source: AnySource) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else live.name_of(source)
+
+
 @contextmanager
-def local_copy(place: Place, options: ModelOptions | None, token: str | None) -> Iterator[Place]:
-    """A local place as it is, or a download of `hf://owner/name`, without weights if `options` is None."""
-    refuse_empty(place)
-    if not (name := remote_name(place, bare=False)):
-        yield place
+def fetched(source: AnySource, options: ModelOptions | None, token: str | None) -> Iterator[tuple[Place, list[str]]]:
+    """A source on this machine, and those of a repo's files that were not downloaded for it.
+
+    A local place stays as it is, and an object is saved. `hf://owner/name` comes without weights if `options` is None.
+    """
+    if not isinstance(source, str | os.PathLike):
+        with scratch_folder() as scratch, called(path := live.write(source, scratch), name_of(source)):
+            yield path, []
         return
-    with scratch_folder() as scratch, called(scratch / "source", str(place)):
+    refuse_empty(source)
+    if not (name := remote_name(source, bare=False)):
+        yield source, []
+        return
+    with scratch_folder() as scratch, called(scratch / "source", str(source)):
         with explained(name[0], token=token):
-            folder = Commit.at(client(token), *name).as_source(scratch / "source", options)
-        yield folder
+            commit = Commit.at(client(token), *name)
+            folder = commit.as_source(scratch / "source", options)
+        yield folder, [name for name in commit.sizes if not (name.startswith(".") or (folder / name).exists())]
+
+
+@contextmanager
+def local_copy(source: AnySource, options: ModelOptions | None, token: str | None) -> Iterator[Place]:
+    with fetched(source, options, token) as (place, _):
+        yield place
+
+
+def opened(source: AnySource, options: Options, token: str | None) -> tuple[Source, Options]:
+    """A source that is ready for use, and the options that it was packed with if it is a bundle."""
+    with local_copy(source, None, token) as place, unchanging(Path(place).expanduser()):
+        folder = local_folder(place)
+        manifest = read_manifest(folder) if folder and bundle_family(folder) else None
+        found = read_source(place, options)
+        if manifest:
+            as_packed = read_source(place) if options != Options() else found
+            if manifest.vocabulary != as_packed.reference.digest():
+                raise BundleError(f"{place}: the vocabulary is not the one that its manifest records; pack it again.")
+        return found, Options.of_manifest(manifest)
 
 
 @contextmanager

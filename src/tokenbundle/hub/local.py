@@ -180,7 +180,7 @@ class _Handler(BaseHTTPRequestHandler):
         return {"transfer": "basic", "objects": objects}
 
     def on_put(self, blob: str) -> Any:
-        if self.query.get("signature") != [self.hub.token] or self.hub.blobs.add_stream(self.rfile, self.size) != blob:
+        if self.query.get("signature") != [self.hub.token] or not self.hub.blobs.receive(self.rfile, self.size, blob):
             raise Refusal(400, "BadUpload")
         return {}
 

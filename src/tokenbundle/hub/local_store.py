@@ -49,6 +49,23 @@ class Blobs:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._elsewhere: dict[str, Path] = {}
+        self._offered: dict[str, Path] = {}
+
+    def offer(self, path: Path) -> None:
+        """Once this file's content has been received in full, it is served from there and not stored again."""
+        self._offered[sha256(path)] = path.resolve()
+
+    def receive(self, stream: BinaryIO | io.BufferedIOBase, size: int, blob: str) -> bool:
+        """Whether the stream had the content that it was said to have."""
+        if blob not in self._offered:
+            return self.add_stream(stream, size) == blob
+        digest = hashlib.sha256()
+        while size and (block := stream.read(min(size, 1 << 20))):
+            digest.update(block)
+            size -= len(block)
+        if digest.hexdigest() == blob:
+            self._elsewhere[blob] = self._offered[blob]
+        return digest.hexdigest() == blob
 
     def path(self, blob: str) -> Path:
         return self._elsewhere.get(blob) or self.folder / blob

@@ -6,10 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import yaml
+
 from ..bundle.manifest import Manifest
+from ..bundle.names import STOCK_FILE
+from ..errors import BundleError
 from ..families import Source
-from ..markup import code_span
+from ..markup import code_span, plain_markdown
 from ..models import PackedModel, card_examples
+from ..models.saved import SavedModel
 
 PLACEHOLDER = "path/to/this/bundle"
 _MOST_CONTROLS = 32
@@ -41,19 +46,49 @@ class Address:
     branch: str | None = None
 
 
+@dataclass(frozen=True)
+class CardOptions:
+    license: str | None = None
+    description: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.license is not None:
+            if not re.fullmatch(r"[a-zA-Z][\w.+-]{0,63}", self.license, re.ASCII):
+                raise BundleError(f"--license {self.license!r}: give the Hub's id for it, such as mit or apache-2.0.")
+            object.__setattr__(self, "license", self.license.lower())
+
+
+def _saved_model_section(model: SavedModel) -> tuple[str, str]:
+    """Its text, and its example."""
+    name, has_code = model.architecture, bool(model.config.get("auto_map"))
+    loader = "AutoModelForCausalLM" if _is_causal(model) else name
+    if loader == name and (has_code or not re.fullmatch("[A-Z][A-Za-z0-9_]*", name)):
+        loader = "AutoModel"
+    trust = ", trust_remote_code=True" if has_code else ""
+    example = f'from transformers import {loader}\n\nmodel = {loader}.from_pretrained(repo, dtype="auto"{trust})\n'
+    return f"## Model\n\nA {code_span(name)}, as `save_pretrained` wrote it.", example
+
+
+def _is_causal(model: PackedModel | SavedModel | None) -> bool:
+    if isinstance(model, SavedModel):
+        return model.architecture.endswith(("ForCausalLM", "LMHeadModel"))
+    return model is not None
+
+
 def model_card(
-    source: Source, address: Address | None, *, stock: bool, model: PackedModel | None, manifest: Manifest
+    source: Source, address: Address | None, *, model: PackedModel | SavedModel | None, manifest: Manifest
 ) -> str:
-    """`stock` says whether the bundle has a `tokenizer.json`."""
-    repo_id, training = address.repo_id if address else None, manifest.training
+    repo_id, training, recorded = address.repo_id if address else None, manifest.training, manifest.options or {}
 
     def block(example: str) -> str:
         return f'```python\nrepo = "{PLACEHOLDER}"\n\n{example}```'
 
     tags = "".join(f"- {tag}\n" for tag in ("tokenizer", "tokenbundle", source.family.name))
-    task = "pipeline_tag: text-generation\n" if model else ""
+    task = "pipeline_tag: text-generation\n" if _is_causal(model) else ""
     needs = _NEEDS + "".join(f" and `{package}`" for package in source.family.packages) + "."
-    if stock:
+    if not source.family.auto_name:
+        needs += " The tokenizer has no remote code, so `trust_remote_code` can be left out."
+    elif STOCK_FILE in manifest.files:
         needs += " Plain text gets the same ids with no remote code, from `tokenizer.json`."
     paragraphs = [
         f"---\nlibrary_name: transformers\n{task}tags:\n{tags}---",
@@ -70,15 +105,30 @@ def model_card(
             block(CHAT_EXAMPLE),
         ]
     if model:
-        paragraphs += [model.card.strip(), block(model.example)]
-    paragraphs += ["## Tokenizer", _control_tokens(source.reference.control_ids), *source.notes]
+        text, example = _saved_model_section(model) if isinstance(model, SavedModel) else (model.card, model.example)
+        paragraphs += [text.strip(), block(example)]
+    control_ids = {token.content: i for i, token in sorted(source.reference.all_added().items()) if token.special}
+    paragraphs += ["## Tokenizer", _control_tokens(control_ids), *source.notes]
     if training and training.get("description"):
         paragraphs.append(f"Trained on: {code_span(str(training['description']))}")
     paragraphs.append(
         "`tokenbundle.json` holds the hash of each file, and probe texts with the ids from "
         f"{source.reference.library}. `tokenbundle verify` checks a download against them."
     )
-    return readdressed("\n\n".join(paragraphs) + "\n", address, manifest.model)
+    card = readdressed("\n\n".join(paragraphs) + "\n", address, manifest.model)
+    return with_card_options(card.encode(), CardOptions(recorded.get("license"), recorded.get("description"))).decode()
+
+
+def with_card_options(card: bytes, options: CardOptions) -> bytes:
+    """Sets the licence in a card's metadata, and puts the description under its title. All else stays."""
+    parts = re.fullmatch(rb"(?s)((?:\xef\xbb\xbf)?---\r?\n)(.*?\n)??(---[ \t]*(?:\r?\n|\Z))(\s*# [^\n]*\n)?(.*)", card)
+    start, metadata, end, title, body = parts.groups(b"") if parts else (b"---\n", b"", b"---\n", b"", card)
+    if options.license:
+        others = re.sub(rb"(?m)^license[ \t]*:.*\n(?:[ \t-].*\n)*", b"", metadata)
+        metadata = yaml.safe_dump({"license": options.license}).encode() + others
+    if options.description and (paragraph := b"\n%s\n" % plain_markdown(options.description).encode()) not in body:
+        body = paragraph + (b"" if body.startswith((b"\n", b"\r")) else b"\n") + body
+    return card if options == CardOptions() else b"".join((start, metadata, end, title, body))
 
 
 def _control_tokens(control_ids: Mapping[str, int]) -> str:

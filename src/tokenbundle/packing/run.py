@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,28 +11,34 @@ from typing import Any
 
 from .. import probes
 from ..bundle import names
-from ..bundle.carrying import Carrier
+from ..bundle.carrying import Carried, Carrier
 from ..bundle.destination import Folder
 from ..bundle.links import refuse_links_out
-from ..bundle.manifest import Manifest
-from ..bundle.names import CONFIG, MANIFEST, README
+from ..bundle.manifest import Manifest, Recorded
+from ..bundle.names import ADDED_TOKENS, CONFIG, MANIFEST, README, SPECIAL_TOKENS_MAP, TOKENIZER_CONFIG
 from ..bundle.ownership import Owners, plan_bundle, with_manifest
 from ..bundle.workspace import Workspace, unchanging, workspace
 from ..errors import BundleError
-from ..families import Source, better_witness, bundle_family, frame_of, local_folder, read_reference, read_source
-from ..families.defaults import default_files, input_files
+from ..families import Options, Source, better_witness, bundle_family, frame_of, local_folder, read_source, read_witness
+from ..families.defaults import default_files, input_files, vocabulary_files
+from ..families.reference import attempt
+from ..families.settings import NAMED_TEMPLATES
 from ..files import file_names, sha256, write_json
-from ..models import Checkpoint, ModelOptions, find_checkpoint, write_model
-from .card import Address, model_card, readdressed
+from ..models import Checkpoint, PackedModel, saved, write_model
+from ..models.saved import SavedModel
+from . import model_step
+from .card import Address, CardOptions, model_card, readdressed, with_card_options
+from .model_step import ModelChoice
 
 
 @dataclass(frozen=True)
 class PackOptions:
-    model: ModelOptions = dataclasses.field(default_factory=ModelOptions)
-    tokenizer_only: bool = False
-    no_dummy_prefix: bool = False
+    source: Options = Options()
+    model: ModelChoice = ModelChoice()
+    card: CardOptions = CardOptions()
     address: Address | None = None  # where the bundle is about to be uploaded
     training: Mapping[str, Any] | None = None  # how the vocabulary was made, for the manifest
+    unfetched: Sequence[str] = ()  # of a source on the Hub, the files that were not downloaded
 
 
 @dataclass(frozen=True)
@@ -45,87 +51,144 @@ class PackReport:
     notes: tuple[str, ...]
     replaced: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
+    model_files: tuple[str, ...] = ()
+    left_behind: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class _Staged:
-    """A bundle in a staging folder, without its manifest. Packed in place, the user's files are not copied there."""
+@dataclass
+class _Draft:
+    """A bundle in a staging folder, without its manifest and what is `carried`."""
 
     source: Source
-    manifest: Manifest
-    card: str  # the README's hash
-    notes: list[str]
-    rewritten: tuple[str, ...]  # the user's configs in which we change our own keys
+    carried: Carried = dataclasses.field(default_factory=Carried)
+    notes: list[str] = dataclasses.field(default_factory=list)
+    packed: PackedModel | None = None  # a nanochat checkpoint
+    saved: SavedModel | None = None
+    record: dict[str, Any] | None = None  # the manifest's, of a nanochat model
+    model_files: Sequence[str] = ()
+    used: Sequence[str] = ()  # the source's files that went into the bundle under other names
 
 
 def pack_local(origin: str | os.PathLike[str], out: Path, options: PackOptions) -> PackReport:
     folder = local_folder(origin)
     in_place = bool(folder and out.is_dir() and folder.samefile(out))
-    with workspace(out) as space:
-        destination = Folder(out)
-        with unchanging(folder) if folder and not in_place else nullcontext():
-            staged = _stage(origin, space.staging, options, destination if in_place else None)
-        return _put_in_place(staged, space, destination)
+    with workspace(out) as space, unchanging(folder) if folder and not in_place else nullcontext():
+        destination, staging = Folder(out), space.staging
+        bundle = (destination if in_place else Folder(folder)) if folder and bundle_family(folder) else None
+        earlier = bundle.manifest if bundle else None
+        draft = _Draft(_read(origin, folder, earlier, options.source))
+        chosen = model_step.choose(origin, folder, draft.source, options.model, is_bundle=bundle is not None)
+        if options.address:
+            _refuse_links_in_source(origin, chosen)
+        _add_tokenizer(draft, staging)
+        carrier = None
+        if bundle:
+            defaults, is_upload = functools.cache(lambda: default_files(bundle.path)), bool(options.address)
+            carrier = Carrier(bundle, staging, draft.carried, defaults, in_place=in_place, is_upload=is_upload)
+            carrier.take_tokenizer_settings()
+            draft.notes += carrier.notes
+        if chosen:
+            _add_model(draft, chosen, staging, options)
+        elif bundle and carrier and not options.model.tokenizer_only:
+            _keep_model(draft, bundle, carrier, options, in_place=in_place)
+        manifest = _add_card(draft, _describe(draft, staging, options, earlier), staging, options, carrier, earlier)
+        left_behind = () if in_place else _left_behind(draft, folder, manifest, options)
+        report = _put_in_place(draft, manifest, space, destination, options, carrier.rewritten if carrier else ())
+        return dataclasses.replace(report, left_behind=left_behind)
 
 
-def _stage(origin: str | os.PathLike[str], staging: Path, options: PackOptions, in_place: Folder | None) -> _Staged:
-    folder = local_folder(origin)
-    bundle = (in_place or Folder(folder)) if folder and bundle_family(folder) else None
-    earlier = bundle.manifest if bundle else None
-    source = _read(origin, folder, earlier, options)
-    checkpoint = None
-    if folder and source.family.takes_checkpoints and not options.tokenizer_only:
-        checkpoint = find_checkpoint(folder, options.model)
-    if not checkpoint and options.model != ModelOptions():
-        raise BundleError(f"{origin}: no nanochat checkpoint is being packed; leave out the options for one.")
-    if options.address:
-        _refuse_links_in_source(origin, checkpoint)
-
-    notes = list(source.notes)
-    source.tokenizer.save_pretrained(staging)
-    if source.config:
-        write_json(staging / CONFIG, source.config)
-    model, record, carrier = None, None, None
-    if checkpoint:
-        size, control_ids = len(source.tokenizer), source.reference.control_ids
-        model = write_model(checkpoint, staging, options.model, vocab_size=size, control_ids=control_ids)
-        record = model.record
-        notes += model.notes
-    if bundle:
-        defaults = functools.cache(lambda: default_files(bundle.path))
-        carrier = Carrier(bundle, staging, defaults, in_place=bundle is in_place, is_upload=bool(options.address))
-        carrier.take_tokenizer_settings()
-        if not checkpoint and not options.tokenizer_only:
-            record = carrier.take_model()
-        notes += carrier.notes
-
-    hashes = {name: sha256(staging / name) for name in file_names(staging)} | (carrier.left_in_place if carrier else {})
-    generated = [name for name in sorted(hashes) if not (carrier and name in carrier.adopted)]
-    manifest = _describe(source, hashes, generated, record, options, earlier)
-    card = model_card(source, options.address, stock="tokenizer.json" in hashes, model=model, manifest=manifest)
-    if carrier and record and not model and (earlier_card := carrier.generated_card()):
-        card = readdressed(earlier_card, options.address, record)  # Only it has the figures of the run.
-    if carrier and carrier.take_card():
-        manifest = dataclasses.replace(manifest, card=earlier.card if earlier else None)
-    else:
-        (staging / README).write_bytes(card.encode())
-        manifest = dataclasses.replace(manifest, card=sha256(staging / README))
-    return _Staged(source, manifest, sha256(staging / README), notes, tuple(carrier.rewritten if carrier else ()))
-
-
-def _read(
-    origin: str | os.PathLike[str], folder: Path | None, earlier: Manifest | None, options: PackOptions
-) -> Source:
-    source = read_source(origin)
+def _read(origin: str | os.PathLike[str], folder: Path | None, earlier: Manifest | None, options: Options) -> Source:
+    if earlier and options != Options():  # The options may change what the manifest has recorded.
+        _check_unchanged(origin, read_source(origin), earlier)
+        earlier = None
+    source = read_source(origin, options)
     if earlier:
         _check_unchanged(origin, source, earlier)
     if folder and (witness := better_witness(folder)):
         _check_agrees(source, witness)
-    if options.no_dummy_prefix:
-        if not source.without_dummy_prefix:
-            raise BundleError(f"{origin}: only SentencePiece has a dummy prefix; leave --no-dummy-prefix out.")
-        source = source.without_dummy_prefix()
     return source
+
+
+def _add_tokenizer(draft: _Draft, staging: Path) -> None:
+    source = draft.source
+    draft.notes += [*source.notes, *source.remarks]
+    source.save(staging)
+    if source.config:
+        write_json(staging / CONFIG, source.config())
+
+
+def _add_model(draft: _Draft, model: Checkpoint | SavedModel, staging: Path, options: PackOptions) -> None:
+    tokenizer = draft.source.tokenizer
+    if isinstance(model, SavedModel):
+        if faults := saved.misfits(model, tokenizer):
+            raise BundleError(faults[0])
+        model_step.carry(model, staging, draft.carried, is_upload=bool(options.address))
+        draft.saved, draft.model_files = model, model.files
+        draft.notes += saved.remarks(model, tokenizer)
+        return
+    before, control_ids = set(file_names(staging)) - {CONFIG}, draft.source.reference.control_ids
+    packed = write_model(model, staging, options.model.checkpoint, vocab_size=len(tokenizer), control_ids=control_ids)
+    draft.packed, draft.record, draft.model_files = packed, packed.record, sorted(set(file_names(staging)) - before)
+    draft.used = [os.fspath(model.weights), os.fspath(model.meta)]
+    draft.notes += packed.notes
+
+
+def _keep_model(draft: _Draft, bundle: Folder, carrier: Carrier, options: PackOptions, *, in_place: bool) -> None:
+    """A bundle's own model. Until it is uploaded, its owner may still be at work on it."""
+    carrier.refuse_other_weights()
+    has_weights = any(map(names.is_weights, bundle.names))
+    model = saved.find_saved_model(bundle.path) if has_weights or not in_place else None
+    draft.model_files = model.files if model else ()
+    draft.record = carrier.take_model(draft.model_files)
+    if model and not draft.record:
+        faults = saved.misfits(model, draft.source.tokenizer)
+        if faults and options.address:
+            raise BundleError(faults[0])
+        draft.saved = model
+        draft.notes += [f"Warning: {fault}" for fault in faults]
+
+
+def _add_card(
+    draft: _Draft,
+    manifest: Manifest,
+    staging: Path,
+    options: PackOptions,
+    carrier: Carrier | None,
+    earlier: Manifest | None,
+) -> Manifest:
+    path = staging / README
+    is_theirs = bool(carrier and carrier.take_card())
+    if not is_theirs and draft.saved and (own := model_step.own_card(draft.saved)):
+        is_theirs = True
+        path.write_bytes(own)
+    if is_theirs:
+        if options.card != CardOptions():
+            path.write_bytes(with_card_options(path.read_bytes(), options.card))
+        return dataclasses.replace(manifest, card=earlier.card if earlier else None)
+    if carrier and draft.record and not draft.packed and (earlier_card := carrier.generated_card()):
+        card = readdressed(earlier_card, options.address, draft.record)  # Only it has the figures of the run.
+        path.write_bytes(with_card_options(card.encode(), options.card))
+    else:
+        model = draft.packed or draft.saved
+        path.write_bytes(model_card(draft.source, options.address, model=model, manifest=manifest).encode())
+    return dataclasses.replace(manifest, card=sha256(path))
+
+
+def _left_behind(draft: _Draft, folder: Path | None, manifest: Manifest, options: PackOptions) -> tuple[str, ...]:
+    """The files of the source's and the model's folders that are not in the bundle in any form."""
+    taken = {*manifest.files, MANIFEST, TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS}
+    left = list(options.unfetched)
+    for place in dict.fromkeys(filter(None, (folder, options.model.folder))):
+        is_source, has_model = place == folder, draft.saved is not None and place == draft.saved.folder
+        used = {*taken, *vocabulary_files(place, draft.source.family)} if is_source else set()
+        used |= set(draft.model_files) if has_model else set()
+        if (place / README).is_file() and (bundle_family(place) or (has_model and manifest.card is None)):
+            used.add(README)
+        for name in file_names(place):
+            is_used = name in used or os.fspath(place / name) in draft.used
+            if not (is_used or name.startswith(".") or (is_source and name.startswith(f"{NAMED_TEMPLATES}/"))):
+                left.append(name)
+    return tuple(sorted(set(left)))
 
 
 def _check_unchanged(origin: object, source: Source, earlier: Manifest) -> None:
@@ -140,7 +203,7 @@ def _check_unchanged(origin: object, source: Source, earlier: Manifest) -> None:
 
 
 def _check_agrees(source: Source, witness: Path) -> None:
-    ours, theirs = source.reference, read_reference(witness)
+    ours, theirs = source.reference, read_witness(witness)
     shared = theirs.tokens.keys() & ours.tokens.keys()
     same_ids = ours.encode_all(probes.TEXTS) == theirs.encode_all(probes.TEXTS)
     if not same_ids or any(ours.tokens[i] != theirs.tokens[i] for i in shared):
@@ -150,60 +213,75 @@ def _check_agrees(source: Source, witness: Path) -> None:
         )
 
 
-def _refuse_links_in_source(origin: str | os.PathLike[str], checkpoint: Checkpoint | None) -> None:
+def _refuse_links_in_source(origin: str | os.PathLike[str], model: Checkpoint | SavedModel | None) -> None:
     """A file that the user has named is read wherever it leads. Those that we find in a folder are not."""
     if not (found := input_files(origin)):
         return
     folder, inputs = found
-    if checkpoint:
-        inputs += [path.relative_to(folder).as_posix() for path in (checkpoint.weights, checkpoint.meta)]
+    if isinstance(model, Checkpoint):
+        inputs += [path.relative_to(folder).as_posix() for path in (model.weights, model.meta)]
     refuse_links_out(folder, inputs, "put a copy in its place, or `pack` first and upload that bundle")
 
 
-def _describe(
-    source: Source,
-    hashes: dict[str, str],
-    generated: list[str],
-    record: dict[str, Any] | None,
-    options: PackOptions,
-    earlier: Manifest | None,
-) -> Manifest:
-    reference = source.reference
+def _recorded(options: PackOptions, earlier: Manifest | None) -> Recorded | None:
+    record: Any = dict((earlier and earlier.options) or {}) | options.source.over(Options.of_manifest(earlier)).record()
+    record |= {key: value for key, value in vars(options.card).items() if value is not None}
+    record |= {"model": options.model.folder.resolve().name} if options.model.folder else {}
+    record.pop("no_dummy_prefix", None)  # Format 1 gave it a key of its own.
+    return record or None
+
+
+def _describe(draft: _Draft, staging: Path, options: PackOptions, earlier: Manifest | None) -> Manifest:
+    source, reference = draft.source, draft.source.reference
+    hashes = {name: sha256(staging / name) for name in file_names(staging)} | draft.carried.hashes()
     texts = dict.fromkeys(map(reference.accepted, probes.TEXTS))
     training = options.training or (earlier and earlier.training)
     return Manifest(
         family=source.family.name,
         library=reference.library,
         files=hashes,
-        generated=generated,
+        generated=[name for name in sorted(hashes) if name not in draft.carried.adopted],
         vocabulary=reference.digest(),
         frame=list(reference.frame or frame_of(source.tokenizer)),
-        probes=[{"text": text, "ids": reference.encode(text)} for text in texts],
+        probes=[{"text": t, "ids": ids} for t in texts if isinstance(ids := attempt(reference.encode, t), list)],
         chats=reference.chat_records(probes.CHATS),
-        model=record,
+        model=draft.record,
         training=dict(training) if training else None,
-        no_dummy_prefix=options.no_dummy_prefix or bool(earlier and earlier.no_dummy_prefix),
+        no_dummy_prefix=options.source.no_dummy_prefix or bool(earlier and earlier.no_dummy_prefix),
+        options=_recorded(options, earlier),
+        added_tokens={token.content: i for i, token in reference.added.items()} or None,
     )
 
 
-def _put_in_place(staged: _Staged, space: Workspace, destination: Folder) -> PackReport:
-    out, staging, source = space.out, space.staging, staged.source
+def _put_in_place(
+    draft: _Draft,
+    manifest: Manifest,
+    space: Workspace,
+    destination: Folder,
+    options: PackOptions,
+    rewritten: Sequence[str],
+) -> PackReport:
+    """`rewritten` are the user's configs in which we change our own keys."""
+    out, staging, source = space.out, space.staging, draft.source
     earlier_defaults = functools.cache(lambda: default_files(out))
 
     def defaults(name: str) -> Iterator[bytes]:
-        if name in (staged.manifest.generated or ()):
+        if name in (manifest.generated or ()) and (staging / name).exists():
             yield (staging / name).read_bytes()
         if name in earlier_defaults():
             yield earlier_defaults()[name]
 
     destination.refuse_edited_manifest()
-    plan = plan_bundle(Owners(destination, defaults), staged.manifest, staged.card, replaceable=staged.rewritten)
+    plan = plan_bundle(Owners(destination, defaults), manifest, sha256(staging / README), replaceable=rewritten)
+    if README in plan.spared and options.card != CardOptions():
+        raise BundleError(f"{out / README}: it is yours, and stays as it is; write the licence and description there.")
     plan.manifest.write(staging)
     files = with_manifest(plan, destination, sha256(staging / MANIFEST)).files
     staying = [name for name in destination.names if name not in files.removed]
-    space.swap(files, rewritten=staged.rewritten)
+    draft.carried.stage(files.written, staging, links_weights=options.address is not None)
+    space.swap(files, rewritten=tuple(rewritten))
 
-    notes = staged.notes + [f"{out / name} is yours, and was kept." for name in plan.spared]
+    notes = draft.notes + [f"{out / name} is yours, and was kept." for name in plan.spared]
     for name in names.shadowing(plan.manifest.files, staying):
         notes.append(f"Warning: {out / name} is not the bundle's, and may shadow its files; move it if you can.")
     return PackReport(
@@ -215,4 +293,5 @@ def _put_in_place(staged: _Staged, space: Workspace, destination: Folder) -> Pac
         notes=tuple(notes),
         replaced=files.replaced,
         removed=files.removed,
+        model_files=tuple(draft.model_files),
     )

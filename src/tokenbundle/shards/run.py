@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..bundle.manifest import read_manifest
-from ..bundle.workspace import locked, unchanging
+from typing_extensions import Unpack
+
+from ..bundle.workspace import locked
 from ..errors import BundleError
-from ..families import Source, read_source
-from ..hub.fetching import local_copy
+from ..families import Keywords, Options, Source
+from ..hub.fetching import AnySource, name_of, opened
 from ..texts.places import CorpusFile, Location, Place, Places, explained, find_files
 from ..texts.reading import MAX_LISTED, Span, bytes_of
 from . import planning
@@ -49,14 +50,24 @@ class EncodeReport:
     notes: tuple[str, ...]
 
 
-def _frame(source: Source, bundle: Place) -> tuple[list[int], list[int]]:
-    tokenizer = source.tokenizer
-    before = [tokenizer.bos_token_id] if "bos" in source.family.document else []
-    behind = [tokenizer.eos_token_id] if "eos" in source.family.document else []
-    if None in before + behind:
-        role = "bos_token" if None in before else "eos_token"
-        raise BundleError(f"{bundle}: it has no {role} to mark documents with; name one in tokenizer_config.json.")
-    return before, behind
+def _frame(source: Source, given: Options, recorded: Options, name: str) -> tuple[list[int], list[int]]:
+    """What goes around each document: the family's markers, or else a plain call's with EOS. Options outrank both."""
+    tokenizer, roles = source.tokenizer, source.family.document
+    ids = {"bos": tokenizer.bos_token_id, "eos": tokenizer.eos_token_id}
+    if roles is None:
+        before, behind = source.reference.frame or ([], [])
+        behind = behind or ([] if ids["eos"] is None else [ids["eos"]])
+        before = before or ([] if behind or ids["bos"] is None else [ids["bos"]])
+    else:
+        before, behind = ([ids[role]] if role in roles else [] for role in ("bos", "eos"))
+
+    def side(role: str, usual: list[int], wanted: bool | None, was_wanted: bool | None) -> list[int]:
+        chosen = [] if wanted is False else usual or ([ids[role]] if wanted or was_wanted else [])
+        if None in chosen:
+            raise BundleError(f"{name}: it has no {role}_token to mark documents with; name one with --{role}.")
+        return chosen
+
+    return side("bos", before, given.add_bos, recorded.add_bos), side("eos", behind, given.add_eos, recorded.add_eos)
 
 
 def _fingerprint(source: Source, frame: tuple[list[int], list[int]]) -> str:
@@ -69,18 +80,6 @@ def _fingerprint(source: Source, frame: tuple[list[int], list[int]]) -> str:
     ]
     parts = [source.family.name, source.reference.digest(), source.fingerprint, added, len(tokenizer), frame]
     return hashlib.sha256(json_bytes(parts)).hexdigest()
-
-
-def _read_bundle(bundle: Place, token: str | None) -> tuple[Source, str]:
-    with local_copy(bundle, None, token) as place, unchanging(Path(place).expanduser()):
-        source = read_source(place)
-        manifest = read_manifest(Path(place).expanduser())
-        if manifest and manifest.vocabulary != source.reference.digest():
-            raise BundleError(f"{place}: the vocabulary is not the one that its manifest records; pack it again.")
-    try:
-        return source, source.tokenizer.engine
-    except (RuntimeError, ValueError) as error:
-        raise BundleError(str(error)) from error
 
 
 def _stamps(files: list[CorpusFile]) -> list[Any]:
@@ -146,7 +145,7 @@ def _write_all(
 
 
 def encode(
-    bundle: Place,
+    bundle: AnySource,
     corpus: Places,
     *,
     out: Place,
@@ -158,6 +157,7 @@ def encode(
     threads: int = 0,
     scheduler: str | None = None,
     token: str | None = None,
+    **options: Unpack[Keywords],
 ) -> EncodeReport:
     """Writes the corpus as shards in OUT, or finishes what the same call began there.
 
@@ -168,18 +168,24 @@ def encode(
         raise BundleError("--out is empty; write . for the current folder.")
     notes: list[str] = []
     files, location = find_files(corpus, notes), Location.of(out)
-    source, engine = _read_bundle(bundle, token)
+    given, name = Options.of(options), name_of(bundle)
+    source, recorded = opened(bundle, given, token)
+    engine = source.tokenizer.engine
+    notes += [remark for remark in source.remarks if remark.startswith("Warning")]
     if chat and not source.reference.chat:
-        raise BundleError(f"{bundle}: --chat needs a nanochat bundle with nanochat's own markers and chat template.")
+        raise BundleError(f"{name}: --chat needs a nanochat bundle with nanochat's own markers and chat template.")
     if engine == "native":
         source.tokenizer.codec.encoder.reset_cache(threads * _CACHE_ENTRIES_FOR_A_THREAD)
-    prefix, suffix = _frame(source, bundle)
+    prefix, suffix = _frame(source, given, recorded, name)
+    if not prefix and not suffix:
+        notes.append("No marker parts the documents, and those with no token are left out. --eos names a marker.")
+    size = max(source.tokenizer.get_vocab().values()) + 1 if not source.family.auto_name else len(source.tokenizer)
     recipe = Recipe(
-        bundle=os.fspath(bundle),
+        bundle=name,
         family=source.family.name,
         fingerprint=_fingerprint(source, (prefix, suffix)),
-        vocab_size=len(source.tokenizer),
-        dtype="uint16" if len(source.tokenizer) <= 1 << 16 else "int32",
+        vocab_size=size,
+        dtype="uint16" if size <= 1 << 16 else "int32",
         prefix=prefix,
         suffix=suffix,
         field=("messages" if chat else "text") if field is None else field,

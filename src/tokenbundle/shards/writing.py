@@ -38,7 +38,7 @@ def _encode_texts(tokenizer: Any, recipe: Recipe, texts: list[str], threads: int
     for marker, at in zip(frame, places, strict=True):
         framed[at], is_text[at] = marker, False
     framed[is_text] = ids.astype(framed.dtype)
-    return [framed], lengths
+    return [framed], lengths[lengths > 0]
 
 
 def _encode_chats(tokenizer: BundleTokenizer, recipe: Recipe, chats: list[Any], threads: int) -> tuple[list[Any], Any]:

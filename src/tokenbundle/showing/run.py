@@ -5,7 +5,7 @@ import json
 import math
 import os
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -15,8 +15,11 @@ from typing import Any
 import jinja2
 import numpy as np
 from tqdm import tqdm
+from typing_extensions import Unpack
 
 from ..errors import BundleError
+from ..families import Keywords, Options
+from ..hub.fetching import AnySource
 from ..markup import printable
 from ..texts.places import CorpusFile, Place, Places, as_list, explained, find_files
 from ..texts.reading import MAX_DOCUMENT_BYTES, Reader, Span, bytes_of
@@ -80,6 +83,23 @@ class ShowReport:
     skipped_count: int
     skipped: tuple[str, ...]
     notes: tuple[str, ...]
+
+
+def _views(sources: list[AnySource], options: Options, token: str | None) -> list[View]:
+    """Of several sources, the options are for those that can take them: a rank file may be compared with a bundle."""
+    views, refusals = [], []
+    for source in sources:
+        try:
+            views.append(open_view(source, options, token))
+        except BundleError as error:
+            refusals.append(error)
+            if options == Options() or len(refusals) == len(sources):
+                raise refusals[0] from None
+            try:
+                views.append(open_view(source, Options(), token))
+            except BundleError:
+                raise error from None
+    return views
 
 
 def _tokens(view: View, ids: Sequence[int], mask: Sequence[int] | None = None) -> tuple[Token, ...]:
@@ -222,7 +242,7 @@ def _is_replaceable(page: Path) -> bool:
 
 
 def show(
-    bundles: Places,
+    bundles: AnySource | Sequence[AnySource],
     *,
     text: str | None = None,
     chat: Place | None = None,
@@ -232,10 +252,12 @@ def show(
     skip_bad: bool = False,
     html: Place | None = None,
     token: str | None = None,
+    **options: Unpack[Keywords],
 ) -> ShowReport:
     """Text is ordinary text, as in `encode`: no marker is added or recognised. `max_mb` holds for each file."""
-    bundles, corpus = as_list(bundles), as_list(corpus)
-    if not bundles or (text is None and chat is None and not corpus):
+    sources = list(bundles) if isinstance(bundles, Iterable) and not isinstance(bundles, str) else [bundles]
+    given, corpus = Options.of(options), as_list(corpus)
+    if not sources or (text is None and chat is None and not corpus):
         raise BundleError("there is nothing to show; name a bundle, and pass --text, --chat or --corpus.")
     page = None if html is None else Path(html).expanduser()
     if page and os.path.lexists(page) and not _is_replaceable(page):
@@ -243,7 +265,7 @@ def show(
     max_bytes = math.inf if max_mb is None else bytes_of(max_mb, "--max-mb")
     notes: list[str] = []
     files = find_files(corpus, notes) if corpus else []
-    views = [open_view(bundle, token) for bundle in bundles]
+    views = _views(sources, given, token)
     chats = Reader(field=field, chat=True, skip_bad=skip_bad)
     texts = Reader(field=field, in_parts=True, skip_bad=skip_bad)
 

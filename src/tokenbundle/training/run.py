@@ -12,11 +12,13 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
+from typing_extensions import Unpack
+
 from ..bundle.workspace import workspace
 from ..errors import BundleError
-from ..families import FAMILIES, TRAINED_BY_DEFAULT, Lesson, Stage
+from ..families import FAMILIES, Keywords, Lesson, Options, Stage, trained_by_default
 from ..families.family import Trainer
-from ..packing import PackOptions, pack_local
+from ..packing import CardOptions, PackOptions, pack_local
 from ..remote.bundle_bpe import MAX_IDS
 from ..report import VerifyReport
 from ..scratch import scratch_folder
@@ -87,17 +89,12 @@ def _record(trainer: Trainer, feed: Feed, stages: Sequence[Stage], description: 
     }
 
 
-def _trainer_for(family: str, vocab_size: int, corpus: list[Place], stages: Sequence[str], unigram: bool) -> Trainer:
+def _trainer_for(family: str, corpus: list[Place], stages: Sequence[str], unigram: bool, options: Options) -> Trainer:
     """The family's trainer, if it can honour the options."""
     trainers = {each: each.trainer for each in FAMILIES if each.trainer}
     if not (trainer := next((trainer for each, trainer in trainers.items() if each.name == family), None)):
         names = ", ".join(each.name for each in trainers)
         raise BundleError(f"the family {family!r} cannot be trained; choose from {names}.")
-    if not (fixed := trainer.fixed_ids) < vocab_size <= MAX_IDS:
-        raise BundleError(
-            f"--vocab-size is {vocab_size:,}; give {fixed + 1} to {MAX_IDS:,}, since the bytes and control tokens "
-            f"take {fixed} ids."
-        )
     if stages and not trainer.takes_stages:
         able = next(each for each, other in trainers.items() if other.takes_stages)
         raise BundleError(f"only {able.noun} has stages; pass --family {able.name}.")
@@ -106,7 +103,28 @@ def _trainer_for(family: str, vocab_size: int, corpus: list[Place], stages: Sequ
     if unigram and not trainer.takes_unigram:
         able = next(each for each, other in trainers.items() if other.takes_unigram)
         raise BundleError(f"only {able.noun} has unigram models; pass --family {able.name}.")
+    able = next(each for each, other in trainers.items() if other.takes_nfc)
+    if (options.pattern and not trainer.takes_pattern) or (options.nfc and not trainer.takes_nfc):
+        flag = "--nfc" if options.nfc else "--pattern"
+        raise BundleError(f"the family {family!r} takes no {flag}; leave that out, or pass --family {able.name}.")
+    if trainer is not able.trainer and (placed := [name for name, i in options.special.items() if i is not None]):
+        raise BundleError(
+            f"the family {family!r} numbers {placed[0]!r} itself; give no id, or pass --family {able.name}."
+        )
     return trainer
+
+
+def _with_marker_tokens(options: Options, trainer: Trainer, vocab_size: int) -> tuple[Options, list[str]]:
+    """A marker that is not a control token becomes one. Also gives all those that the family does not have."""
+    unlisted = {name: None for name in options.markers.values() if name not in options.special}
+    special = {**options.special, **{name: i for name, i in unlisted.items() if name not in trainer.control_tokens}}
+    new_tokens = [name for name in special if name not in trainer.control_tokens]
+    if not (fixed := trainer.fixed_ids + len(new_tokens)) < vocab_size <= MAX_IDS:
+        raise BundleError(
+            f"--vocab-size is {vocab_size:,}; give {fixed + 1} to {MAX_IDS:,}, since the bytes and control tokens "
+            f"take {fixed} ids."
+        )
+    return dataclasses.replace(options, special=special), new_tokens
 
 
 def train(
@@ -114,20 +132,27 @@ def train(
     *,
     vocab_size: int,
     out: Place,
-    family: str = TRAINED_BY_DEFAULT.name,
+    family: str | None = None,
     stages: Sequence[str] = (),
     unigram: bool = False,
     field: str = "text",
     max_mb: float | None = None,
     skip_bad: bool = False,
     description: str | None = None,
+    license: str | None = None,
+    **options: Unpack[Keywords],
 ) -> TrainReport:
     """Learns exactly `vocab_size` ids, control tokens included. OUT must be new or empty.
 
-    `stages` are written as on the command line: `["english=0.7:books/", "code=0.3:src/**/*.py"]`.
+    The family is nanochat, or bpe with a pattern or control tokens of one's own. `stages` are written
+    as on the command line: `["english=0.7:books/", "code=0.3:src/**/*.py"]`.
     """
     corpus, stages, folder = as_list(corpus), [stages] if isinstance(stages, str) else stages, Path(out).expanduser()
-    trainer = _trainer_for(family, vocab_size, corpus, stages, unigram)
+    given, card = Options.of(options), CardOptions(license)
+    family = trained_by_default(given).name if family is None else family
+    trainer = _trainer_for(family, corpus, stages, unigram, given)
+    given, new_tokens = _with_marker_tokens(given, trainer, vocab_size)
+    own_size = vocab_size - len(new_tokens)
     if out == "":
         raise BundleError("--out is empty; write . for the current folder.")
     max_bytes = math.inf if max_mb is None else bytes_of(max_mb, "--max-mb")
@@ -136,20 +161,20 @@ def train(
     )
     with workspace(folder, must_be_empty=True) as space, scratch_folder() as scratch:
         staging = space.staging
-        whole = [(Stage("all", 1.0, trainer.fixed_ids, vocab_size - 1), corpus)]
-        places = plan_stages(stages, trainer.fixed_ids, vocab_size) if stages else whole
+        whole = [(Stage("all", 1.0, trainer.fixed_ids, own_size - 1), corpus)]
+        places = plan_stages(stages, trainer.fixed_ids, own_size) if stages else whole
         files = {stage: find_files(place, feed.notes) for stage, place in places}
         plan = list(files) if trainer.takes_stages else []
         texts = [(stage, feed.texts(found, stage.name if plan else None)) for stage, found in files.items()]
         (source := scratch / "source").mkdir()
         started = time.perf_counter()
-        source = trainer.learn(Lesson(vocab_size, texts, unigram), source)
+        source = trainer.learn(Lesson(own_size, texts, unigram, given, new_tokens), source)
         seconds = time.perf_counter() - started
         record = _record(trainer, feed, plan, description)
-        packed = pack_local(source, staging, PackOptions(training=record))
+        packed = pack_local(source, staging, PackOptions(given, card=card, training=record))
         sample = Path(scratch, "sample.jsonl")
         sample.write_text("".join(json.dumps({"text": text}) + "\n" for text in feed.sample), "utf-8")
-        verified = verify_repo(Repo.local(staging, str(folder)), VerifyOptions(source, [sample]))
+        verified = verify_repo(Repo.local(staging, str(folder)), VerifyOptions(source, [sample], source=given))
         if verified.ok:
             space.fill()
     return TrainReport(

@@ -7,24 +7,21 @@ from pathlib import Path
 
 from ..bundle.manifest import Manifest
 from ..bundle.names import MANIFEST, shadowing
-from ..families import stock
-from ..files import MAX_JSON_BYTES, sha256
+from ..families import tokenizer_json
+from ..files import MAX_JSON_BYTES
+from ..models.tensors import MAX_HEADER_BYTES
 from ..report import Check, Finding
-from .repo import MAX_HEADER_BYTES, Repo
+from .repo import Repo
 
 _PICKLE = re.compile(r"(\.(pkl|pickle|dill|joblib|pt|pth|ckpt)|(pytorch_model[^/]*|training_args)\.bin)$")
-_TOKEN_TABLES = (
-    re.compile(r"(^|\.)(wte|embed(_tokens|_in|dings?)?|(word|tok|token)_emb(eddings?)?|shared)\.weight$"),
-    re.compile(r"(^|\.)(lm_head|embed_out)\.weight$"),
-)
 
 
 def check_hashes(repo: Repo, manifest: Manifest) -> Check:
     findings = []
     for name, digest in manifest.files.items():
-        if not (repo.folder / name).is_file():
+        if not (found := repo.sha256(name)):
             findings.append(Finding(f"{name} is missing", "copy or upload the bundle again"))
-        elif sha256(repo.folder / name) != digest:
+        elif found != digest:
             remedy = "to keep an edit, pack the bundle onto itself; if it is damaged, delete it and pack the source"
             if _differs_in_line_ends(repo.folder / name, digest):
                 remedy = "only its line ends have changed; clone again with `git -c core.autocrlf=false clone`"
@@ -35,7 +32,7 @@ def check_hashes(repo: Repo, manifest: Manifest) -> Check:
 
 
 def _differs_in_line_ends(path: Path, digest: str) -> bool:
-    is_small = path.stat().st_size <= MAX_JSON_BYTES
+    is_small = path.is_file() and path.stat().st_size <= MAX_JSON_BYTES
     return is_small and hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest() == digest
 
 
@@ -61,27 +58,11 @@ def check_headers(repo: Repo) -> Check:
     return Check("safetensors headers", len(repo.headers), "files", tuple(findings))
 
 
-def embedding_rows(repo: Repo) -> dict[str, int]:
-    """How many ids the model has room for, by each tensor or setting that tells."""
-    rows = {}
-    for pattern in _TOKEN_TABLES:
-        # A model of several parts may have smaller tables, for sounds or images.
-        tables = [(shape[0], name) for name, shape in repo.shapes.items() if pattern.search(name) and len(shape) == 2]
-        if tables:
-            count, name = max(tables)
-            rows[name] = count
-    config = repo.config("config.json")
-    for part in (config, config.get("text_config")):
-        if isinstance(part, dict) and type(part.get("vocab_size")) is int:
-            rows["vocab_size in config.json"] = part["vocab_size"]
-    return rows
-
-
 def refuse_huge_ids(repo: Repo) -> None:
     for name in ("vocab.json", "added_tokens.json"):
-        stock.refuse_huge_ids(repo.config(name).values(), repo.folder / name)
+        tokenizer_json.refuse_huge_ids(repo.config(name).values(), repo.folder / name)
     for place, _, i in declared_ids(repo):
-        stock.refuse_huge_ids([i], repo.folder / place)
+        tokenizer_json.refuse_huge_ids([i], repo.folder / place)
 
 
 def declared_ids(repo: Repo) -> list[tuple[str, str, int]]:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from ..bundle.manifest import Manifest
 from ..families import Reference
+from ..families.reference import attempt, marked_texts
 from ..report import Check, Finding
 from .differences import REBUILD, mismatch, shrink, smallest_difference, spelled, with_cause
 from .reader import Ids, Reader, any_of
-from .table_checks import added_later
+from .table_checks import added_later, beyond_the_table
 
 FRAMED_TEXTS = ("a", "Hello world", "Hello world " * 1500)
 
@@ -46,7 +47,7 @@ def check_texts(name: str, reader: Reader, reference: Reference, sample: Sample,
             return expected != found
         return spelled(expected, reference.tokens) != spelled(found, reference.tokens)
 
-    sample = sample.without(added_later(reader, reference))
+    sample = sample.without(beyond_the_table(reader, reference))
     problem = "ids differ from the source's"
     finding = smallest_difference(
         sample.texts, reference.encode_all, reader.ordinary, problem, REBUILD, expected=sample.ids, differ=differ
@@ -54,10 +55,26 @@ def check_texts(name: str, reader: Reader, reference: Reference, sample: Sample,
     return reader.check(name, len(sample.texts), "texts", [with_cause(finding, reference.tokens)])
 
 
+def check_marked(reader: Reader, reference: Reference, *, with_control_tokens: bool) -> Check:
+    """The source's added tokens, in texts."""
+    tokens = reference.all_added() if with_control_tokens else reference.added
+    later = any_of(added_later(reader, reference))
+    texts = [text for text in marked_texts(tokens) if text == reference.accepted(text) and not later.search(text)]
+    encode = reference.marked_encoder(tokens)
+    finding = smallest_difference(
+        texts,
+        lambda some: [attempt(encode, text) for text in some],
+        lambda some: reader.ask("encode", some, {"add_special_tokens": False}),
+        "a text with an added token has other ids than in the source",
+        REBUILD,
+    )
+    return reader.check("added tokens", len(texts), "texts", [finding])
+
+
 def check_recorded(reader: Reader, manifest: Manifest, reference: Reference | None) -> Check:
     probes = sorted(manifest.probes, key=lambda probe: len(probe["text"]))
     sample = Sample([probe["text"] for probe in probes], [probe["ids"] for probe in probes])
-    sample = sample.without(added_later(reader, reference))
+    sample = sample.without(beyond_the_table(reader, reference))
     problem = f"ids differ from those that {manifest.library} gave at packing"
     findings = [
         mismatch(problem, REBUILD, text, ids, found)

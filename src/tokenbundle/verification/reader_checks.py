@@ -7,8 +7,9 @@ from typing import Any
 from .. import probes
 from ..bundle.manifest import Manifest
 from ..families import Family, Reference
+from ..models.tensors import embedding_rows
 from ..report import Check, Finding
-from . import chat_checks, file_checks, id_checks, table_checks
+from . import chat_checks, id_checks, table_checks
 from .differences import REBUILD, smallest_difference
 from .id_checks import Sample
 from .reader import Ids, Reader, ReaderError, any_of
@@ -57,6 +58,8 @@ def compare(reader: Reader, wanted: Expectations, *, any_split: bool) -> Iterato
         found_in_text = wanted.family is None or wanted.family.finds_control_tokens
         yield table_checks.check_control_ids(reader, reference, found_in_text=found_in_text)
         yield id_checks.check_decoding(reader, reference, wanted.samples[PROBES], exact=wanted.family is not None)
+        if reference.added and (wanted.family or manifest):
+            yield id_checks.check_marked(reader, reference, with_control_tokens=found_in_text)
     else:
         yield id_checks.check_round_trip(reader, wanted.texts)
     if wanted.declared:
@@ -91,7 +94,7 @@ def check_once(reader: Reader, wanted: Expectations, examples: Sequence[str]) ->
     chats = _training_chats(reader, wanted)
     end = chats[0]["ids"][-1] if chats else chat_checks.end_of_turn(reader)
     yield chat_checks.check_stop_ids(reader, wanted.repo, end)
-    if rows := file_checks.embedding_rows(wanted.repo):
+    if rows := embedding_rows(wanted.repo.shapes, wanted.repo.config("config.json")):
         yield _check_rows(reader, rows)
     if examples:
         yield _check_examples(reader, examples)

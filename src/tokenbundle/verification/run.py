@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,16 @@ from .. import models
 from ..bundle.manifest import Manifest, read_manifest
 from ..bundle.names import CONFIG, MANIFEST, README
 from ..errors import BundleError
-from ..families import ENGINE_VARIABLE, Family, Reference, bundle_family, read_reference, read_source, stock
+from ..families import (
+    ENGINE_VARIABLE,
+    Family,
+    Options,
+    Reference,
+    bundle_family,
+    read_reference,
+    read_source,
+    tokenizer_json,
+)
 from ..files import sha256
 from ..packing import card
 from ..report import Check, Finding, VerifyReport
@@ -42,6 +51,7 @@ class VerifyOptions:
     python: str = sys.executable
     nanochat_code: Path | None = None
     is_copy: bool = False  # of a bundle that has just passed, so that matching hashes stand for the slowest checks
+    source: Options = Options()  # for reading `against`
 
 
 def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
@@ -56,6 +66,12 @@ def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
     return run.report()
 
 
+def _has_our_class(repo: Repo) -> bool:
+    with suppress(BundleError):  # That is reported as a finding.
+        return bundle_family(repo.folder) is not None
+    return False
+
+
 class Verification:
     """What one verification has learned so far."""
 
@@ -65,14 +81,16 @@ class Verification:
         self.checks: list[Check] = []
         self.left_out: list[str] = []
         self.notes: list[str] = []
-        self.family: Family | None = None  # for a bundle of ours
+        self.family: Family | None = None  # for a bundle with our remote code
         self.stock: StockFile | None = None
         self.readers: list[Reader] = []  # those that loaded the repo
         self.reference: Reference | None = None
         if options.against is not None:
-            self.reference = read_reference(
-                options.against, no_dummy_prefix=bool(manifest and manifest.no_dummy_prefix)
-            )
+            is_ours = manifest or _has_our_class(repo)
+            recorded = Options.of_manifest(manifest) if is_ours else None
+            self.reference = read_reference(options.against, options.source, recorded=recorded)
+        elif options.source != Options():
+            raise BundleError("the options for a tokenizer describe its source; name that with --against.")
 
     @property
     def ok(self) -> bool:
@@ -127,7 +145,7 @@ class Verification:
     def check_state(self) -> None:
         """A bundle's own state is a source too, and its manifest ties that to the original."""
         source = read_source(self.repo.folder)
-        self.family = source.family
+        self.family = source.family if source.family.auto_name else None
         self.notes += source.notes
         if self.manifest:
             changed = Finding("the vocabulary, its merges or its split pattern are not what was packed", REBUILD)
@@ -166,7 +184,7 @@ class Verification:
             for reader, check in zip(readers, loads, strict=True):
                 self.admit(reader, check, code)
             if self.readers:
-                self.question_readers(wanted, pool)
+                self.question_readers(wanted, code, pool)
             if may_run:
                 self.check_weights(readers)
         if may_run:
@@ -213,13 +231,16 @@ class Verification:
         if manifest and (frame is None or self.options.against is None):
             frame = manifest.frame
         declared = file_checks.declared_ids(self.repo)
+        declared += [(MANIFEST, name, i) for name, i in ((manifest and manifest.added_tokens) or {}).items()]
+        if reference and (manifest or self.family):
+            declared += [("the source", token.content, i) for i, token in reference.added.items()]
         return Expectations(self.repo, self.family, manifest, reference, frame, probes, samples, declared, brief)
 
     def tokens(self) -> dict[int, bytes]:
         """The table that texts are built from."""
         if self.reference:
             return dict(self.reference.tokens)
-        return stock.token_table(self.stock.library) if self.stock else {}
+        return tokenizer_json.token_table(self.stock.library) if self.stock else {}
 
     def admit(self, reader: Reader, loading: Check, code: RepoCode) -> None:
         refuses = any("trust_remote_code" in finding.problem for finding in loading.findings)
@@ -233,9 +254,11 @@ class Verification:
             if reader.facts:
                 self.readers.append(reader)
 
-    def question_readers(self, wanted: Expectations, pool: ThreadPoolExecutor) -> None:
+    def question_readers(self, wanted: Expectations, code: RepoCode, pool: ThreadPoolExecutor) -> None:
         first, last = self.readers[0], self.readers[-1]
-        examples = self.card_examples() if self.family and first.mode.trust else []
+        # The examples load with trust, which a bundle with no code of its own must not give to a model's code.
+        is_safe = first.mode.trust if self.family else self.manifest and not code.foreign
+        examples = self.card_examples() if is_safe else []
         # The repo's own tokenizer.json is no witness to training. Where transformers splits text in another way than
         # that file, the difference is a warning, as it is with no source.
         own_file = bool(self.reference and self.reference.rules == self.stock_hash())
@@ -272,8 +295,8 @@ class Verification:
 
     def check_weights(self, readers: Sequence[Reader]) -> None:
         if self.model is None:
-            if self.family and self.repo.shapes:
-                self.left_out.append("The weights' values: they were not packed from a checkpoint.")
+            if (self.family or self.manifest) and self.repo.shapes:
+                self.left_out.append("Running the model: its weights were not packed from a nanochat checkpoint.")
             return
         source = None if self.options.against is None else Path(self.options.against).expanduser()
         if not (source and source.is_dir() and models.find_checkpoint(source, models.ModelOptions())):

@@ -8,7 +8,7 @@ from typing import Any
 
 from tokenizers import Tokenizer, models
 
-from ..families import Reference, stock
+from ..families import Reference, tokenizer_json
 from ..families.reference import attempt
 from ..report import Check, Finding
 from .differences import CONTROL_REMEDY, REBUILD, mismatch, smallest_difference, with_cause
@@ -23,9 +23,9 @@ class StockFile:
     """`library` applies no padding or truncation; `settings` has those that the file holds."""
 
     def __init__(self, path: Path) -> None:
-        self.library: Tokenizer = stock.load(path)
+        self.library: Tokenizer = tokenizer_json.load(path)
         self.settings = {"truncation": self.library.truncation, "padding": self.library.padding}
-        stock.make_plain(self.library)
+        tokenizer_json.make_plain(self.library)
 
     def ordinary(self, texts: Sequence[str]) -> list[Ids]:
         return [self._encode(text, add_special_tokens=False) for text in texts]
@@ -68,7 +68,8 @@ class StockFile:
 
     def check_ids(self, reference: Reference, sample: Sample) -> Check:
         added = self.library.get_added_tokens_decoder().items()
-        sample = sample.without([token.content for i, token in added if i not in reference.tokens])
+        later = [token.content for i, token in added if i not in reference.tokens]
+        sample = sample.without([*later, *reference.plain_added()])
         problem = "tokenizer.json's ids differ from the source's"
         finding = smallest_difference(
             sample.texts, reference.encode_all, self.ordinary, problem, REBUILD, expected=sample.ids
@@ -122,8 +123,8 @@ class StockFile:
         settings["model"] |= {"vocab": vocab, "merges": merges}
         if isinstance(built := attempt(Tokenizer.from_str, json.dumps(settings)), str):
             return Check(name, len(vocab), "ids", (Finding(f"{name} do not load: {built}", remedy),))
-        stock.make_plain(twin := built)
-        texts = [*probes, *token_texts(stock.token_table(self.library))]
+        tokenizer_json.make_plain(twin := built)
+        texts = [*probes, *token_texts(tokenizer_json.token_table(self.library))]
         problem = f"{name} give other ids than tokenizer.json"
         found = smallest_difference(texts, self.ordinary, with_older_model, problem, remedy)
         return Check(name, len(vocab), "ids", (found,) if found else ())

@@ -50,7 +50,14 @@ def added_later(reader: Reader, reference: Reference | None) -> list[str]:
     added = reader.facts["plain_added"]
     if not reference:
         return list(added)
-    return [name for name, i in added.items() if i not in reference.tokens and name not in reference.control_ids]
+    known = {*reference.tokens, *reference.added}
+    return [name for name, i in added.items() if i not in known and name not in reference.control_ids]
+
+
+def beyond_the_table(reader: Reader, reference: Reference | None) -> list[str]:
+    """The plain added tokens that the reference's `encode` may not know."""
+    in_source = reference.plain_added() if reference else []
+    return [*added_later(reader, reference), *in_source]
 
 
 def check_control_ids(reader: Reader, reference: Reference, *, found_in_text: bool) -> Check:

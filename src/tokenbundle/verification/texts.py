@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping
 from .. import probes
 
 _BITS = (*"aZé中я1٣²'’.!_-\t\r\n   \x0b\x1c\x85\xa0\u2028\u3000\u0301😀", "'s", "'LL", " the", "42", "\r\n", "  ")
-# Alphabets, punctuation, symbols and compatibility forms: where normalisers make their changes.
-_CHARACTERS = "".join(map(chr, [*range(0x3400), *range(0xFB00, 0xFFF0)]))
 
 
 def text_with(token: bytes) -> str | None:
@@ -32,8 +30,8 @@ def token_texts(tokens: Mapping[int, bytes]) -> list[str]:
 def probe_texts(tokens: Mapping[int, bytes]) -> list[str]:
     rng = random.Random(0)
     words = [token.decode("utf-8", "ignore") for token in tokens.values()]
-    characters = (_CHARACTERS[at : at + 128] for at in range(0, len(_CHARACTERS), 128))
-    texts = [*probes.TEXTS, *characters, *_mixtures(words, rng), *_numbers(words, rng), *_white_space(words, rng)]
+    texts = [*probes.TEXTS, *probes.CHARACTER_TEXTS]
+    texts += [*_mixtures(words, rng), *_numbers(words, rng), *_white_space(words, rng)]
     return list(dict.fromkeys(texts))
 
 

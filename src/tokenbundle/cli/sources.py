@@ -1,0 +1,32 @@
+"""The arguments that describe a source, which every command that takes one has."""
+
+import argparse
+
+SOURCE = (
+    "a folder that transformers saved, a tokenizer.json, a rank file, a Tekken, minbpe or SentencePiece file, a "
+    "tokenizer.pkl or nanochat directory, a bundle, hf://owner/name, or the word dendro or character"
+)
+
+
+def add_options(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("the tokenizer")
+    group.add_argument(
+        "--pattern",
+        metavar="NAME|REGEX",
+        help="how a rank file's text is split: gpt2, nanochat, cl100k, llama3, qwen, o200k, tekken, kimi",
+    )
+    group.add_argument("--nfc", action="store_true", help="ranks: bring text to NFC before it is split")
+    group.add_argument(
+        "--special", action="append", metavar="TOKEN[=ID]", help="a control token; with no id, the next after the table"
+    )
+    group.add_argument("--special-tokens", metavar="FILE", help="the same: one a line, or a JSON list or object")
+    for role, noun in (("bos", "that begins a text"), ("eos", "that ends a text"), ("pad", "to pad with")):
+        group.add_argument(f"--{role}", metavar="TOKEN", help=f"the token {noun}")
+    for role in ("bos", "eos"):
+        action = argparse.BooleanOptionalAction
+        group.add_argument(f"--add-{role}", action=action, help=f"whether a plain call adds {role.upper()}")
+    group.add_argument("--no-dummy-prefix", action="store_true", help="SentencePiece: put no space before a text")
+
+
+def add_license(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--license", metavar="ID", help="for the model card, such as apache-2.0")

@@ -1,0 +1,170 @@
+"""What a user may say about a source: its pattern, its control tokens and its markers."""
+
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypedDict
+
+from ..bundle.manifest import Manifest
+from ..errors import BundleError
+from ..files import read_bounded
+from ..remote.bundle_bpe import MAX_IDS, MAX_TOKEN_BYTES
+from .patterns import pattern_of
+
+Special = tuple[str, int | None]  # a control token, and its id if one is given
+_WITH_ID = re.compile(r"(.+)=([0-9]{1,18})", re.DOTALL)
+
+
+class Keywords(TypedDict, total=False):
+    """The options, as every function that takes a source takes them."""
+
+    pattern: str | None
+    nfc: bool
+    special: str | Iterable[str] | Mapping[str, int | None] | None
+    special_tokens: str | os.PathLike[str] | None
+    bos: str | None
+    eos: str | None
+    pad: str | None
+    add_bos: bool | None
+    add_eos: bool | None
+    no_dummy_prefix: bool
+
+
+@dataclass(frozen=True)
+class Options:
+    pattern: str | None = None  # a name or a regex
+    nfc: bool = False
+    special: Mapping[str, int | None] = field(default_factory=dict)
+    bos: str | None = None
+    eos: str | None = None
+    pad: str | None = None
+    add_bos: bool | None = None
+    add_eos: bool | None = None
+    no_dummy_prefix: bool = False
+
+    @staticmethod
+    def of(keywords: Mapping[str, Any]) -> "Options":
+        given = dict(keywords)
+        listed, file = given.pop("special", None) or (), given.pop("special_tokens", None)
+        if unknown := given.keys() - Keywords.__annotations__.keys():
+            raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        special = _checked(_in_file(Path(file).expanduser()), str(file), {}) if file is not None else {}
+        texts = [listed] if isinstance(listed, str) else listed
+        tokens = texts.items() if isinstance(texts, Mapping) else map(_in_text, texts)
+        options = Options(special=_checked(tokens, "--special", special), **given)
+        if options.pattern is not None:
+            pattern_of(options.pattern)
+        return options
+
+    @staticmethod
+    def of_manifest(manifest: Manifest | None) -> "Options":
+        """Those that a bundle was packed with."""
+        record: dict[str, Any] = dict((manifest and manifest.options) or {})
+        known = {key: value for key, value in record.items() if key in Options.__dataclass_fields__}
+        known |= {
+            "special": dict(known.get("special", ())),
+            "no_dummy_prefix": bool(manifest and manifest.no_dummy_prefix),
+        }
+        return Options(**known)
+
+    def record(self) -> dict[str, Any]:
+        """Those that were given. The control tokens are a list, since their order decides their ids."""
+        default = Options()
+        given = {key: value for key, value in vars(self).items() if value != getattr(default, key)}
+        return given | ({"special": list(self.special.items())} if self.special else {})
+
+    def over(self, earlier: "Options") -> "Options":
+        given: dict[str, Any] = {**self.record(), "special": {**earlier.special, **self.special}}
+        return dataclasses.replace(earlier, **given)
+
+    @property
+    def regex(self) -> str | None:
+        return None if self.pattern is None else pattern_of(self.pattern)
+
+    @property
+    def markers(self) -> dict[str, str]:
+        """Those that are named, by their roles."""
+        named = {"bos": self.bos, "eos": self.eos, "pad": self.pad}
+        return {role: name for role, name in named.items() if name is not None}
+
+    def special_ids(self, known: Mapping[str, int], taken: Iterable[int], place: object) -> dict[str, int]:
+        """The id of each control token. `known` has those that the source has; a new one goes after all `taken`."""
+        used = {*taken, *known.values()}
+        next_id, asked = max(used, default=-1) + 1, set(self.special.values())
+        ids = {}
+        for name, wanted in self.special.items():
+            if name in known and wanted not in (None, known[name]):
+                raise BundleError(
+                    f"{place}: it gives {name!r} the id {known[name]}, not {wanted}; leave ={wanted} out."
+                )
+            if name not in known and wanted in used:
+                raise BundleError(f"{place}: another token has the id {wanted}; give {name!r} a free id, or none.")
+            while next_id in asked:
+                next_id += 1
+            ids[name] = known.get(name, next_id if wanted is None else wanted)
+            next_id += ids[name] == next_id
+        return ids
+
+
+def _in_text(text: str) -> Special:
+    found = _WITH_ID.fullmatch(text) if isinstance(text, str) else None
+    return (found[1], int(found[2])) if found else (text, None)
+
+
+def _in_file(path: Path) -> list[Special]:
+    try:
+        return parse_special_tokens(read_bounded(path).decode("utf-8-sig"), path)
+    except UnicodeDecodeError as error:
+        raise BundleError(f"{path}: byte {error.start} is not UTF-8; save the file as UTF-8.") from error
+
+
+class _Members(list[Any]):
+    """A JSON object as its pairs, so that a repeated name is seen."""
+
+
+def parse_special_tokens(text: str, path: Path) -> list[Special]:
+    """A JSON object of ids, a JSON list of names, or lines of TOKEN or TOKEN=ID."""
+    if not re.match(r'\s*[{[]\s*["}\]{]', text) and path.suffix != ".json":
+        tokens = list(_in_lines(text, path))
+    else:
+        try:
+            found = json.loads(text, object_pairs_hook=_Members)
+        except (ValueError, RecursionError) as error:
+            raise BundleError(f"{path}: not valid JSON ({error}); mend it, or list one token a line.") from error
+        if not isinstance(found, list):
+            raise BundleError(f"{path}: give a JSON object of tokens and their ids, or a list of tokens.")
+        tokens = found if isinstance(found, _Members) else [(name, None) for name in found]
+    if not tokens:
+        raise BundleError(f"{path}: it lists no token; check the path, or leave --special-tokens out.")
+    return tokens
+
+
+def _in_lines(text: str, path: Path) -> Iterator[Special]:
+    for number, line in enumerate(re.split("\r\n|\r|\n", text), 1):
+        line = line.strip()
+        if re.search(r"[\s\0]|[>\]][,;:][0-9]*$|^[\"'].*[\"'],?$", line):
+            raise BundleError(
+                f"{path} line {number}: {line[:60]!r} is not plainly one token; write TOKEN or TOKEN=ID, with no "
+                "space or quotes, or make the file a JSON list."
+            )
+        if line:
+            yield _in_text(line)
+
+
+def _checked(tokens: Iterable[Special], place: str, special: dict[str, int | None]) -> dict[str, int | None]:
+    """Adds the tokens to `special`."""
+    owners = {i: name for name, i in special.items()}
+    for name, i in tokens:
+        if not isinstance(name, str) or not 0 < len(name) <= MAX_TOKEN_BYTES or re.search("[\ud800-\udfff]", name):
+            raise BundleError(
+                f"{place}: {str(name)[:60]!r} is no token; give text of 1 to {MAX_TOKEN_BYTES} characters."
+            )
+        if i is not None and (type(i) is not int or not 0 <= i < MAX_IDS):
+            raise BundleError(f"{place}: the id of {name!r} is {str(i)[:60]}; give a whole number below {MAX_IDS:,}.")
+        if special.setdefault(name, i) != i or (i is not None and owners.setdefault(i, name) != name):
+            raise BundleError(f"{place}: {name!r}, or its id, is given twice and in two ways; give each once.")
+    return special

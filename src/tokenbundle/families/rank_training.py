@@ -1,0 +1,66 @@
+"""Learns ranks with rustbpe, as nanochat does."""
+
+from collections.abc import Collection, Iterator
+from itertools import count
+from pathlib import Path
+
+from ..errors import BundleError
+from ..extras import optional_package
+from ..remote.bundle_bpe import NANOCHAT_PATTERN
+from ..remote.bundle_chat import SPECIAL_TOKENS
+from ..remote.bundle_files import write_files
+from ..remote.bundle_rank_codec import check_pattern
+from ..remote.bundle_ranks import RankVocabulary
+from ..remote.tokenization_bpe import parts_of_ranks
+from .family import Lesson, Trainer
+from .learning import in_parts
+
+
+def _tokens(lesson: Lesson, wanted: int) -> tuple[list[bytes], str]:
+    """The tokens by rank, and the pattern."""
+    pattern = lesson.options.regex or NANOCHAT_PATTERN
+    try:
+        check_pattern(pattern, "--pattern")
+    except ValueError as error:
+        raise BundleError(str(error)) from error
+    trainer = optional_package("rustbpe", "corpus").Tokenizer()
+    trainer.train_from_iterator(in_parts(lesson.normal_texts), wanted, pattern=pattern)
+    tokens = [bytes(token) for token, _ in sorted(trainer.get_mergeable_ranks(), key=lambda pair: pair[1])]
+    if len(tokens) < wanted:
+        raise lesson.too_few(wanted - len(tokens))
+    return tokens, pattern
+
+
+def _learn_for_nanochat(lesson: Lesson, folder: Path) -> Path:
+    tokens, pattern = _tokens(lesson, lesson.vocab_size - len(SPECIAL_TOKENS))
+    control_ids = {name: len(tokens) + i for i, name in enumerate(SPECIAL_TOKENS)}
+    files = RankVocabulary(dict(zip(tokens, count())), pattern, control_ids).files()
+    write_files(folder / "tokenizer", files)
+    return folder
+
+
+def _free_ids(taken: Collection[int | None]) -> Iterator[int]:
+    return (i for i in count() if i not in taken)
+
+
+def _learn_with_any_tokens(lesson: Lesson, folder: Path) -> Path:
+    """The ranks go around the ids that control tokens are given. The other control tokens come last."""
+    special, size = lesson.options.special, lesson.vocab_size + len(lesson.new_tokens)
+    if past := [name for name, i in special.items() if i is not None and i >= size]:
+        raise BundleError(f"--special {past[0]!r}: its id is not below --vocab-size; give a lower one, or none.")
+    tokens, pattern = _tokens(lesson, lesson.vocab_size)
+    free = _free_ids(set(special.values()))
+    ranks = {token: next(free) for token in tokens}
+    control_ids = {name: next(free) if i is None else i for name, i in special.items()}
+    try:
+        _, codec = parts_of_ranks(
+            RankVocabulary(ranks, pattern, control_ids), "NFC" if lesson.options.nfc else None, "the learned vocabulary"
+        )
+    except ValueError as error:
+        raise BundleError(str(error)) from error
+    write_files(folder, codec.files())
+    return folder
+
+
+NANOCHAT = Trainer("rustbpe", _learn_for_nanochat, SPECIAL_TOKENS, takes_pattern=True, mends_surrogates=True)
+ANY_TOKENS = Trainer("rustbpe", _learn_with_any_tokens, (), takes_pattern=True, takes_nfc=True, mends_surrogates=True)
