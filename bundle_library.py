@@ -82,10 +82,10 @@ def text_locator(model: StockModel) -> Callable[[str], tuple[list[Span], list[in
 
 def normalizer(form: str) -> Callable[[str], str]:
     """The library's, whose tables are those of Unicode 9. A text that is normal for Python is so for it too."""
-    library = Tokenizer.from_str(json.dumps(_described(_bpe({}, []), normalizer={"type": form})))
-    if not hasattr(library.normalizer, "normalize_str"):
+    stage = Tokenizer.from_str(json.dumps(_described(_bpe({}, []), normalizer={"type": form}))).normalizer
+    if not hasattr(stage, "normalize_str"):
         return python_normalizer(form)
-    normalize, is_normalized = library.normalizer.normalize_str, unicodedata.is_normalized
+    normalize, is_normalized = stage.normalize_str, unicodedata.is_normalized
 
     def normalized(text: str) -> str:
         if is_normalized(form, text):  # type: ignore[arg-type]

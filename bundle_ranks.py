@@ -24,6 +24,7 @@ FORMAT_VERSION = 1
 RANKS_NAME, ENCODING_NAME = "ranks.tiktoken", "encoding.json"
 MAX_PATTERN_CHARS = 4_096
 _PACK_AGAIN = "pack it again from the source."
+_RANK_FILE_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/= \t\r\n"
 _COPY_AGAIN = "copy or pack the file again from its source."
 
 
@@ -94,6 +95,8 @@ def checked_ranks(
 def _ranks_by_columns(data: bytes) -> dict[bytes, int] | None:
     """None unless each line has a new token and its rank."""
     fields = data.split()
+    if data.translate(None, _RANK_FILE_BYTES):  # The decoder would pass over them.
+        return None
     try:
         ranks = dict(zip(map(binascii.a2b_base64, fields[::2]), map(int, fields[1::2]), strict=True))
     except ValueError:
@@ -107,6 +110,8 @@ def _ranks_by_rows(data: bytes, path: FilePath) -> dict[bytes, int]:
         if not line.strip():
             continue
         try:
+            if line.translate(None, _RANK_FILE_BYTES):
+                raise ValueError("a byte is out of place")
             spelled, digits = line.split()
             token, rank = binascii.a2b_base64(spelled), int(digits)
         except ValueError as error:

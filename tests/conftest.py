@@ -15,12 +15,15 @@ def pytest_addoption(parser):
     parser.addoption("--shared-data", type=Path, metavar="DIR", help="also run the tests on the reference data there")
     parser.addoption("--hub", action="store_true", help="also run the tests that download public tokenizers")
     parser.addoption("--installs", action="store_true", help="also run the tests that install with pip and npm")
-    parser.addoption("--long", action="store_true", help="also run the slowest cases of those three")
+    parser.addoption("--slow", action="store_true", help="also run the cases that would take `make test` past its time")
+    parser.addoption("--real-files", type=Path, metavar="DIR", help="also run the tests on real tokenizers, kept there")
+    parser.addoption("--long", action="store_true", help="also run the cases that are too slow for CI")
     parser.addoption("--published-repo", action="append", metavar="OWNER/NAME", help="download this from the Hub")
 
 
 def pytest_collection_modifyitems(config, items):
     options = {"shared": "--shared-data", "hub": "--hub", "installs": "--installs", "long": "--long"}
+    options |= {"slow": "--slow", "real": "--real-files"}
     for marker, option in options.items():
         if not config.getoption(option):
             config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
@@ -51,6 +54,8 @@ def sources(tmp_path_factory):
         "curriculum": vocabularies.write_curriculum(folder / "curriculum"),
         "gpt2": vocabularies.write_gpt2(folder / "gpt2"),
         "character": "character",
+        "ranks": vocabularies.write_tekken(folder / "tekken.json"),
+        "merges": vocabularies.write_roberta(folder / "roberta"),
     }
 
 

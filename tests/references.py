@@ -8,6 +8,7 @@ import re
 
 import sentencepiece
 import tokenizers
+from vocabularies import tekken_encoding
 
 WHITE_SPACE = "\t\n\x0b\x0c\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 BITS = [
@@ -70,6 +71,12 @@ def reference_encoder(name, source):
     if name == "gpt2":
         library = gpt2_library(source)
         return lambda text: library.encode(text).ids
+    if name == "ranks":
+        return tekken_encoding().encode_ordinary
+    if name == "merges":
+        library = tokenizers.Tokenizer.from_file(str(source / "tokenizer.json"))
+        library.encode_special_tokens = True
+        return lambda text: library.encode(text, add_special_tokens=False).ids
     if name == "curriculum":
         return curriculum_encoder(source)
     if name == "dendro":

@@ -1,5 +1,6 @@
 """Tiny vocabularies of every family, trained by their own libraries, with those libraries as the references."""
 
+import base64
 import functools
 import io
 import json
@@ -87,3 +88,61 @@ def write_curriculum(folder, pairs=None, **config):
         json.dumps({"special_tokens": names, "pad_token": "<|pad|>", **config})
     )
     return folder
+
+
+def write_ranks(path, ranks):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(b"".join(b"%s %d\n" % (base64.b64encode(token) or b"=", rank) for token, rank in ranks.items()))
+    return path
+
+
+def write_tekken(path, *, pattern=NANOCHAT_PATTERN, **more):
+    """Of its 900 entries 880 are used, behind 20 control tokens."""
+    vocab = [{"rank": rank, "token_bytes": base64.b64encode(t).decode()} for t, rank in trained_ranks().items()]
+    config = {"pattern": pattern, "default_vocab_size": 900, "default_num_special_tokens": 20}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"config": config, "vocab": sorted(vocab, key=lambda e: e["rank"]), **more}, indent=1))
+    return path
+
+
+def tekken_encoding(pattern=NANOCHAT_PATTERN):
+    ranks = {token: rank + 20 for token, rank in trained_ranks().items() if rank < 880}
+    return encoding_of(ranks, pattern=pattern, controls={"<s>": 1, "</s>": 2})
+
+
+@functools.cache
+def _byte_level_json(special_tokens):
+    library = tokenizers.ByteLevelBPETokenizer()
+    library.train_from_iterator(DOCUMENTS, 700, special_tokens=list(special_tokens), show_progress=False)
+    return library.to_str()
+
+
+def byte_level(*special_tokens):
+    return tokenizers.Tokenizer.from_str(_byte_level_json(special_tokens))
+
+
+def write_saved(folder, library, **config):
+    """A folder as transformers saves it, for the class that follows its tokenizer.json."""
+    folder.mkdir(parents=True, exist_ok=True)
+    library.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast", **config}))
+    return folder
+
+
+def write_roberta(folder, *, trim_offsets=False):
+    """Control tokens first, and a pair template of its own."""
+    library = byte_level("<s>", "<pad>", "</s>")
+    library.post_processor = tokenizers.processors.RobertaProcessing(("</s>", 2), ("<s>", 0), trim_offsets, False)
+    return write_saved(folder, library, bos_token="<s>", eos_token="</s>", pad_token="<pad>")
+
+
+@functools.cache
+def _wordpiece_json():
+    library = tokenizers.BertWordPieceTokenizer()
+    library.train_from_iterator(DOCUMENTS, 600, show_progress=False)
+    library.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    return library.to_str()
+
+
+def wordpiece():
+    return tokenizers.Tokenizer.from_str(_wordpiece_json())

@@ -18,6 +18,7 @@ from .bundle.names import MANIFEST, README, may_be_in_a_repo
 from .bundle.workspace import Workspace, unchanging, workspace
 from .errors import BundleError
 from .families import Keywords, Options
+from .families.options import TokenKeywords
 from .hub.addresses import SCHEME, check_branch, check_repo_id
 from .hub.client import client, client_for
 from .hub.commit import Commit
@@ -78,6 +79,7 @@ def pack(
     model: Place | None = None,
     license: str | None = None,
     description: str | None = None,
+    no_dummy_prefix: bool = False,
     tokenizer_only: bool = False,
     stage: str | None = None,
     tag: str | None = None,
@@ -86,12 +88,14 @@ def pack(
     settings: Mapping[str, str | float | int] | None = None,
     stock: bool = False,
     token: str | None = None,
-    **options: Unpack[Keywords],
+    **options: Unpack[TokenKeywords],
 ) -> PackReport:
     """Writes SOURCE as a bundle in OUT. On failure OUT is as it was, and no file of the user's is ever lost."""
     refuse_empty(out)
     choice = ModelChoice(ModelOptions(stage, tag, step, dtype, settings or {}, stock), None, tokenizer_only)
-    given = PackOptions(Options.of(options), choice, CardOptions(license, description))
+    given = PackOptions(
+        Options.of({**options, "no_dummy_prefix": no_dummy_prefix}), choice, CardOptions(license, description)
+    )
     with _to_pack(source, model, given, token) as (origin, chosen):
         return pack_local(origin, Path(out).expanduser(), chosen)
 
@@ -151,6 +155,7 @@ def upload(
     model: Place | None = None,
     license: str | None = None,
     description: str | None = None,
+    no_dummy_prefix: bool = False,
     tokenizer_only: bool = False,
     stage: str | None = None,
     tag: str | None = None,
@@ -160,7 +165,7 @@ def upload(
     stock: bool = False,
     nanochat_code: Place | None = None,
     token: str | None = None,
-    **options: Unpack[Keywords],
+    **options: Unpack[TokenKeywords],
 ) -> UploadReport:
     """Packs SOURCE, verifies it, commits it, downloads that commit and verifies the download.
 
@@ -174,7 +179,12 @@ def upload(
     # A pull request's commit ends up on the branch that it was opened against.
     branch = None if revision in (None, "main") or str(revision).startswith("refs/") else revision
     choice = ModelChoice(ModelOptions(stage, tag, step, dtype, settings or {}, stock), None, tokenizer_only)
-    given = PackOptions(Options.of(options), choice, CardOptions(license, description), Address(repo_id, branch))
+    given = PackOptions(
+        Options.of({**options, "no_dummy_prefix": no_dummy_prefix}),
+        choice,
+        CardOptions(license, description),
+        Address(repo_id, branch),
+    )
     with _steps("Packing", 4) as steps, ExitStack() as stack:
         kept = None
         if keep_download is not None:

@@ -6,9 +6,12 @@ from collections import Counter
 from itertools import pairwise
 
 import pytest
+import rustbpe
 import sentencepiece
 import vocabularies
 from corpus_files import TEXTS, write_corpus
+from transformers import AutoTokenizer
+from vocabularies import GPT2_PATTERN, encoding_of
 
 from tokenbundle import BundleError, train
 from tokenbundle.cli import main
@@ -181,3 +184,33 @@ def test_a_bundle_that_fails_verification_is_not_written(tmp_path, monkeypatch, 
 def test_options_that_make_no_sense_are_refused(tmp_path, options, message):
     with pytest.raises(BundleError, match=message):
         train(**{"vocab_size": 300, "family": "curriculum", "out": tmp_path / "out", **options})
+
+
+def test_a_pattern_and_control_tokens_of_ones_own(tmp_path, unverified):
+    corpus = write_corpus(tmp_path / "a.jsonl")
+    options = {
+        "pattern": "gpt2",
+        "special": ["<s>=0", "<|im_start|>"],
+        "bos": "<s>",
+        "eos": "<|im_end|>",
+        "add_bos": True,
+    }
+    report = train(corpus, vocab_size=400, out=tmp_path / "out", **options)
+    trainer = rustbpe.Tokenizer()
+    trainer.train_from_iterator(iter(TEXTS), 397, pattern=GPT2_PATTERN)
+    ranks = {bytes(token): rank + 1 for token, rank in trainer.get_mergeable_ranks()}
+    encoding = encoding_of(ranks, pattern=GPT2_PATTERN, controls={"<|im_start|>": 398, "<|im_end|>": 399})
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "out", trust_remote_code=True)
+    text = f"<|im_start|>{TEXTS[0]}<|im_end|>"
+    assert (report.family, report.vocab_size, tokenizer.eos_token_id) == ("bpe", 400, 399)
+    assert tokenizer.encode(text) == [0, *encoding.encode(text, allowed_special="all")]
+
+
+@pytest.mark.parametrize("family", ["nanochat", "spiece", "curriculum"])
+def test_every_trained_family_takes_markers_within_its_size(family, tmp_path, unverified):
+    corpus = write_corpus(tmp_path / "a.jsonl")
+    report = train(corpus, vocab_size=500, out=tmp_path / "out", family=family, eos="<|im_end|>")
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "out", trust_remote_code=True)
+    assert (report.family, len(tokenizer), tokenizer.eos_token_id) == (family, 500, 499)
+    with pytest.raises(BundleError, match="takes no --nfc; .* --family bpe"):
+        train(corpus, vocab_size=500, out=tmp_path / "other", family=family, nfc=True)

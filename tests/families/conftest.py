@@ -19,8 +19,10 @@ FRAMES = {
     "curriculum": ([], [256]),
     "gpt2": ([], [0]),
     "character": ([], []),
+    "ranks": ([], []),
+    "merges": ([0], [2]),
 }
-WITH_ENGINE = ("nanochat", "curriculum", "gpt2")
+WITH_ENGINE = ("nanochat", "curriculum", "gpt2", "ranks", "merges")
 
 
 @dataclass

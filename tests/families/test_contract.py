@@ -125,7 +125,7 @@ def test_decoding_names_a_bad_id(family, bad):
 def test_a_lone_surrogate(family):
     tokenizer = family.tokenizer
     for call in (tokenizer.encode, lambda text: tokenizer(["ok", text], padding=True)["input_ids"][1]):
-        if family.name == "nanochat":
+        if family.name in ("nanochat", "ranks"):
             assert call("abc\ud800d") == family.called("abc\ufffdd")
         else:
             with pytest.raises(ValueError, match="position 3"):

@@ -14,7 +14,7 @@ from transformers import AutoConfig, AutoTokenizer
 from vocabularies import BYTES, CONTROLS, NANOCHAT_PATTERN, encoding_of, trained_ranks, write_pickle
 
 import tokenbundle
-from tokenbundle.remote import tokenization_nanochat
+from tokenbundle.remote import bundle_rank_codec
 from tokenbundle.remote.bundle_ranks import stock_model_of
 from tokenbundle.remote.tokenization_nanochat import SPECIAL_TOKENS, NanoChatTokenizer
 
@@ -73,7 +73,7 @@ def test_another_pattern_is_exact_everywhere(tmp_path, monkeypatch, with_tiktoke
     encoding = encoding_of(BYTES | {b"34": 256, b" \n": 257, b"  ": 258}, pattern=CL100K_PATTERN)
     tokenbundle.pack(write_pickle(tmp_path, encoding), tmp_path / "bundle")
     if not with_tiktoken:
-        monkeypatch.setattr(tokenization_nanochat, "tiktoken", None)
+        monkeypatch.setattr(bundle_rank_codec, "tiktoken", None)
     tokenizer = NanoChatTokenizer.from_pretrained(tmp_path / "bundle")
     stock = tokenizers.Tokenizer.from_file(str(tmp_path / "bundle/tokenizer.json"))
     assert (tokenizer.engine, tokenizer.encode_ordinary("1234")) == ("portable", [49, 50, 51, 52])
@@ -90,7 +90,7 @@ def test_a_pattern_that_tokenizers_may_misread_gets_no_stock_file(tmp_path):
 
 def test_without_tiktoken_the_ids_are_the_same(bundles, monkeypatch):
     monkeypatch.setenv("TOKENBUNDLE_ENGINE", "portable")
-    monkeypatch.setattr(tokenization_nanochat, "tiktoken", None)
+    monkeypatch.setattr(bundle_rank_codec, "tiktoken", None)
     tokenizer, encoding = NanoChatTokenizer.from_pretrained(bundles["nanochat"]), encoding_of(trained_ranks())
     texts = list(generated_texts(1000))
     assert list(map(tokenizer.encode_ordinary, texts)) == encoding.encode_ordinary_batch(texts)

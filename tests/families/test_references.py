@@ -28,7 +28,7 @@ def without_prefix(read_model):
 @pytest.mark.parametrize(
     ("name", "module", "function", "fault"),
     [
-        ("nanochat", bundle_ranks, "_checked", swapped_ranks),
+        ("nanochat", bundle_ranks, "checked_ranks", swapped_ranks),
         ("spiece", tokenization_spiece, "read_model", without_prefix),
     ],
 )

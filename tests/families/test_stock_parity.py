@@ -19,7 +19,7 @@ def options_from(rng):
     return options
 
 
-@pytest.mark.parametrize("name", ["nanochat", "gpt2", "dendro"])
+@pytest.mark.parametrize("name", ["nanochat", "gpt2", "dendro", "ranks", "merges"])
 @pytest.mark.parametrize("added", [False, True])
 def test_generated_calls(bundles, engine, name, added):
     ours, stock = (AutoTokenizer.from_pretrained(bundles[name], trust_remote_code=trust) for trust in (True, False))
@@ -29,6 +29,8 @@ def test_generated_calls(bundles, engine, name, added):
     rng, texts = random.Random(0), list(generated_texts(300, [ours.eos_token, "<x>", "hello", " world"]))
     for _ in range(300):
         options, size = options_from(rng), rng.randint(1, 3)
+        if name == "merges" and "return_overflowing_tokens" in options:
+            options["return_token_type_ids"] = False  # The library leaves the template's type ids out of further rows.
         ours.truncation_side = stock.truncation_side = rng.choice(["left", "right"])
         sides = [rng.sample(texts, size) for _ in range(1 if name == "nanochat" else rng.choice([1, 1, 2]))]
         sides = [side[0] for side in sides] if rng.random() < 0.3 else sides

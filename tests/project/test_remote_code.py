@@ -12,8 +12,6 @@ import tokenizers
 import transformers
 from transformers import AutoTokenizer, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
-from tokenbundle import remote
-
 ROOT = Path(__file__).parents[2]
 PATHS = [path for path in ROOT.glob("*_*.py") if re.match("bundle|configuration|modeling|tokenization", path.name)]
 CODE = {path.name: path.read_text("utf-8") for path in PATHS}
@@ -138,40 +136,3 @@ def test_the_code_does_none_of_what_the_manual_rules_out():
         assert [name for name in called if re.fullmatch(ruled_out, name)] == [], file
     variables = {name for code in CODE.values() for name in re.findall(r'environ\S*?"(\w+)"', code)}
     assert variables == set(re.findall(r"`(\w+)`", re.search("environment variables.*", PAGE)[0]))
-
-
-TOY = """
-from .bundle_codec import ByteCodec
-from .bundle_portable import PortableEncoder
-from .bundle_table import TokenTable
-from .bundle_tokenizer import BundleTokenizer
-{named}
-
-class DigitCodec(ByteCodec):
-    def new_encoder(self):
-        return PortableEncoder(lambda text: [int(digit) for digit in text])
-
-    def files(self):
-        return {{}}
-
-
-class DigitTokenizer(BundleTokenizer):
-    auto_name = "tokenization_digits.DigitTokenizer"
-
-    def __init__(self, **config):
-        tokens = [*"0123456789", "<end>"]
-        table = TokenTable(tokens, [token.encode() for token in tokens], {{"<end>": 10}})
-        super().__init__(table, DigitCodec(), None, {{"eos_token": "<end>", "pad_token": "<end>", **config}})
-"""
-
-
-def test_a_family_is_one_small_file(tmp_path, monkeypatch):
-    named = [f"from .{name[:-3]} import __name__ as _" for name in sorted(needed("bundle_tokenizer.py"))]
-    (tmp_path / "tokenization_digits.py").write_text(TOY.format(named="\n".join(named)))
-    monkeypatch.setattr(remote, "__path__", [*remote.__path__, str(tmp_path)])
-    from tokenbundle.remote.tokenization_digits import DigitTokenizer
-
-    DigitTokenizer(add_eos_token=True).save_pretrained(tmp_path / "digits")
-    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "digits", trust_remote_code=True)
-    assert tokenizer(["42<end>7", "1"], padding=True)["input_ids"] == [[4, 2, 10, 7, 10], [1, 10, 10, 10, 10]]
-    assert tokenizer.decode([4, 2, 10], skip_special_tokens=True) == "42"

@@ -13,7 +13,6 @@ from folders import contents
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 from tiny_checkpoints import write_source
-from tokenizers import Tokenizer, pre_tokenizers
 from vocabularies import BYTES, CONTROLS, NANOCHAT_PATTERN, encoding_of, write_pickle
 
 from tokenbundle import BundleError, pack
@@ -66,7 +65,7 @@ def test_a_bad_pickle_is_one_line_and_changes_nothing(data, cause, run, bundles,
         ({"notes.txt": b""}, "notes.txt", {}, "not a kind of file"),
         ({}, "", {}, "a path is empty"),
         ({"model_000007.pt": b""}, ".", {}, "give the nanochat directory"),
-        ({"tokenizer.json": b"{}"}, "tokenizer.json", {}, "tokenizer.json is not packed"),
+        ({"tokenizer.json": b"{}"}, "tokenizer.json", {}, "not a tokenizer.json that"),
         ({"x.model": b"not a model"}, "x.model", {}, "x.model"),
         ({"vocab.json": b"{}"}, ".", {}, "merges.txt"),
         ({}, "dendro", {"no_dummy_prefix": True}, "only SentencePiece"),
@@ -84,24 +83,15 @@ def test_other_bad_input_is_named(files, source, options, message, tmp_path, mon
     assert contents(tmp_path) == files
 
 
-@pytest.mark.parametrize("family", ["nanochat", "dendro", "spiece", "curriculum", "gpt2", "character"])
+@pytest.mark.parametrize(
+    "family", ["nanochat", "dendro", "spiece", "curriculum", "gpt2", "character", "ranks", "merges"]
+)
 def test_packing_again_from_the_source_or_the_bundle_gives_the_same_bytes(family, sources, bundles, tmp_path):
     pack(sources[family], tmp_path / "one")
     pack(tmp_path / "one", tmp_path / "one")
     pack(tmp_path / "one", tmp_path / "two")
     assert contents(tmp_path / "one") == contents(tmp_path / "two") == contents(bundles[family])
     assert not list(tmp_path.rglob("*.pkl")) and not list(tmp_path.rglob(".*"))
-
-
-def test_merges_are_not_packed_when_a_tokenizer_json_beside_them_splits_otherwise(sources, bundles, tmp_path):
-    source = shutil.copytree(sources["gpt2"], tmp_path / "source")
-    library = Tokenizer.from_file(str(bundles["gpt2"] / "tokenizer.json"))
-    library.save(str(source / "tokenizer.json"))
-    pack(source, tmp_path / "out")
-    library.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Digits(True), library.pre_tokenizer])
-    library.save(str(source / "tokenizer.json"))
-    with pytest.raises(BundleError, match="tokenizer.json: it gives other ids"):
-        pack(source, tmp_path / "out")
 
 
 def test_a_bundle_inside_a_nanochat_directory_does_not_hide_later_training(tmp_path):

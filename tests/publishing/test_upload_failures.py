@@ -35,10 +35,10 @@ class Outage:
 @pytest.mark.parametrize(
     ("status", "cause"),
     [
-        (None, "connection"),
-        (401, "(hf auth login|storage refused)"),
-        pytest.param(403, "refused", marks=pytest.mark.one_line),
-        pytest.param(429, "wait", marks=pytest.mark.one_line),
+        pytest.param(None, "connection", marks=pytest.mark.slow),
+        pytest.param(401, "(hf auth login|storage refused)", marks=pytest.mark.slow),
+        pytest.param(403, "refused", marks=[pytest.mark.one_line, pytest.mark.slow]),
+        pytest.param(429, "wait", marks=[pytest.mark.one_line, pytest.mark.slow]),
         (500, "run it again"),
     ],
 )

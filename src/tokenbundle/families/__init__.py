@@ -4,13 +4,14 @@ from .family import Family, Lesson, Source, Stage
 from .finding import (
     ENGINE_VARIABLE,
     FAMILIES,
+    TRAINED_BY_DEFAULT,
     better_witness,
     bundle_family,
+    family_to_train,
     local_folder,
     read_reference,
     read_source,
     read_witness,
-    trained_by_default,
 )
 from .options import Keywords, Options
 from .reference import Reference, frame_of
@@ -18,6 +19,7 @@ from .reference import Reference, frame_of
 __all__ = [
     "ENGINE_VARIABLE",
     "FAMILIES",
+    "TRAINED_BY_DEFAULT",
     "Family",
     "Keywords",
     "Lesson",
@@ -27,10 +29,10 @@ __all__ = [
     "Stage",
     "better_witness",
     "bundle_family",
+    "family_to_train",
     "frame_of",
     "local_folder",
     "read_reference",
     "read_source",
     "read_witness",
-    "trained_by_default",
 ]

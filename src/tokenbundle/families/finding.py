@@ -59,12 +59,18 @@ def family_of(path: Path) -> Family:
     raise BundleError(f"{path}: not a kind of file that is a source; give a tokenizer's folder, or in UTF-8 {_KINDS}.")
 
 
-def trained_by_default(options: Options) -> Family:
-    """nanochat's, unless the options ask for what it does not have."""
-    trainer = nanochat.FAMILY.trainer
-    assert trainer
-    is_other = {*options.special, *options.markers.values()} - set(trainer.control_tokens)
-    return bpe.FAMILY if is_other or options.pattern or options.nfc else nanochat.FAMILY
+class _Unchosen(str):
+    """The name of the family that is trained by default, as against the same name from a user."""
+
+
+TRAINED_BY_DEFAULT = _Unchosen(nanochat.FAMILY.name)
+
+
+def family_to_train(name: str, options: Options) -> str:
+    """Unless a family is chosen, it is the one that has what the options ask for."""
+    own_tokens = nanochat.FAMILY.trainer.control_tokens if nanochat.FAMILY.trainer else ()
+    asks_for_more = options.pattern or options.nfc or {*options.special, *options.markers.values()} - set(own_tokens)
+    return bpe.FAMILY.name if isinstance(name, _Unchosen) and asks_for_more else str(name)
 
 
 def built_in_family(source: object) -> Family | None:

@@ -17,7 +17,7 @@ from ..remote.bundle_ranks import MAX_PATTERN_CHARS, RankVocabulary, checked_ran
 Form = Literal["ranks", "minbpe", "json"]
 _HEAD_BYTES = 1 << 16
 _RANK_LINE = re.compile(rb"(?m)^[ \t]*([A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=?[ \t]+[0-9]+[ \t]*$")
-_JSON_KEY = re.compile(rb'"(added_tokens|pre_tokenizer|token_bytes|default_vocab_size|model)"\s*:\s*[^\s0-9]|"rank"')
+_JSON_KEY = re.compile(rb'"(added_tokens|pre_tokenizer|model|config|vocab)"\s*:\s*[{[]')
 _COPY_AGAIN = "copy the file again from its source."
 # Tekken files before version 7 do not name their control tokens.
 _TEKKEN_NAMES = (

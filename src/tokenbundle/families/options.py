@@ -19,9 +19,7 @@ Special = tuple[str, int | None]  # a control token, and its id if one is given
 _WITH_ID = re.compile(r"(.+)=([0-9]{1,18})", re.DOTALL)
 
 
-class Keywords(TypedDict, total=False):
-    """The options, as every function that takes a source takes them."""
-
+class TokenKeywords(TypedDict, total=False):
     pattern: str | None
     nfc: bool
     special: str | Iterable[str] | Mapping[str, int | None] | None
@@ -31,6 +29,11 @@ class Keywords(TypedDict, total=False):
     pad: str | None
     add_bos: bool | None
     add_eos: bool | None
+
+
+class Keywords(TokenKeywords, total=False):
+    """The options, as every function that takes a source takes them."""
+
     no_dummy_prefix: bool
 
 

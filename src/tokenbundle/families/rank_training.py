@@ -62,5 +62,5 @@ def _learn_with_any_tokens(lesson: Lesson, folder: Path) -> Path:
     return folder
 
 
-NANOCHAT = Trainer("rustbpe", _learn_for_nanochat, SPECIAL_TOKENS, takes_pattern=True, mends_surrogates=True)
+NANOCHAT = Trainer("rustbpe", _learn_for_nanochat, tuple(SPECIAL_TOKENS), takes_pattern=True, mends_surrogates=True)
 ANY_TOKENS = Trainer("rustbpe", _learn_with_any_tokens, (), takes_pattern=True, takes_nfc=True, mends_surrogates=True)

@@ -1,6 +1,7 @@
 """Changes to a SentencePiece model's list of pieces, made with the library's own protobuf classes."""
 
 from collections.abc import Callable, Mapping
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -69,15 +70,16 @@ def marked_encoder(
     extended, cut = SentencePieceProcessor(model_proto=proto.SerializeToString()), cutter(ours, None)
     real_ids = dict(enumerate(symbols, model.get_piece_size()))
 
+    def encode_run(parts: list[Item]) -> list[int]:
+        """Beside a symbol at either end there is no text, and so no dummy prefix."""
+        ids = extended.encode("".join(part if isinstance(part, str) else symbols[part] for part in parts))
+        places = [at for at, i in enumerate(ids) if i in real_ids]
+        start = places[0] if isinstance(parts[0], int) else 0
+        end = places[-1] + 1 if isinstance(parts[-1], int) else None
+        return [real_ids.get(i, i) for i in ids[start:end]]
+
     def encode(text: str) -> list[int]:
-        runs: list[Item] = [""]
-        for part in cut(text):
-            if part in separators:
-                runs += [part, ""]
-            else:
-                runs[-1] = f"{runs[-1]}{part if isinstance(part, str) else symbols[part]}"
-        rows = (extended.encode(run) if isinstance(run, str) else [run] for run in runs)
-        is_encoded = [isinstance(run, str) for run in runs]
-        return [real_ids.get(i, i) if mapped else i for row, mapped in zip(rows, is_encoded, strict=True) for i in row]
+        runs = [(is_separator, list(run)) for is_separator, run in groupby(cut(text), separators.__contains__)]
+        return [int(i) for is_separator, run in runs for i in (run if is_separator else encode_run(run))]
 
     return encode

@@ -15,7 +15,7 @@ from ..bundle.carrying import Carried, Carrier
 from ..bundle.destination import Folder
 from ..bundle.links import refuse_links_out
 from ..bundle.manifest import Manifest, Recorded
-from ..bundle.names import ADDED_TOKENS, CONFIG, MANIFEST, README, SPECIAL_TOKENS_MAP, TOKENIZER_CONFIG
+from ..bundle.names import ADDED_TOKENS, CONFIG, MANIFEST, README, SPECIAL_TOKENS_MAP, TEMPLATE, TOKENIZER_CONFIG
 from ..bundle.ownership import Owners, plan_bundle, with_manifest
 from ..bundle.workspace import Workspace, unchanging, workspace
 from ..errors import BundleError
@@ -177,6 +177,7 @@ def _add_card(
 def _left_behind(draft: _Draft, folder: Path | None, manifest: Manifest, options: PackOptions) -> tuple[str, ...]:
     """The files of the source's and the model's folders that are not in the bundle in any form."""
     taken = {*manifest.files, MANIFEST, TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS}
+    taken |= {TEMPLATE} if isinstance(draft.source.tokenizer.chat_template, dict) else set()
     left = list(options.unfetched)
     for place in dict.fromkeys(filter(None, (folder, options.model.folder))):
         is_source, has_model = place == folder, draft.saved is not None and place == draft.saved.folder

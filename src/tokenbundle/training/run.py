@@ -16,7 +16,7 @@ from typing_extensions import Unpack
 
 from ..bundle.workspace import workspace
 from ..errors import BundleError
-from ..families import FAMILIES, Keywords, Lesson, Options, Stage, trained_by_default
+from ..families import FAMILIES, TRAINED_BY_DEFAULT, Keywords, Lesson, Options, Stage, family_to_train
 from ..families.family import Trainer
 from ..packing import CardOptions, PackOptions, pack_local
 from ..remote.bundle_bpe import MAX_IDS
@@ -132,7 +132,7 @@ def train(
     *,
     vocab_size: int,
     out: Place,
-    family: str | None = None,
+    family: str = TRAINED_BY_DEFAULT,
     stages: Sequence[str] = (),
     unigram: bool = False,
     field: str = "text",
@@ -149,7 +149,7 @@ def train(
     """
     corpus, stages, folder = as_list(corpus), [stages] if isinstance(stages, str) else stages, Path(out).expanduser()
     given, card = Options.of(options), CardOptions(license)
-    family = trained_by_default(given).name if family is None else family
+    family = family_to_train(family, given)
     trainer = _trainer_for(family, corpus, stages, unigram, given)
     given, new_tokens = _with_marker_tokens(given, trainer, vocab_size)
     own_size = vocab_size - len(new_tokens)

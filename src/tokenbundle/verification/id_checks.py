@@ -86,7 +86,7 @@ def check_recorded(reader: Reader, manifest: Manifest, reference: Reference | No
 
 def check_decoding(reader: Reader, reference: Reference, sample: Sample, *, exact: bool) -> Check:
     """Unless it must be `exact`, a difference in spaces alone is a warning: many repos "clean them up" on purpose."""
-    controls = set(reference.control_ids.values())
+    controls = {*reference.control_ids.values(), *(() if exact else reference.added)}  # Whisper's class drops some.
     cases = [(text, ids) for text, ids in zip(sample.texts, sample.ids, strict=True) if controls.isdisjoint(ids)]
     remedy = "set clean_up_tokenization_spaces to false, and check the id table and the decoder"
     findings = []
