@@ -11,6 +11,7 @@ from pathlib import Path
 
 import atheris
 import transformers  # noqa: F401  Before instrumenting, which would make this import slow.
+from editing import edited
 
 with atheris.instrument_imports(include=["tokenbundle"]):
     from tokenbundle.remote.tokenization_curriculum import CurriculumTokenizer
@@ -44,13 +45,7 @@ def check(case: bytes) -> None:
     choices = atheris.FuzzedDataProvider(case)
     family, name = choices.PickValueInList(TARGETS)
     valid = (HOME / name).read_bytes()
-    data = bytearray(valid)
-    for _ in range(choices.ConsumeIntInRange(1, 4)):
-        at, other = (choices.ConsumeIntInRange(0, len(data)) for _ in range(2))
-        size = choices.ConsumeIntInRange(0, 12)
-        new = data[other : other + size] if choices.ConsumeBool() else choices.ConsumeBytes(size)
-        data[at : at + choices.PickValueInList([0, size, 1, 9, len(data)])] = new
-    (HOME / name).write_bytes(data)
+    (HOME / name).write_bytes(edited(valid, choices))
     try:
         tokenizer = family.from_pretrained(HOME / name.split("/")[0])
     except ValueError as error:

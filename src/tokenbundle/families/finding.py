@@ -56,6 +56,8 @@ def family_of(path: Path) -> Family:
         return family
     if path.match("model_*.pt"):
         raise BundleError(f"{path}: {_ONLY_WEIGHTS}")
+    if path.is_file() and not path.stat().st_size:
+        raise BundleError(f"{path}: the file is empty; copy it again from its source.")
     raise BundleError(f"{path}: not a kind of file that is a source; give a tokenizer's folder, or in UTF-8 {_KINDS}.")
 
 

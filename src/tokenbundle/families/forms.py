@@ -36,7 +36,7 @@ def form_of(path: Path) -> Form | None:
         head = file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8).lstrip()
     if head.startswith(b"minbpe v"):
         return "minbpe"
-    if head.startswith(b"{"):
+    if head.startswith(b"{") or path.suffix == ".json":  # If it is damaged, its reader says where.
         return "json" if _JSON_KEY.search(head) or path.stem.endswith(("tokenizer", "tekken")) else None
     return "ranks" if any(map(_RANK_LINE.fullmatch, head.splitlines()[:4])) else None
 

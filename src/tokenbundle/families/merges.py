@@ -59,7 +59,7 @@ def description_of(saved: Saved) -> Description:
                 built["pre_tokenizer"] = with_prefix_space(built["pre_tokenizer"], True)
     model = built["model"]
     if model["type"] != "BPE" or not _is_byte_level(built):
-        raise NotExpressible(f"its model, {model['type']}, is not a byte-level BPE")
+        raise NotExpressible("its BPE is not byte-level" if model["type"] == "BPE" else f"its model is {model['type']}")
     if others := [step["type"] for step in steps_of(built["pre_tokenizer"]) if step["type"] not in _SPLITS]:
         raise NotExpressible(f"it has the pre-tokenizer {others[0]}")
     forms = [step["type"] for step in _flat(built["normalizer"], "normalizers")]

@@ -167,7 +167,7 @@ def _checked(tokens: Iterable[Special], place: str, special: dict[str, int | Non
                 f"{place}: {str(name)[:60]!r} is no token; give text of 1 to {MAX_TOKEN_BYTES} characters."
             )
         if i is not None and (type(i) is not int or not 0 <= i < MAX_IDS):
-            raise BundleError(f"{place}: the id of {name!r} is {str(i)[:60]}; give a whole number below {MAX_IDS:,}.")
+            raise BundleError(f"{place}: the id of {name!r} is {repr(i)[:60]}; give a whole number below {MAX_IDS:,}.")
         if special.setdefault(name, i) != i or (i is not None and owners.setdefault(i, name) != name):
             raise BundleError(f"{place}: {name!r}, or its id, is given twice and in two ways; give each once.")
     return special

@@ -150,11 +150,13 @@ def frames_alike(one: Tokenizer, other: Tokenizer) -> bool:
 
 def model_class(folder: Path) -> dict[str, Any]:
     """What of `config.json` chooses a tokenizer's class."""
-    from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES
-
     config = settings.json_in(folder, CONFIG)
     chosen = {key: config[key] for key in ("model_type", "model_name", "tokenizer_class") if config.get(key)}
-    return chosen if "tokenizer_class" in chosen or str(chosen.get("model_type")) in TOKENIZER_MAPPING_NAMES else {}
+    if not chosen or "tokenizer_class" in chosen:
+        return chosen
+    from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES  # This loads torch.
+
+    return chosen if str(chosen.get("model_type")) in TOKENIZER_MAPPING_NAMES else {}
 
 
 def _tidy_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -246,6 +248,10 @@ def read_saved(path: Path, *, default_class: str = GENERIC_CLASS) -> Saved:
     tidy = _tidy_config(config)
     if not tidy.get("tokenizer_class") and not model:
         tidy["tokenizer_class"] = GENERIC_CLASS if STOCK_FILE in files else default_class
+    if tidy.get("tokenizer_class") == GENERIC_CLASS and STOCK_FILE in files:
+        splitting = json.loads(files[STOCK_FILE]).get("pre_tokenizer") or {}
+        if splitting.get("type") == "ByteLevel" and splitting.get("add_prefix_space"):
+            tidy["add_prefix_space"] = True  # transformers 4 would turn it off, and 5 follows the file.
     if tidy != config:
         files[TOKENIZER_CONFIG] = json_bytes(tidy)
     files.setdefault(TOKENIZER_CONFIG, b"{}")

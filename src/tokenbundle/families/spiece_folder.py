@@ -1,6 +1,8 @@
 """A folder with a SentencePiece model. That decides ordinary text, and the configs decide added tokens and markers."""
 
 import tempfile
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,14 +12,17 @@ from ..errors import BundleError
 from ..remote.bundle_spiece import MODEL_NAME, pieces_of, read_model
 from ..remote.tokenization_spiece import SPieceHFTokenizer
 from . import settings, spiece_pieces
+from .reference import marked_texts
 from .saved import Saved, model_class, read_saved
 from .settings import NotExpressible
+
+Config = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Reading:
     tokenizer: SPieceHFTokenizer
-    config: dict[str, Any]
+    config: Config
     data: bytes  # the model, with the ids and names of the folder
     new_ids: list[int] | None  # for each id of the model's own file, if the folder moves them
     remarks: list[str]
@@ -39,7 +44,7 @@ def _as_transformers_reads(folder: Path, remarks: list[str]) -> Saved | None:
         return None
 
 
-def _config_of(folder: Path, saved: Saved | None) -> dict[str, Any]:
+def _config_of(folder: Path, saved: Saved | None) -> Config:
     """What the configs state, over what the class implies."""
     config = settings.declared(folder)
     if not saved:
@@ -52,7 +57,7 @@ def _config_of(folder: Path, saved: Saved | None) -> dict[str, Any]:
     return implied | switches | {"added_tokens_decoder": settings.as_decoder(added)}
 
 
-def _tokenizer(data: bytes, config: dict[str, Any], file: Path) -> SPieceHFTokenizer:
+def _tokenizer(data: bytes, config: Config, file: Path) -> SPieceHFTokenizer:
     with tempfile.TemporaryDirectory(prefix="tokenbundle-") as folder:
         Path(folder, MODEL_NAME).write_bytes(data)
         try:
@@ -63,7 +68,7 @@ def _tokenizer(data: bytes, config: dict[str, Any], file: Path) -> SPieceHFToken
             ) from error
 
 
-def _check_ids(size: int, config: dict[str, Any], saved: Saved | None, file: Path) -> None:
+def _check_ids(size: int, config: Config, saved: Saved | None, file: Path) -> None:
     added = settings.added_in(config)
     vocab = saved.tokenizer.get_vocab() if saved else {}
     remedy = f"name the file that training used, {file.name} or {STOCK_FILE}, instead of the folder"
@@ -76,6 +81,21 @@ def _check_ids(size: int, config: dict[str, Any], saved: Saved | None, file: Pat
             f"{file.parent}: no token has the id {gaps[0]}, and added tokens must follow without a gap; list "
             f"a token for each free id in {TOKENIZER_CONFIG}."
         )
+
+
+def _nearest_to(
+    saved: Saved, usual: SPieceHFTokenizer, config: Config, make: Callable[[Config], SPieceHFTokenizer]
+) -> tuple[SPieceHFTokenizer, Config]:
+    """Classes differ in whether the text behind an added token starts with a space."""
+    texts = marked_texts(saved.added)
+    best = (usual, config)
+    fewest = len(saved.differing(usual, texts))
+    for kind in ("none", "all"):
+        if fewest:
+            other = config | {"separating_tokens": kind}
+            if (count := len(saved.differing(tokenizer := make(other), texts))) < fewest:
+                best, fewest = (tokenizer, other), count
+    return best
 
 
 def read_folder(file: Path) -> Reading:
@@ -94,18 +114,19 @@ def read_folder(file: Path) -> Reading:
         data = spiece_pieces.renamed(data, names, file)
         remarks.append(f"The configs rename {len(names)} pieces of {file.name}, and so does the bundle's {MODEL_NAME}.")
     _check_ids(max(new_ids) + 1 if new_ids else len(pieces), config, saved, file)
-    if settings.json_in(file.parent, TOKENIZER_CONFIG).get("add_prefix_space") is False and saved:
-        candidates = [config, config | {"add_dummy_prefix": False}]
-    else:
-        candidates = [config]
-    if saved:  # Classes differ in whether the text after an added token starts with a space.
-        candidates += [each | {"separating_tokens": kind} for kind in ("none", "all") for each in candidates]
-    made = [(_tokenizer(data, each, file), each) for each in candidates]
+    tokenizer = _tokenizer(data, config, file)
     if saved:
-        texts = saved.probe_texts()
-        made.sort(key=lambda pair: len(saved.differing(pair[0], texts)))
-        remarks += saved.differences(made[0][0], "sentencepiece and the configs")
-    tokenizer, config = made[0]
+        tokenizer, config = _nearest_to(saved, tokenizer, config, lambda other: _tokenizer(data, other, file))
+    elif settings.added_in(config):
+        with suppress(BundleError):  # transformers 5 reads a folder that names no class, and 4 does not.
+            saved = read_saved(file.parent)
+    if saved:
+        remarks += saved.differences(tokenizer, "sentencepiece and the configs")
+    if settings.json_in(file.parent, TOKENIZER_CONFIG).get("add_prefix_space") is False and tokenizer.has_dummy_prefix:
+        remarks.append(
+            f"Warning: {TOKENIZER_CONFIG} turns add_prefix_space off, but {file.name} puts a space before each text, "
+            "and that decides. If training had none, pass --no-dummy-prefix."
+        )
     settings.check_carried(tokenizer, config, file.parent)
     if (file.parent / STOCK_FILE).is_file():
         remarks.append(f"The bundle has no {STOCK_FILE}, so its readers need trust_remote_code=True.")
