@@ -176,6 +176,14 @@ def test_the_licence_and_the_description_are_in_the_card_as_text(tmp_path):
         pack(source, tmp_path / "out", license="mit\ntags: x")
 
 
+def test_a_bundle_with_a_model_packs_to_the_same_bytes_and_gets_its_address(llama, hub, hashes_only, tmp_path):
+    pack(llama, tmp_path / "one")
+    pack(tmp_path / "one", tmp_path / "two")
+    assert contents(tmp_path / "one") == contents(tmp_path / "two")
+    upload(tmp_path / "one", "me/repo")
+    assert b'repo = "me/repo"\n\nfrom transformers import AutoModelForCausalLM' in hub.files()["README.md"]
+
+
 def test_the_models_own_card_goes_with_it(llama, tmp_path):
     card = b"---\r\nlicense:\r\n- other\r\ntags: [a]\r\n---\r\n# Mine\r\n\r\nText.\r\n"
     write_files(llama, {"README.md": card})

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..bundle.names import STOCK_FILE
+from ..bundle.names import CONFIG, STOCK_FILE, TOKENIZER_CONFIG
 from ..errors import BundleError
 from ..remote.bundle_files import parse_json, read_bytes
 from ..remote.bundle_merge_codec import MergeCodec
@@ -131,9 +131,8 @@ def _usual_file(folder: Path) -> Path | None:
 
 
 def _is_saved(folder: Path) -> bool:
-    return (folder / STOCK_FILE).is_file() or all(
-        map(Path.is_file, (folder / "vocab.txt", folder / "tokenizer_config.json"))
-    )
+    has_config = (folder / TOKENIZER_CONFIG).is_file() or (folder / CONFIG).is_file()
+    return (folder / STOCK_FILE).is_file() or (has_config and (folder / "vocab.txt").is_file())
 
 
 def _read(path: Path, options: Options) -> Source:

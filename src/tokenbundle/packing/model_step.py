@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..bundle.carrying import Carried
+from ..bundle.destination import Folder
 from ..bundle.links import refuse_links_out
 from ..bundle.names import README, is_any_weights
 from ..bundle.released import is_released, is_released_name
@@ -61,8 +62,9 @@ def carry(model: SavedModel, staging: Path, carried: Carried, *, is_upload: bool
 
 
 def own_card(model: SavedModel) -> bytes | None:
-    """The README beside a model, if it has a card's metadata."""
-    if not (path := model.folder / README).is_file():
+    """The README beside a model, if it has a card's metadata and is not one that we generated."""
+    folder = Folder(model.folder)
+    if not (path := model.folder / README).is_file() or (folder.manifest and folder.manifest.card == sha256(path)):
         return None
     refuse_links_out(model.folder, [README])
     data = path.read_bytes()
