@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet $(PIP_ARGS)
 PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist worksteal
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/*)
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/*.* native/*/*)
 
 .PHONY: demo test test-4.57 lint sanitize fuzz bench bundle
 

@@ -1,64 +1,21 @@
 # SPDX-License-Identifier: MIT
-"""What the byte-pair codecs share: split patterns, and the C++ engine if tokenbundle is installed."""
+"""What the byte-pair codecs share: limits, offsets, and texts that are changed before they are split."""
 
-import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import Protocol
-
-import numpy as np
 
 from .bundle_codec import ByteCodec, ByteDecoder
+from .bundle_engine import Engine, Tokens, engine_if_allowed
 from .bundle_library import python_normalizer, splitter, text_locator
 from .bundle_parts import Decoder, Encoder, Item, Json, Rows, Span, Table
 
-ENGINE_INTERFACE = 1
 MAX_IDS = 1_000_000
 MAX_TOKEN_BYTES = 16_384
 NANOCHAT_PATTERN = (
     r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}{1,2}| ?[^\s\p{L}\p{N}]++[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+"
 )
 GPT2_PATTERN = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-SPLITTERS = {NANOCHAT_PATTERN: "nanochat", GPT2_PATTERN: "gpt2"}  # the engine's names for them
-
-Tokens = list[bytes | None]  # by id
-
-
-class EngineDecoder(Protocol):
-    def decode(self, ids: Sequence[object]) -> str | None:
-        """None unless all are plain ints that the table has."""
-
-
-class Engine(Protocol):
-    """All that a bundle uses of the module `tokenbundle._engine`. Merges are rows of left, right and result ids."""
-
-    def Encoder(self, tokens: Tokens, merges: np.ndarray, rule: str, splitter: str) -> Encoder: ...
-
-    def Decoder(self, tokens: Tokens) -> EngineDecoder: ...
-
-    def read_merges(self, text: str, alphabet: str, tokens: Tokens) -> np.ndarray | None:
-        """The merges in GPT-2's format, or None unless every line is well formed."""
-
-
-_engine: Engine | None
-try:
-    from tokenbundle import _engine  # type: ignore[no-redef]
-except ImportError:
-    _engine = None
-
-
-def native_engine(splitter_name: str | None) -> Engine | None:
-    """The engine, or None where the portable path is to be taken."""
-    forced = os.environ.get("TOKENBUNDLE_ENGINE", "")
-    if forced not in ("", "native", "portable"):
-        raise ValueError(f"TOKENBUNDLE_ENGINE is {forced!r}; set it to 'native' or 'portable', or unset it.")
-    is_installed = getattr(_engine, "INTERFACE", None) == ENGINE_INTERFACE
-    is_usable = is_installed and splitter_name is not None
-    if forced == "native" and not is_usable:
-        cause = "does not know this split pattern" if is_installed else "is not installed, or is of another version"
-        raise RuntimeError(f"TOKENBUNDLE_ENGINE is 'native', but tokenbundle's engine {cause}; unset the variable.")
-    return _engine if is_usable and forced != "portable" else None
 
 
 class NativeDecoder(ByteDecoder):
@@ -72,19 +29,34 @@ class NativeDecoder(ByteDecoder):
 
 
 class NormalizingEncoder:
-    """An `Encoder` whose texts are first brought to a normal form."""
+    """An `Encoder` whose texts are changed first."""
 
-    def __init__(self, encoder: Encoder, normalize: Callable[[str], str]) -> None:
-        self._encoder, self._normalize = encoder, normalize
+    def __init__(self, encoder: Encoder, normalize: Callable[[str], str], normal_form: str | None = None) -> None:
+        self.inner, self._normalize = encoder, normalize
+        self.normal_form = normal_form  # if bringing a text to that is all that `normalize` does
         self.containing = encoder.containing
         self.reset_cache, self.cache_info = encoder.reset_cache, encoder.cache_info
 
     def encode(self, text: str) -> list[int]:
-        return self._encoder.encode(self._normalize(text))
+        return self.inner.encode(self._normalize(text) if isinstance(text, str) else text)
 
     def encode_rows(self, items: Sequence[Item], limit: int | None, threads: int) -> Rows:
         normal = [self._normalize(item) if isinstance(item, str) else item for item in items]
-        return self._encoder.encode_rows(normal, limit, threads)
+        return self.inner.encode_rows(normal, limit, threads)
+
+
+def normalizing(engine: Engine, encoder: Encoder, form: str, normalize: Callable[[str], str]) -> Encoder:
+    """Most text is in NFC already. The engine finds the few parts that may not be, and only they are normalised."""
+
+    def in_parts(text: str) -> str:
+        parts, done = [], 0
+        for start, end in engine.unsettled_spans(text):
+            if (normal := normalize(text[start:end])) != text[start:end]:
+                parts += [text[done:start], normal]
+                done = end
+        return "".join([*parts, text[done:]]) if parts else text
+
+    return NormalizingEncoder(encoder, in_parts if form == "NFC" else normalize, form)
 
 
 class BytePairCodec(ByteCodec):
@@ -128,6 +100,6 @@ class BytePairCodec(ByteCodec):
         return [0, *accumulate(map(len, self._split(text)))][:-1]
 
     def decoder(self, table: Table, skip_special_tokens: bool) -> Decoder:
-        if _engine and self.engine == "native":
-            return NativeDecoder(_engine, table.decoded(skip_special_tokens))
+        if self.engine == "native" and (engine := engine_if_allowed()):
+            return NativeDecoder(engine, table.decoded(skip_special_tokens))
         return super().decoder(table, skip_special_tokens)

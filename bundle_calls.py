@@ -93,7 +93,7 @@ class Call:
 
     def _encoded(self, items: Sequence[Item], limit: int | None, threads: int) -> Rows:
         encoder, markers = self.codec.encoder, self.markers
-        likely = [] if markers.is_empty else encoder.containing(items, markers.start)
+        likely = markers.likely_in(items, encoder)
         marked = {i for i in likely if markers.occur_in(str(items[i]))}
         if not marked:
             return encoder.encode_rows(items, limit, threads)

@@ -8,10 +8,11 @@ has, so the cost does not grow with the number of tokens. One regex with every t
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from .bundle_engine import engine_if_allowed
 from .bundle_library import is_word_character
-from .bundle_parts import Added, Item
+from .bundle_parts import Added, Encoder, Item
 
 # Unicode's White_Space. Python's own also has \x1c to \x1f.
 WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
@@ -93,7 +94,17 @@ class MarkerFinder:
         self._first, self._second = (_Search(group) if group else None for group in (first, second))
         self._searches = [search for search in (self._first, self._second) if search]
         self.start = "" if self._normalize else os.path.commonprefix([token.content for token in tokens.values()])[:2]
-        self.is_empty = not tokens
+        head_chars = min([_MAX_HEAD_CHARS, *(len(token.content) for token in tokens.values())])
+        self.heads: Sequence[str] | None = sorted({token.content[:head_chars] for token in tokens.values()})
+        if self._normalize:
+            self.heads = None
+        engine = engine_if_allowed() if self.heads and len(self.start) < 2 else None
+        self._sieve = engine.Sieve(self.heads) if engine and self.heads else None
+
+    def likely_in(self, items: Sequence[Item], encoder: Encoder) -> list[int]:
+        if not self._searches:
+            return []
+        return self._sieve(items) if self._sieve else encoder.containing(items, self.start)
 
     def occur_in(self, text: str) -> bool:
         for search in self._searches:  # A generator would double the time for a short text.

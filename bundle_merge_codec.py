@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .bundle_bpe import GPT2_PATTERN, SPLITTERS, BytePairCodec, NormalizingEncoder, Tokens, native_engine
+from .bundle_bpe import GPT2_PATTERN, BytePairCodec, NormalizingEncoder, normalizing
+from .bundle_engine import Engine, Tokens, native_engine, splitter_for
 from .bundle_library import normalizer, piece_encoder, pre_tokenizer_of, splitter, text_encoder
 from .bundle_parts import Encoder, Json, StockModel
 from .bundle_portable import PieceEncoder, PortableEncoder
@@ -31,6 +32,35 @@ def patterns_of(pre_tokenizer: Json) -> list[str] | None:
     ):
         return None
     return [step["pattern"]["Regex"] for step in steps] + [GPT2_PATTERN] * last.get("use_regex", True)
+
+
+def _splitter_name(pre_tokenizer: Json) -> str | None:
+    """The engine's name for the splitting, leaving a prefix space aside."""
+    *steps, last = steps_of(pre_tokenizer)
+    if last["type"] != "ByteLevel" or (steps and last["add_prefix_space"]):
+        return None
+    patterns = [GPT2_PATTERN] * last.get("use_regex", True)
+    for step in reversed(steps):
+        # A pattern that the engine knows by itself matches all text, so to keep only its matches loses nothing.
+        keeps_matches = step.get("behavior") == "Removed" and step.get("invert") and len(steps) + len(patterns) == 1
+        if step["type"] == "Split" and (step["behavior"] == "Isolated" or keeps_matches) and "Regex" in step["pattern"]:
+            patterns.insert(0, step["pattern"]["Regex"])
+        elif step["type"] == "Digits" and step["individual_digits"]:
+            patterns.insert(0, _digit_pattern(step))
+        else:
+            return None
+    return splitter_for(patterns)
+
+
+def _digit_pattern(step: Mapping[str, Any]) -> str:
+    """The library's regexes know Unicode 16, but its `Digits` that of its compiler, which may have 13 more."""
+    bytes_only = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+    knows_17 = len(splitter({"type": "Sequence", "pretokenizers": [step, bytes_only]})("\U00011de0" * 2)) == 2
+    return r"[\p{N}\x{11de0}-\x{11de9}\x{16ff4}-\x{16ff6}]" if knows_17 else r"\p{N}"
+
+
+def _with_space(text: str) -> str:
+    return text if text[:1] in ("", " ") else f" {text}"
 
 
 def with_prefix_space(pre_tokenizer: Json, wanted: object) -> Json:
@@ -75,14 +105,22 @@ class MergeCodec(BytePairCodec):
     def changes(self, text: str) -> bool:
         return patterns_of(self.pre_tokenizer) is None or bool(self.missing_bytes) or super().changes(text)
 
+    def _native_encoder(self, engine: Engine, splitter_name: str) -> Encoder:
+        rule = "library, whole" if self.whole_pieces else "library"
+        encoder = engine.Encoder(self.tokens, self.merges, rule, splitter_name)
+        if steps_of(self.pre_tokenizer)[-1]["add_prefix_space"]:
+            encoder = NormalizingEncoder(encoder, _with_space)
+        return (
+            normalizing(engine, encoder, self.normal_form, normalizer(self.normal_form))
+            if self.normal_form
+            else encoder
+        )
+
     def new_encoder(self) -> Encoder:
-        patterns = patterns_of(self.pre_tokenizer) or []
-        is_plain = len(patterns) == 1 and not self.whole_pieces and not self.missing_bytes
-        splitter_name = SPLITTERS.get(patterns[0]) if is_plain else None
-        engine = native_engine(splitter_name)
-        if engine and splitter_name:
-            native = engine.Encoder(self.tokens, self.merges, "lowest", splitter_name)
-            return NormalizingEncoder(native, normalizer(self.normal_form)) if self.normal_form else native
+        splitter_name = _splitter_name(self.pre_tokenizer)
+        if (engine := native_engine(splitter_name)) and splitter_name:
+            return self._native_encoder(engine, splitter_name)
+        patterns = patterns_of(self.pre_tokenizer)
         if patterns == [GPT2_PATTERN] and not self.normal_form:  # This one has the engine's controls of its cache.
             return PieceEncoder(splitter(self.pre_tokenizer), piece_encoder(self.stock_model()))
         return PortableEncoder(text_encoder(self.stock_model()), releases_gil=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .bundle_bpe import Engine, Tokens
+from .bundle_engine import Engine, Tokens
 from .bundle_library import ALPHABET
 from .bundle_parts import FilePath
 from .bundle_vocab import Vocab

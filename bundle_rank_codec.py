@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .bundle_bpe import SPLITTERS, BytePairCodec, NormalizingEncoder, Tokens, native_engine
+from .bundle_bpe import GPT2_PATTERN, NANOCHAT_PATTERN, BytePairCodec, normalizing
+from .bundle_engine import Tokens, native_engine, splitter_for
 from .bundle_library import pre_tokenizer_of, python_normalizer, spell, text_encoder
 from .bundle_parts import Encoder, FilePath, StockModel
 from .bundle_portable import PortableEncoder
@@ -24,11 +25,21 @@ _LONG_SPACE = re.compile(r"\s(?<!\s\s)\s{100000}")
 _SAMPLES = "aZ1 \t\r\n'._\x00\x1c\x7f\x85\xa0\xad²éʰǅ\u0301٣中Ⅷ\u2028\u200b€\ue000\ufffd\uffff😀"
 
 
+def _splitter_name(pattern: str) -> str | None:
+    restated = library_pattern(pattern)
+    return splitter_for([restated]) if restated else None
+
+
+def _is_known(pattern: str) -> bool:
+    """Such a pattern matches all of any text."""
+    return pattern in (NANOCHAT_PATTERN, GPT2_PATTERN) or _splitter_name(pattern) is not None
+
+
 def _tiktoken_encoder(vocabulary: RankVocabulary) -> Callable[[str], list[int]]:
     encoding = tiktoken.Encoding(
         "bundle", pat_str=vocabulary.pattern, mergeable_ranks=vocabulary.ranks, special_tokens={}
     )
-    if vocabulary.pattern in SPLITTERS:
+    if _is_known(vocabulary.pattern):
         return encoding.encode_ordinary
 
     def encode(text: str) -> list[int]:
@@ -66,7 +77,7 @@ def _portable_encoder(vocabulary: RankVocabulary) -> Callable[[str], list[int]]:
 
 def check_pattern(pattern: str, path: FilePath) -> None:
     """Tries a pattern that we do not know on every kind of character, alone and in pairs."""
-    if pattern in SPLITTERS:
+    if _is_known(pattern):
         return
     only_bytes = RankVocabulary({bytes([byte]): byte for byte in range(256)}, pattern, {})
     try:
@@ -97,11 +108,13 @@ class RankCodec(BytePairCodec):
     def new_encoder(self) -> Encoder:
         # Code that goes with a rank file normalises with Python's tables, not with those of `tokenizers`.
         normalize = python_normalizer(self.normal_form) if self.normal_form else None
-        splitter_name = SPLITTERS.get(self.pattern)
+        splitter_name = _splitter_name(self.pattern)
         engine = native_engine(splitter_name)
         if engine and splitter_name:
             native = engine.Encoder(self.tokens, np.empty((0, 3), np.uint32), "ranks", splitter_name)
-            return NormalizingEncoder(native, normalize) if normalize else native
+            return (
+                normalizing(engine, native, self.normal_form, normalize) if self.normal_form and normalize else native
+            )
         encode = _portable_encoder(self.vocabulary())
         return PortableEncoder((lambda text: encode(normalize(text))) if normalize else encode, releases_gil=True)
 

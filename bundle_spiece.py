@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The codec for a SentencePiece model. The `sentencepiece` library does the encoding and decoding."""
+"""The codec for a SentencePiece model. The `sentencepiece` library decodes, and encodes what the engine cannot."""
 
 import codecs
 import re
@@ -10,6 +10,7 @@ from itertools import groupby
 from sentencepiece import SentencePieceProcessor
 
 from .bundle_codec import ByteCodec
+from .bundle_engine import engine_if_allowed
 from .bundle_files import read_bytes
 from .bundle_parts import Added, Decoder, Encoder, FilePath, Item, Markers, Span, Stream, Table
 from .bundle_portable import PortableEncoder
@@ -102,7 +103,8 @@ def joined(parts: Sequence[Item], separators: Collection[int]) -> list[Item]:
 class _JoiningMarkers:
     def __init__(self, markers: Markers, separators: Collection[int]) -> None:
         self._markers, self._separators = markers, separators
-        self.start, self.is_empty, self.occur_in = markers.start, markers.is_empty, markers.occur_in
+        self.start, self.heads = markers.start, markers.heads
+        self.likely_in, self.occur_in = markers.likely_in, markers.occur_in
 
     def cut(self, text: str) -> list[tuple[Item, int]]:
         parts = self._markers.cut(text)
@@ -256,7 +258,9 @@ class SPieceCodec(ByteCodec):
         return ids[self._inner(ids, before, behind)]
 
     def new_encoder(self) -> Encoder:
-        return PortableEncoder(self._encode, releases_gil=True)
+        engine = engine_if_allowed()
+        native = engine.sentencepiece_encoder(self.model.serialized_model_proto()) if engine else None
+        return native or PortableEncoder(self._encode, releases_gil=True)
 
     def locate(self, text: str, table: Table) -> tuple[list[int], list[Span]]:
         model, before, behind = self._surrounded(text)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .bundle_bpe import MAX_IDS, MAX_TOKEN_BYTES, Tokens
+from .bundle_bpe import MAX_IDS, MAX_TOKEN_BYTES
+from .bundle_engine import Tokens
 from .bundle_files import parse_json
 from .bundle_library import ALPHABET
 from .bundle_parts import FilePath

@@ -21,7 +21,7 @@ ParallelCompile().install()
 engine = Pybind11Extension(
     "tokenbundle._engine",
     sorted(map(str, Path("native").glob("*.cpp"))),
-    depends=sorted(map(str, Path("native").glob("*.h"))),
+    depends=sorted(map(str, Path("native").rglob("*.h"))),
     cxx_std=20,
     extra_compile_args=[] if WIN else ["-O3"],
     optional=True,  # With no compiler the package still installs, and bundles take their portable path.

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from transformers import PreTrainedTokenizerFast
 
-from .bundle_bpe import MAX_IDS, MAX_TOKEN_BYTES, Tokens
+from .bundle_bpe import MAX_IDS, MAX_TOKEN_BYTES
+from .bundle_engine import Tokens
 from .bundle_files import json_bytes, parse_json, read_bytes
 from .bundle_library import ALPHABET
 from .bundle_merge_codec import MergeCodec, with_prefix_space

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .bundle_bpe import BytePairCodec, Tokens, native_engine
+from .bundle_bpe import BytePairCodec
 from .bundle_config import ROLES
+from .bundle_engine import Tokens, native_engine
 from .bundle_files import read_bytes
 from .bundle_markers import WHITE_SPACE
 from .bundle_merge_codec import GPT2_SPLITTING, MergeCodec, with_prefix_space

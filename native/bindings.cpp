@@ -9,7 +9,8 @@
 #include "decoder.h"
 #include "encoder.h"
 #include "merge_lines.h"
-#include "text.h"
+#include "sentencepiece.h"
+#include "sieve.h"
 #include "trainer.h"
 
 namespace py = pybind11;
@@ -56,8 +57,9 @@ Value named(const std::string& name, std::initializer_list<std::pair<const char*
     throw py::value_error("unknown name: " + name);
 }
 
-Pattern pattern_named(const std::string& name) {
-    return named<Pattern>(name, {{"nanochat", Pattern::kNanochat}, {"gpt2", Pattern::kGpt2}, {"curriculum", Pattern::kCurriculum}});
+Pattern known_pattern(const std::string& name) {
+    if (const std::optional<Pattern> pattern = pattern_named(name)) return *pattern;
+    throw py::value_error("unknown name: " + name);
 }
 
 // Makes lists of ids from a table of int objects, which is several times cheaper than making new ones.
@@ -125,13 +127,23 @@ struct BoundRows {
 class BoundEncoder {
 public:
     BoundEncoder(const py::list& tokens, const Triples& triples, const std::string& rule, const std::string& pattern)
-        : pattern_(pattern_named(pattern)), maker_(std::make_shared<ListMaker>(tokens.size())) {
+        : pattern_(known_pattern(pattern)), maker_(std::make_shared<ListMaker>(tokens.size())) {
         std::vector<Merge> merges;
         for (py::ssize_t row = 0; row * 3 < triples.size(); ++row)
             merges.push_back({triples.at(row, 0), triples.at(row, 1), triples.at(row, 2)});
-        vocabulary_ = std::make_shared<Vocabulary>(
-            views_of(tokens), merges,
-            named<MergeRule>(rule, {{"ranks", MergeRule::kByRank}, {"lowest", MergeRule::kLowestFirst}, {"order", MergeRule::kInOrder}}));
+        // The last two are "lowest" with all that the `tokenizers` library does, without and with its `ignore_merges`.
+        const MergeRule merge_rule = named<MergeRule>(rule, {{"ranks", MergeRule::kByRank}, {"lowest", MergeRule::kLowestFirst}, {"order", MergeRule::kInOrder},
+                                                             {"library", MergeRule::kLowestFirst}, {"library, whole", MergeRule::kLowestFirst}});
+        Extras extras;
+        extras.drops_missing_bytes = rule.starts_with("library");
+        extras.whole_pieces = rule.ends_with("whole");
+        vocabulary_ = std::make_shared<Vocabulary>(views_of(tokens), merges, merge_rule, extras);
+        reset_cache(std::nullopt);
+    }
+
+    explicit BoundEncoder(const SentencePieceModel& model)
+        : pattern_{.kind = Pattern::kSentencePiece, .bounds = model.bounds.get()}, maker_(std::make_shared<ListMaker>(model.vocabulary->given_ids())),
+          vocabulary_(model.vocabulary), bounds_(model.bounds) {
         reset_cache(std::nullopt);
     }
 
@@ -149,7 +161,7 @@ public:
     }
 
     py::object encode(py::handle object) {
-        const Item item{text_of(object.ptr())};
+        const Item item = item_of(object);
         if (item.text.length > kShortChars) return maker_->list({}, encode_items({&item, 1}, kNoLimit, 0)[0], {});
         const std::shared_ptr<Encoder> encoder = encoder_;
         const Encoder::Loan worker(*encoder);
@@ -164,11 +176,18 @@ public:
         std::vector<Item> items;
         items.reserve(kept.size());
         for (const py::handle item : kept)
-            items.push_back(PyLong_CheckExact(item.ptr()) ? Item{{}, item.cast<Id>()} : Item{text_of(item.ptr())});
+            items.push_back(PyLong_CheckExact(item.ptr()) ? Item{{}, item.cast<Id>()} : item_of(item));
         return {encode_items(items, limit.value_or(kNoLimit), threads), maker_};
     }
 
 private:
+    // For SentencePiece, a str of a class that has a true `follows` gets no dummy prefix.
+    Item item_of(py::handle object) const {
+        Text text = text_of(object.ptr());
+        text.continues = bounds_ && !PyUnicode_CheckExact(object.ptr()) && py::getattr(object, "follows", py::none()).ptr() == Py_True;
+        return {text};
+    }
+
     Rows encode_items(std::span<const Item> items, size_t limit, size_t threads) {
         size_t chars = 0;
         for (const Item& item : items) chars += item.text.length;
@@ -184,6 +203,7 @@ private:
     Pattern pattern_;
     std::shared_ptr<const ListMaker> maker_;
     std::shared_ptr<const Vocabulary> vocabulary_;
+    std::shared_ptr<const PieceBounds> bounds_;
     std::shared_ptr<Encoder> encoder_;
     size_t capacity_ = 0;
 };
@@ -200,6 +220,18 @@ std::vector<size_t> containing(const py::sequence& items, const std::u32string& 
             places.push_back(i);
     }
     return places;
+}
+
+std::vector<size_t> sifted(const Sieve& sieve, const py::sequence& items) {
+    std::vector<size_t> places;
+    for (size_t i = 0, size = items.size(); i < size; ++i)
+        if (const py::object item = items[i]; PyUnicode_Check(item.ptr()) && sieve.passes(text_of(item.ptr()))) places.push_back(i);
+    return places;
+}
+
+std::optional<BoundEncoder> sentencepiece_encoder(const py::bytes& proto) {
+    const std::optional<SentencePieceModel> model = read_sentencepiece(std::string_view(proto));
+    return model ? std::optional(BoundEncoder(*model)) : std::nullopt;
 }
 
 // The text of a list of plain ints that are all in the table. For anything else it gives None, and the caller says why.
@@ -225,7 +257,7 @@ py::array_t<uint32_t> split(py::handle text, const std::string& pattern) {
     Buffer<uint8_t> utf8;
     Splitter splitter;
     to_utf8(text_of(text.ptr()), utf8);
-    const Buffer<uint32_t>& offsets = splitter.split(utf8.data(), utf8.size(), pattern_named(pattern));
+    const Buffer<uint32_t>& offsets = splitter.split(utf8.data(), utf8.size(), known_pattern(pattern));
     return py::array_t<uint32_t>(static_cast<py::ssize_t>(offsets.size()), offsets.data());
 }
 
@@ -265,10 +297,21 @@ PYBIND11_MODULE(_engine, module) {
         .def("learn", &Trainer::learn, py::call_guard<py::gil_scoped_release>());
 
     module.def("read_merges", &read_merges);
+    module.def("splitter_for", [](const std::vector<std::string>& regexes) { return name_of_splits(regexes); });
+    module.def("sentencepiece_encoder", &sentencepiece_encoder);
+    module.def("unsettled_spans", [](py::handle text) { return unsettled_spans(text_of(text.ptr())); });
+    py::class_<Sieve>(module, "Sieve").def(py::init<std::vector<std::u32string>>()).def("__call__", &sifted);
+
+    // For the tooling and the tests.
+    module.def("usable_cores", &usable_cores);
+    module.def("quota_in_cores", &quota_in_cores);
+    module.def("safe_cut", [](py::handle text, size_t from, const std::string& pattern) {
+        return safe_cut(text_of(text.ptr()), std::max<size_t>(from, 1), known_pattern(pattern));
+    });
     module.def("split", &split);
-    module.def("instruction_sets", [] { return has_avx2() ? std::vector{"plain", "avx2"} : std::vector{"plain"}; });
+    module.def("instruction_sets", [] { return vector_set() ? std::vector{"plain", vector_set()} : std::vector{"plain"}; });
     module.def("use_instruction_set", [](const std::string& name) {
-        if (name != "plain" && (name != "avx2" || !has_avx2())) throw py::value_error("this processor lacks " + name);
-        use_avx2 = name == "avx2";
+        if (name != "plain" && (!vector_set() || name != vector_set())) throw py::value_error("this processor lacks " + name);
+        use_vectors = name != "plain";
     });
 }

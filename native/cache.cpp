@@ -5,9 +5,8 @@ namespace {
 
 constexpr size_t kOverrun = 8;
 constexpr size_t kMinSlots = 4;
-constexpr uint16_t kSeeded = 0xffff;  // in the spare second id: a token of the vocabulary
 
-bool is_learned(const Key& key, const Value& value) { return key != Key{} && !(value.count == 1 && value.ids[1] == kSeeded); }
+bool is_learned(const Key& key, const Value& value) { return key != Key{} && !(value.low & Value::kSeeded); }
 
 }  // namespace
 
@@ -38,12 +37,12 @@ Table<Bucket> PieceCache::allocate(size_t capacity) {
 void PieceCache::seed() {
     if (capacity_ < vocabulary_.size()) return;
     const auto key_of = [&](Id id) { return Key::of_short(bytes_of(vocabulary_.token(id)), vocabulary_.token(id).size()); };
-    for (Id id = static_cast<Id>(std::min<size_t>(vocabulary_.size(), 1 << 16)); id-- > 0;) {
+    for (Id id = vocabulary_.given_ids(); id-- > 0;) {
         if (id >= 16) TB_PREFETCH(index_[key_of(id - 16)]);
         const std::string_view token = vocabulary_.token(id);
         const bool is_text = std::all_of(token.begin(), token.end(), [](uint8_t byte) { return byte < 0xfe; });
         if (is_text && token.size() <= kMaxShortPiece && vocabulary_.is_reachable(id))
-            put(key_of(id), {{static_cast<uint16_t>(id), kSeeded}, 1});
+            put(key_of(id), {id | Value::kSeeded, uint64_t{1} << 60});
     }
 }
 
@@ -66,9 +65,9 @@ Id* PieceCache::find(const Key& key, const uint8_t* data, size_t size, Id* out) 
     const size_t way = bucket.keys[0] != key;
     if (bucket.keys[way] != key) return nullptr;
     const Value& value = bucket.values[way];
-    if (value.count) return out + bucket.read(key, out, Plain{});
-    const Id* const ids = arena_.data() + (value.ids[0] | size_t{value.ids[1]} << 16);
-    const size_t count = value.ids[2];
+    if (value.count()) return out + bucket.read(key, out, Plain{});
+    const Id* const ids = arena_.data() + value.low;
+    const size_t count = value.high;
     if (size > kMaxShortPiece && std::memcmp(ids + count, data, size)) return nullptr;
     for (size_t at = 0; at < count; at += kOverrun) std::memcpy(out + at, ids + at, kOverrun * sizeof(Id));
     return out + count;
@@ -79,16 +78,15 @@ void PieceCache::insert(const Key& key, const uint8_t* data, size_t size, const 
     if (const Bucket& bucket = *index_[key]; !capacity_ || bucket.keys[0] == key || bucket.keys[1] == key) return;
     if (capacity_ < kMinSlots && entries_ == capacity_) clear();
     Value value;
-    if (size <= kMaxShortPiece && count <= Value::kInline && *std::max_element(ids, ids + count) <= 0xffff) {
-        for (size_t i = 0; i < Value::kInline; ++i) value.ids[i] = i < count ? static_cast<uint16_t>(ids[i]) : 0;
-        value.count = static_cast<uint16_t>(count);
+    if (size <= kMaxShortPiece && count <= Value::kInline) {
+        value = Value::of(ids, count);
     } else {
         const size_t kept_bytes = size > kMaxShortPiece ? size : 0, length = count + (kept_bytes + 3) / sizeof(Id);
         if ((arena_.size() + length) * sizeof(Id) > capacity_ * kEntryBytes) {
             if (length * sizeof(Id) <= capacity_ * kEntryBytes) crowded_ = arena_full_ = true;
             return;
         }
-        value = {{static_cast<uint16_t>(arena_.size()), static_cast<uint16_t>(arena_.size() >> 16), static_cast<uint16_t>(count)}};
+        value = {arena_.size(), count};
         std::memcpy(std::copy_n(ids, count, arena_.room(length + kOverrun)), data, kept_bytes);
         arena_.resize(arena_.size() + length);
     }

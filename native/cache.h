@@ -1,6 +1,6 @@
 // Remembers the ids of pieces. One thread uses a cache at a time, so it has no lock.
 //
-// A piece of up to 16 bytes is its own key, and up to seven 16-bit ids lie beside the key, so most pieces cost one cache
+// A piece of up to 16 bytes is its own key, and up to six 20-bit ids lie beside the key, so most pieces cost one cache
 // line. A longer piece is keyed by a hash. Its bytes, and ids that do not fit, spill into an arena. A bucket has two
 // entries and a new one pushes the older out, so there is no probing and no input can make a look-up slow.
 #pragma once
@@ -36,10 +36,18 @@ private:
     }();
 };
 
+// Each word has three ids. The top four bits of `high` count them, and are 0 when the entry is spilled or empty.
 struct Value {
-    static constexpr size_t kInline = 7;
-    uint16_t ids[kInline] = {};  // when spilled: the two halves of the offset in the arena, and the number of ids
-    uint16_t count = 0;          // 0 when spilled or empty
+    static constexpr size_t kInline = 6;
+    static constexpr uint64_t kSeeded = uint64_t{1} << 63;  // in `low`: a token of the vocabulary
+    uint64_t low = 0, high = 0;                             // when spilled: the offset in the arena, and the number of ids
+
+    static Value of(const Id* ids, size_t count) {
+        uint64_t words[2] = {0, uint64_t{count} << 60};
+        for (size_t i = 0; i < count; ++i) words[i / 3] |= uint64_t{ids[i]} << i % 3 * 20;
+        return {words[0], words[1]};
+    }
+    size_t count() const { return high >> 60; }
 };
 
 struct alignas(64) Bucket {
@@ -49,10 +57,9 @@ struct alignas(64) Bucket {
     // Writes the key's inline ids and gives their number, or 0 if there are none. It may write 8 values.
     TB_INLINE size_t read(const Key& key, Id* out, Plain) const {
         const size_t way = ((keys[0].low ^ key.low) | (keys[0].high ^ key.high)) != 0;
-        uint16_t words[8];
-        std::memcpy(words, &values[way], sizeof words);
-        for (size_t i = 0; i < 8; ++i) out[i] = words[i];
-        return keys[way] == key ? values[way].count : 0;
+        const auto [low, high] = values[way];
+        for (size_t i = 0; i < Value::kInline; ++i) out[i] = (i < 3 ? low : high) >> i % 3 * 20 & kNoId;
+        return keys[way] == key ? high >> 60 : 0;
     }
 #ifdef TB_AVX2
     TB_AVX2 size_t read(const Key& key, Id* out, Avx2) const {
@@ -60,11 +67,29 @@ struct alignas(64) Bucket {
         const __m256i wanted = _mm256_broadcastsi128_si256(*reinterpret_cast<const __m128i*>(&key));
         const __m256i halves = _mm256_cmpeq_epi64(line[0], wanted);
         const __m256i found = line[1] & halves & _mm256_shuffle_epi32(halves, 0x4e);
-        const __m128i value = _mm256_castsi256_si128(found) | _mm256_extracti128_si256(found, 1);
-        _mm256_storeu_si256(reinterpret_cast<__m256i*>(out), _mm256_cvtepu16_epi32(value));
-        return static_cast<uint16_t>(_mm_extract_epi16(value, Value::kInline));
+        const __m256i value = found | _mm256_permute2x128_si256(found, found, 1);
+        const __m256i spread = _mm256_shuffle_epi8(value, *reinterpret_cast<const __m256i*>(kSpread));
+        const __m256i ids = _mm256_srlv_epi32(spread, _mm256_setr_epi32(0, 4, 0, 0, 4, 0, 0, 0)) & _mm256_set1_epi32(kNoId);
+        _mm256_storeu_si256(reinterpret_cast<__m256i*>(out), ids);
+        return static_cast<uint32_t>(_mm_extract_epi32(_mm256_castsi256_si128(value), 3)) >> 28;
     }
 #endif
+#ifdef TB_NEON
+    TB_INLINE size_t read(const Key& key, Id* out, Neon) const {
+        const size_t way = ((keys[0].low ^ key.low) | (keys[0].high ^ key.high)) != 0;
+        const uint8x16_t value = vld1q_u8(reinterpret_cast<const uint8_t*>(&values[way]));
+        constexpr int32_t kShifts[] = {0, -4, 0, 0, -4, 0, 0, 0};
+        for (size_t half = 0; half < 8; half += 4) {
+            const uint32x4_t spread = vreinterpretq_u32_u8(vqtbl1q_u8(value, vld1q_u8(kSpread + half * 4)));
+            vst1q_u32(out + half, vandq_u32(vshlq_u32(spread, vld1q_s32(kShifts + half)), vdupq_n_u32(kNoId)));
+        }
+        return keys[way] == key ? values[way].count() : 0;
+    }
+#endif
+
+private:
+    // For each id, the bytes of a value that hold it.
+    alignas(32) static constexpr uint8_t kSpread[32] = {0, 1, 2, 2, 2, 3, 4, 4, 5, 6, 7, 7, 8, 9, 10, 10, 10, 11, 12, 12, 13, 14, 15, 15};
 };
 
 // The entries that the caches of one encoder may still take between them.

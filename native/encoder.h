@@ -24,7 +24,7 @@ class Encoder {
 
 public:
     // `cache_capacity` bounds the entries of all the workers' caches together.
-    Encoder(std::shared_ptr<const Vocabulary> vocabulary, Pattern pattern, size_t cache_capacity)
+    Encoder(std::shared_ptr<const Vocabulary> vocabulary, const Pattern& pattern, size_t cache_capacity)
         : vocabulary_(std::move(vocabulary)), pattern_(pattern), budget_(cache_capacity) {
         const Loan first(*this);  // Seeding a cache belongs to loading, not to the first call.
     }

@@ -84,7 +84,7 @@ Id* Merger::merge_by_heap(const uint8_t* data, size_t size, Id* out) {
         Node& node = nodes[at];
         if (node.rank != rank) continue;
         nodes[node.next].rank = kNoRank;
-        node.id = vocabulary_.result(rank);
+        node.id = vocabulary_.result(rank, node.id, nodes[node.next].id);
         node.next = nodes[node.next].next;
         nodes[node.next].previous = at;
         offer(node.previous, vocabulary_.rank(vocabulary_.probe(nodes[node.previous].id, node.id), rank));

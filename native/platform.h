@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -19,29 +20,37 @@
 #if defined(__GNUC__) && defined(__x86_64__)
 #include <immintrin.h>
 #define TB_AVX2 __attribute__((target("avx2,bmi,bmi2,popcnt,lzcnt")))
+#elif defined(__aarch64__) && defined(__ARM_NEON) && !defined(__AARCH64EB__)
+#include <arm_neon.h>
+#define TB_NEON
 #endif
 
 namespace tokenbundle {
 
 using Id = uint32_t;
+static_assert(std::endian::native == std::endian::little);
 
 // Buffers of text end in this many readable bytes, so that whole vectors can be loaded without a bounds check.
 constexpr size_t kPadding = 64;
 
-// Tags for the two instruction sets. A function overloaded on them has a vector version and a plain twin.
+// Tags for the instruction sets. A function overloaded on them has vector versions and a plain twin.
 struct Plain {};
 struct Avx2 : Plain {};
+struct Neon : Plain {};
 
-inline bool has_avx2() {
-#ifdef TB_AVX2
+// The name of this processor's vector instructions, or null if the engine has no code for them.
+inline const char* vector_set() {
+#if defined(TB_AVX2)
     __builtin_cpu_init();
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") ? "avx2" : nullptr;
+#elif defined(TB_NEON)
+    return "neon";
 #else
-    return false;
+    return nullptr;
 #endif
 }
 
-inline std::atomic<bool> use_avx2{has_avx2()};
+inline std::atomic<bool> use_vectors{vector_set() != nullptr};
 
 #ifdef TB_AVX2
 template <class Body>
@@ -53,8 +62,10 @@ TB_AVX2 __attribute__((flatten)) auto compiled_for_avx2(const Body& body) {
 // Calls body(tag). The body and all that it inlines are compiled once for each instruction set.
 template <class Body>
 auto dispatch(const Body& body) {
-#ifdef TB_AVX2
-    if (use_avx2.load(std::memory_order_relaxed)) return compiled_for_avx2(body);
+#if defined(TB_AVX2)
+    if (use_vectors.load(std::memory_order_relaxed)) return compiled_for_avx2(body);
+#elif defined(TB_NEON)
+    if (use_vectors.load(std::memory_order_relaxed)) return body(Neon{});
 #endif
     return body(Plain{});
 }

@@ -31,7 +31,7 @@ public:
         const uint64_t later = alive_ & ~uint64_t{1} << at;
         const uint32_t gone = std::countr_zero(later), next = std::countr_zero(later & (later - 1));
         const uint32_t previous = std::bit_width(alive_ & ((uint64_t{1} << at) - 1)) - 1;
-        const Id id = vocabulary.result(rank);
+        const Id id = vocabulary.result(rank, ids_[at], ids_[gone]);
         left_ = vocabulary.probe(ids_[previous], id);
         right_ = vocabulary.probe(id, ids_[next]);
         alive_ ^= uint64_t{1} << gone;

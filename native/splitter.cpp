@@ -1,171 +1,77 @@
-// Whether a piece starts at a byte depends on little more than the classes of the characters around it. So each
-// pattern is restated as a few bit operations on the masks of 64 bytes, which yield a mask of piece starts. The rare
-// cases that reach further (contractions, wide digits and spaces, blank lines that hold spaces) mend single bits.
-// Time is linear in every case.
 #include "splitter.h"
 
-#include "byte_masks.h"
+#include "patterns/cased.h"
+#include "patterns/curriculum.h"
+#include "patterns/deepseek.h"
+#include "patterns/gpt2.h"
+#include "patterns/letters.h"
+#include "patterns/sentencepiece.h"
 
 namespace tokenbundle {
 namespace {
 
-constexpr size_t kMaxCurriculumRun = 256;
-
-// The text, its bits of piece starts, and the block that is being decided.
-struct Cursor {
-    const uint8_t* data;
-    uint64_t* starts;
-    size_t base = 0;
-    ByteMasks now{}, before{};
-
-    void set(size_t offset) const { starts[offset / 64] |= uint64_t{1} << offset % 64; }
-    uint64_t run_starts(uint64_t ByteMasks::*field) const { return now.*field & ~after(now.*field, before.*field); }
-};
-
-// `\s+(?!\S)` leaves the last white space before other text to the next piece. `follows` marks the byte after it.
-TB_INLINE uint64_t last_spaces(const Cursor& at, uint64_t follows) {
-    const uint64_t awkward = follows & (at.now.trailing << 1 | 1);
-    for (uint64_t rest = awkward; rest; rest &= rest - 1) {
-        size_t offset = at.base + std::countr_zero(rest) - 1;
-        while ((at.data[offset] & 0xc0) == 0x80) --offset;
-        at.set(offset);
-    }
-    return (follows ^ awkward) >> 1;
+const CharFlags& table_of(const Pattern& pattern) {
+    if (pattern.newer_digits) return CharFlags::with_newer_digits();
+    return pattern.kind == Pattern::kDeepSeek ? CharFlags::of_deepseek() : CharFlags::usual();
 }
 
-// The length of 's, 'd, 'm, 't, 'll, 've or 're at an apostrophe, or 0.
-size_t contraction_length(const uint8_t* at, bool any_case) {
-    const int first = at[1] | (any_case ? 32 : 0), second = at[2] | (any_case ? 32 : 0);
-    if (first == 's' || first == 'd' || first == 'm' || first == 't') return 2;
-    if (first == 'l' ? second == 'l' : (first == 'v' || first == 'r') && second == 'e') return 3;
-    return any_case && at[1] == 0xc5 && at[2] == 0xbf ? 3 : 0;  // U+017F, the long s, folds to s.
+template <class Body>
+TB_INLINE auto with_rules(const Pattern& pattern, const Body& body) {
+    switch (pattern.kind) {
+        case Pattern::kGpt2: return body(Gpt2Rules(pattern));
+        case Pattern::kLetters: return body(LettersRules(pattern));
+        case Pattern::kCased: return body(CasedRules(pattern));
+        case Pattern::kDeepSeek: return body(DeepSeekRules(pattern));
+        default: return body(CurriculumRules(pattern));
+    }
 }
 
-class NanochatRules {
-public:
-    TB_INLINE uint64_t starts(const Cursor& at) {
-        const ByteMasks &now = at.now, &before = at.before;
-        const uint64_t gap = now.space & ~now.newline;
-        const uint64_t after_gap = after(gap, before.space & ~before.newline);
-
-        // A word takes one character before it: white space other than a line end, or a mark that starts a piece.
-        const uint64_t others = at.run_starts(&ByteMasks::other) & ~after(now.blank, before.blank);
-        const uint64_t prefixes = whole_chars(others, prefixes_, now.trailing);
-        const uint64_t words = at.run_starts(&ByteMasks::letter) & ~after_gap & ~after(prefixes, prefixes_);
-        prefixes_ = prefixes;
-        for (uint64_t rest = others & now.apostrophe; rest; rest &= rest - 1) {
-            const size_t offset = at.base + std::countr_zero(rest);
-            at.set(offset + contraction_length(at.data + offset, true));
+// Splits the text around each awkward byte again. Beyond a safe cut, the bit operations do not depend on what is there.
+template <class Rules>
+TB_NOINLINE void split_awkward(const Rules& rules, const Chars& chars, const uint64_t* awkward, uint64_t* starts) {
+    const auto is_safe = [&](size_t at) { return Rules::is_safe(chars[chars.before(at)], chars[at]); };
+    size_t done = 0;
+    for (size_t base = 0; base < chars.size; base += 64) {
+        for (uint64_t rest = base + 64 > done ? awkward[base / 64] : 0; rest; rest &= rest - 1) {
+            size_t begin = base + std::countr_zero(rest);
+            if (begin < done) continue;
+            const size_t first = begin;
+            while (begin > done && !is_safe(begin)) begin = chars.before(begin);
+            do {
+                done = rules.piece_end(chars, begin);
+                clear_bits(starts, begin, done);
+                for (const size_t end : {begin, done}) starts[end / 64] |= uint64_t{1} << end % 64;
+                begin = done;
+            } while (done < chars.size && (done <= first || !is_safe(done)));
         }
-
-        // Marks take the line ends after them. Other white space is one piece up to its last line end.
-        const uint64_t taken = runs_from(after(now.other, before.other | taken_), now.newline);
-        const uint64_t free = now.space & ~taken;
-        const uint64_t spaces = free & ~after(free, before.space & ~taken_);
-        const uint64_t after_line = after(now.newline & ~taken, before.newline & ~taken_);
-        const uint64_t indents = runs_from(after_line | indents_ >> 63, gap);
-        at.starts[at.base / 64] |= after_line & gap;
-        for (uint64_t rest = after(indents, indents_) & now.newline; rest; rest &= rest - 1)
-            clear_start_before(at, std::countr_zero(rest));  // That indent was not after the last line end.
-        taken_ = taken;
-        indents_ = indents;
-
-        const uint64_t last = last_spaces(at, after_gap & (now.letter | now.number | now.other));
-        return others | words | spaces | last | digit_pairs(at);
     }
-
-private:
-    static void clear_start_before(const Cursor& at, int bit) {
-        uint64_t* word = at.starts + at.base / 64;
-        uint64_t earlier = *word & ((uint64_t{1} << bit) - 1);
-        while (!earlier) earlier = *--word;
-        *word ^= std::bit_floor(earlier);
-    }
-
-    TB_INLINE uint64_t digit_pairs(const Cursor& at) {
-        constexpr uint64_t kEven = 0x5555555555555555;
-        const uint64_t digits = at.now.number, firsts = at.run_starts(&ByteMasks::number);
-        uint64_t pairs = 0;
-        if (digits & at.now.high) [[unlikely]] {
-            for (uint64_t rest = digits & ~at.now.trailing; rest; rest &= rest - 1) {
-                const uint64_t bit = rest & (0 - rest);
-                half_pair_ = !half_pair_ || (firsts & bit);
-                if (half_pair_) pairs |= bit;
-            }
-            return pairs;
-        }
-        const uint64_t even_runs = runs_from((firsts & kEven) | uint64_t{!half_pair_}, digits);
-        pairs = (even_runs & kEven) | (digits & ~even_runs & ~kEven);
-        half_pair_ = pairs >> 63;
-        return pairs;
-    }
-
-    uint64_t prefixes_ = 0, taken_ = 0, indents_ = 0;  // of the block before
-    bool half_pair_ = false;
-};
-
-class Gpt2Rules {
-public:
-    TB_INLINE uint64_t starts(const Cursor& at) {
-        const ByteMasks &now = at.now, &before = at.before;
-        const uint64_t runs = (at.run_starts(&ByteMasks::letter) | at.run_starts(&ByteMasks::number) |
-                               at.run_starts(&ByteMasks::other)) & ~after(now.blank, before.blank);
-        uint64_t contractions = 0;
-        for (uint64_t rest = runs & now.apostrophe; rest; rest &= rest - 1) {
-            const size_t offset = at.base + std::countr_zero(rest);
-            if (const size_t length = contraction_length(at.data + offset, false)) {
-                at.set(offset + length);
-                contractions |= rest & (0 - rest);
-            }
-        }
-        const uint64_t inside = after(contractions, std::exchange(contractions_, contractions));
-        const uint64_t last = last_spaces(at, after(now.space, before.space) & (now.letter | now.number | now.other));
-        return (runs & ~inside) | at.run_starts(&ByteMasks::space) | last;
-    }
-
-private:
-    uint64_t contractions_ = 0;  // of the block before
-};
-
-class CurriculumRules {
-public:
-    TB_INLINE uint64_t starts(const Cursor& at) {
-        const uint64_t space = at.now.space, solid = at.now.letter | at.now.number | at.now.other;
-        // Only the run that was open when the block began can reach its limit inside the block.
-        if (limit_ < at.base + std::countr_one(solid) && !(at.before.space >> 63)) {
-            while ((at.data[limit_] & 0xc0) == 0x80) --limit_;
-            at.set(limit_);
-            limit_ += kMaxCurriculumRun;
-        }
-        if (const uint64_t runs = solid & after(space, at.before.space))
-            limit_ = at.base + std::bit_width(runs) - 1 + kMaxCurriculumRun;
-        return at.run_starts(&ByteMasks::space);
-    }
-
-private:
-    size_t limit_ = kMaxCurriculumRun;  // the first byte that the open run may not take
-};
+}
 
 template <class Rules, class Isa>
-TB_INLINE void mark_starts(const uint8_t* data, size_t size, uint64_t* starts, Isa isa) {
-    Rules rules;
-    for (Cursor at{data, starts}; at.base < size; at.base += 64) {
-        const uint64_t valid = size - at.base < 64 ? (uint64_t{1} << (size - at.base)) - 1 : ~uint64_t{0};
-        at.now = classify(data + at.base, valid, at.before, isa);
-        const uint64_t found = rules.starts(at);
+TB_INLINE void mark_starts(Rules& rules, const Chars& chars, uint64_t* starts, uint64_t* awkward, Isa isa) {
+    constexpr bool kHasAwkward = requires { rules.piece_end(chars, 0); };
+    alignas(64) uint8_t flags[64];
+    uint64_t any_awkward = 0;
+    for (Cursor at{chars.data, starts, awkward, flags}; at.base < chars.size; at.base += 64) {
+        const uint64_t valid = chars.size - at.base < 64 ? (uint64_t{1} << (chars.size - at.base)) - 1 : ~uint64_t{0};
+        at.now = classify(chars.data + at.base, valid, at.before, chars.table, flags, isa);
+        const uint64_t found = rules.starts(at, isa);
         starts[at.base / 64] |= found;
+        if constexpr (kHasAwkward) any_awkward |= awkward[at.base / 64];
         at.before = at.now;
     }
+    if constexpr (kHasAwkward)
+        if (any_awkward) split_awkward(Rules(rules), chars, awkward, starts);
 }
 
 template <class Isa>
-TB_INLINE void mark_parts(const uint8_t* data, size_t size, const Junctions& junctions, uint64_t* starts, Isa isa) {
+TB_INLINE void mark_parts(const uint8_t* data, size_t size, const Junctions& junctions, uint64_t* starts, uint64_t* cuts, Isa isa) {
+    cuts[size / 64] = 0;
     for (size_t base = 0; base < size; base += 64) {
-        const ByteMasks masks = ascii_masks(data + base, isa);
-        uint64_t firsts = masks.high & ~masks.trailing & ~starts[base / 64] & ~uint64_t{base ? 0u : 3u}, joined = 0;
+        uint64_t firsts = bytes_within(data + base, 0xc0, 64, isa) & ~starts[base / 64] & ~uint64_t{base ? 0u : 3u}, joined = 0;
         for (uint64_t rest = firsts; rest; rest &= rest - 1)
             joined |= junctions.may_join(data + base + std::countr_zero(rest)) << std::countr_zero(rest);
-        starts[base / 64] |= firsts ^ joined;
+        starts[base / 64] |= cuts[base / 64] = firsts ^ joined;
     }
 }
 
@@ -178,18 +84,54 @@ TB_INLINE uint32_t* write_offsets(uint64_t bits, uint32_t base, uint32_t* out) {
     return end;
 }
 
+template <class IsSafe>
+size_t first_cut(const Text& text, size_t from, const CharFlags& table, const IsSafe& is_safe) {
+    if (text.width == Text::kUtf8) {
+        const Chars chars{static_cast<const uint8_t*>(text.points), text.length, table};
+        while (from < text.length && (chars.data[from] & 0xc0) == 0x80) ++from;
+        for (; from < text.length; from += chars[from].size)
+            if (is_safe(chars[chars.before(from)], chars[from])) return from;
+        return text.length;
+    }
+    return with_points(text, [&](const auto* points) {
+        const auto char_at = [&](size_t at) { return Char{points[at], table.of(points[at]), 1}; };
+        for (size_t at = from; at < text.length; ++at) {
+            const bool is_inside_run = at > from && points[at] == points[at - 1] && points[at] == points[at - 2];
+            // A surrogate may be half of a letter.
+            if (!is_inside_run && !is_surrogate(points[at]) && is_safe(char_at(at - 1), char_at(at))) return at;
+        }
+        return text.length;
+    });
+}
+
 }  // namespace
 
-const Buffer<uint32_t>& Splitter::split(const uint8_t* data, size_t size, Pattern pattern, const Junctions* junctions) {
+size_t safe_cut(const Text& text, size_t from, const Pattern& pattern) {
+    const CharFlags& table = table_of(pattern);
+    if (pattern.bounds) return first_cut(text, from, table, [&](Char left, Char right) { return pattern.bounds->is_safe(left, right); });
+    return with_rules(pattern, [&]<class Rules>(const Rules&) { return first_cut(text, from, table, Rules::is_safe); });
+}
+
+const Buffer<uint32_t>& Splitter::split(const uint8_t* data, size_t size, const Pattern& pattern, const Junctions* junctions) {
     const size_t words = size / 64 + 1;
-    uint64_t* const starts = starts_.room(words);
+    uint64_t *const starts = starts_.room(words), *const extra = extra_.room(words);
+    const Chars chars{data, size, table_of(pattern)};
     std::fill_n(starts, words, 0);
     offsets_.resize(0);
+    has_cuts_ = junctions;
+    if (pattern.bounds) {
+        dispatch([&](auto isa) { pattern.bounds->mark_starts(data, size, starts, isa); });
+    } else {
+        with_rules(pattern, [&](const auto& fresh) {
+            dispatch([&](auto isa) {
+                auto rules = fresh;
+                mark_starts(rules, chars, starts, extra, isa);
+            });
+        });
+    }
+    if (pattern.whole_last_spaces) LettersRules::join_last_spaces(chars, starts);
     dispatch([&](auto isa) {
-        if (pattern == Pattern::kNanochat) mark_starts<NanochatRules>(data, size, starts, isa);
-        if (pattern == Pattern::kGpt2) mark_starts<Gpt2Rules>(data, size, starts, isa);
-        if (pattern == Pattern::kCurriculum) mark_starts<CurriculumRules>(data, size, starts, isa);
-        if (junctions) mark_parts(data, size, *junctions, starts, isa);
+        if (junctions) mark_parts(data, size, *junctions, starts, extra, isa);
         starts[0] |= 1;
         starts[size / 64] |= uint64_t{1} << size % 64;
         uint32_t* out = offsets_.room(size + kPadding);

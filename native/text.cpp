@@ -5,24 +5,6 @@
 namespace tokenbundle {
 namespace {
 
-template <class Body>
-auto with_points(const Text& text, const Body& body) {
-    if (text.width == 1) return body(static_cast<const uint8_t*>(text.points));
-    if (text.width == 2) return body(static_cast<const uint16_t*>(text.points));
-    return body(static_cast<const uint32_t*>(text.points));
-}
-
-bool is_surrogate(uint32_t point) { return (point & ~0x7ffu) == 0xd800; }
-
-// No pattern looks past these boundaries in either direction.
-bool is_safe(uint32_t before, uint32_t after, Pattern pattern) {
-    const CharClass left = char_classes.of(before), right = char_classes.of(after);
-    if (left == kSpace || left == right) return false;
-    if (pattern == Pattern::kCurriculum) return right == kSpace;
-    // A surrogate may be half of a letter. Other characters take the line ends or the letters that follow them.
-    return left == kOther ? after == ' ' || right == kNumber : !is_surrogate(after);
-}
-
 template <class Point>
 TB_INLINE uint8_t* write_points(const Point* points, size_t count, uint8_t* out) {
     for (size_t i = 0; i < count; ++i) {
@@ -65,12 +47,59 @@ TB_INLINE uint8_t* transcode(const Point* __restrict points, size_t length, uint
 
 }  // namespace
 
-size_t safe_cut(const Text& text, size_t from, Pattern pattern) {
-    return with_points(text, [&](const auto* points) {
-        for (size_t at = from; at < text.length; ++at)
-            if (points[at - 1] != points[at] && is_safe(points[at - 1], points[at], pattern)) return at;
-        return text.length;
+bool is_utf8(std::string_view bytes) {
+    const auto *at = reinterpret_cast<const uint8_t*>(bytes.data()), *const end = at + bytes.size();
+    while (at < end) {
+        if (end - at >= 16 && !((load64(at) | load64(at + 8)) & 0x8080808080808080)) {
+            at += 16;
+            continue;
+        }
+        for (const uint8_t* const stop = at + std::min<ptrdiff_t>(16, end - at); at < stop;) {
+            const int size = std::countl_one(*at);
+            uint32_t point = *at++ & 0x7fu >> size;
+            if (!size) continue;
+            if (size == 1 || size > 4 || end - at < size - 1) return false;
+            for (int i = 1; i < size; ++i) {
+                if ((*at & 0xc0) != 0x80) return false;
+                point = point << 6 | (*at++ & 63u);
+            }
+            if (point < (size == 2 ? 0x80u : size == 3 ? 0x800u : 0x10000u) || point > 0x10ffff || is_surrogate(point)) return false;
+        }
+    }
+    return true;
+}
+
+size_t unescape_spaces(uint8_t* data, size_t size) {
+    constexpr std::string_view kEscaped = "\xe2\x96\x81";
+    const std::string_view text(reinterpret_cast<const char*>(data), size);
+    size_t kept = std::min(text.find(kEscaped), size);
+    for (size_t at = kept; at < size;) {
+        const bool is_escaped = text.substr(at).starts_with(kEscaped);
+        data[kept++] = is_escaped ? ' ' : data[at];
+        at += is_escaped ? kEscaped.size() : 1;
+    }
+    return kept;
+}
+
+std::vector<std::pair<size_t, size_t>> unsettled_spans(const Text& text) {
+    constexpr size_t kGroup = 32, kNear = 256;  // Spans that are near each other are joined, since each costs a call.
+    std::vector<std::pair<size_t, size_t>> spans;
+    if (text.width <= 1) return spans;
+    dispatch([&](auto) {
+        with_points(text, [&]<class Point>(const Point* points) {
+            for (size_t base = 0; base < text.length; base += kGroup) {
+                Point most = base + kGroup <= text.length ? 0 : ~Point{0};
+                for (size_t i = 0; i < kGroup && base + kGroup <= text.length; ++i) most = std::max(most, points[base + i]);
+                if (most < kFirstUnsettled) continue;
+                for (size_t at = base; at < std::min(base + kGroup, text.length); ++at) {
+                    if (!is_unsettled(points[at])) continue;
+                    if (spans.empty() || spans.back().second + kNear < at) spans.emplace_back(at ? at - 1 : 0, 0);
+                    spans.back().second = at + 1;
+                }
+            }
+        });
     });
+    return spans;
 }
 
 bool contains(const Text& text, uint32_t first, uint32_t second) {
@@ -84,10 +113,11 @@ bool contains(const Text& text, uint32_t first, uint32_t second) {
     });
 }
 
-void to_utf8(const Text& text, Buffer<uint8_t>& utf8) {
+void to_utf8(const Text& text, Buffer<uint8_t>& utf8, size_t spaces) {
     utf8.resize(0);
-    uint8_t* out = utf8.room(text.length * (text.ascii ? 1 : 4) + kPadding);
-    if (text.ascii) {
+    const bool is_bytes = text.ascii || text.width == Text::kUtf8;
+    uint8_t* out = std::fill_n(utf8.room(spaces + text.length * (is_bytes ? 1 : 4) + kPadding), spaces, ' ');
+    if (is_bytes) {
         out = std::copy_n(static_cast<const uint8_t*>(text.points), text.length, out);
     } else {
         out = dispatch([&](auto) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
+#include <fstream>
 #include <mutex>
 #include <system_error>
 #include <thread>
@@ -79,12 +80,38 @@ Pool* pool = [] {
     return new Pool;
 }();
 
+[[maybe_unused]] const size_t quota = quota_in_cores("");
+
 }  // namespace
+
+size_t quota_in_cores(const std::string& root) {
+    size_t cores = kMaxThreads;
+    const auto limit = [&](std::istream&& quota_file, const std::string& period_name) {
+        long long quota = 0, period = 0;  // No quota is "max" in version 2, and -1 in version 1.
+        if (!(quota_file >> quota) || quota <= 0) return;
+        if (!(quota_file >> period)) std::ifstream(period_name) >> period;
+        if (period > 0) cores = std::min(cores, static_cast<size_t>((quota - 1) / period + 1));
+    };
+    std::ifstream groups(root + "/proc/self/cgroup");
+    for (std::string line; std::getline(groups, line);) {  // "0::/path", or in version 1 "4:cpu,cpuacct:/path"
+        const size_t first = line.find(':'), second = line.find(':', first + 1);
+        if (second == std::string::npos) continue;
+        const std::string controllers = ',' + line.substr(first + 1, second - first - 1) + ',';
+        // Each group above has its say. In a container the mount starts at its own group, whatever the path is.
+        for (std::string path = line.substr(second + 1);; path.erase(path.rfind('/'))) {
+            const std::string old = root + "/sys/fs/cgroup/cpu" + path + "/cpu.cfs_";
+            if (controllers == ",,") limit(std::ifstream(root + "/sys/fs/cgroup" + path + "/cpu.max"), "");
+            if (controllers.find(",cpu,") != std::string::npos) limit(std::ifstream(old + "quota_us"), old + "period_us");
+            if (path.find('/') == std::string::npos) break;
+        }
+    }
+    return cores;
+}
 
 size_t usable_cores() {
 #ifdef __linux__
     cpu_set_t cores;
-    if (sched_getaffinity(0, sizeof cores, &cores) == 0) return static_cast<size_t>(CPU_COUNT(&cores));
+    if (sched_getaffinity(0, sizeof cores, &cores) == 0) return std::min(static_cast<size_t>(CPU_COUNT(&cores)), quota);
 #endif
     return std::max(1u, std::thread::hardware_concurrency());
 }

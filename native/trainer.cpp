@@ -38,9 +38,9 @@ Trainer::Trainer(std::vector<IdPair> earlier, Id first_id)
 void Trainer::add(const Text& text) {
     if (learning_) throw std::logic_error("text cannot be added once learning has begun");
     for (size_t begin = 0, end; begin < text.length; begin = end) {
-        end = safe_cut(text, begin + kWindowChars, Pattern::kCurriculum);
+        end = safe_cut(text, begin + kWindowChars, {Pattern::kCurriculum});
         to_utf8(text.slice(begin, end), utf8_);
-        const Buffer<uint32_t>& offsets = splitter_.split(utf8_.data(), utf8_.size(), Pattern::kCurriculum);
+        const Buffer<uint32_t>& offsets = splitter_.split(utf8_.data(), utf8_.size(), {Pattern::kCurriculum});
         for (size_t i = 1; i < offsets.size(); ++i)
             for (size_t at = offsets[i - 1]; at < offsets[i]; at += kMaxPieceBytes)
                 count_piece({utf8_.data() + at, std::min(offsets[i] - at, kMaxPieceBytes)});

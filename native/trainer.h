@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "text.h"
+#include "splitter.h"
 
 namespace tokenbundle {
 

@@ -1,5 +1,7 @@
 #include "worker.h"
 
+#include "patterns/sentencepiece.h"
+
 namespace tokenbundle {
 namespace {
 
@@ -19,6 +21,7 @@ void Worker::encode(const Text& text, size_t limit, Buffer<Id>& ids) {
     }
     if (utf8_.capacity() > kKeptScratchBytes) [[unlikely]] {
         utf8_ = {};
+        kept_bytes_ = {};
         splitter_ = {};
     }
 }
@@ -26,8 +29,14 @@ void Worker::encode(const Text& text, size_t limit, Buffer<Id>& ids) {
 void Worker::encode_window(const Text& window, Buffer<Id>& ids) {
     job_count_ = gap_count_ = 0;  // An exception may have left some.
     cache_.maintain();
-    to_utf8(window, utf8_);
-    const Junctions* const junctions = utf8_.size() > window.length ? vocabulary_.junctions() : nullptr;
+    const bool has_prefix = pattern_.bounds && pattern_.bounds->has_dummy_prefix && !window.continues;
+    to_utf8(window, utf8_, has_prefix);
+    const bool is_wide = window.width == Text::kUtf8 ? !window.ascii : utf8_.size() > window.length + has_prefix;
+    if (is_wide && pattern_.bounds) {
+        utf8_.resize(unescape_spaces(utf8_.data(), utf8_.size()));
+        std::memset(utf8_.end(), 0, kPadding);
+    }
+    const Junctions* const junctions = is_wide ? vocabulary_.junctions(utf8_.data(), utf8_.size()) : nullptr;
     const Buffer<uint32_t>& offsets = splitter_.split(utf8_.data(), utf8_.size(), pattern_, junctions);
     pieces_ += offsets.size() - 1;
     Id* const out = ids.room(utf8_.size() + kPadding);
@@ -73,11 +82,24 @@ TB_NOINLINE Id* Worker::encode_piece(const uint8_t* data, size_t size, Id* out) 
     const Key key = size <= kMaxShortPiece || !cached ? Key::of_short(data, size) : Key::of_long(data, size);
     if (Id* const end = cached ? cache_.find(key, data, size, out) : nullptr) return end;
     const Id shortcut = vocabulary_.shortcut({reinterpret_cast<const char*>(data), size});
+    if ((shortcut != kNoId && !vocabulary_.has_symbols()) || vocabulary_.lacks_any(data, size)) [[unlikely]]
+        return encode_uncached(data, size, shortcut, out);
     if (size <= Merger::kMaxJobBytes && shortcut == kNoId) return leave_gap(key, data, size, out);
     ++misses_;
-    Id* const end = shortcut == kNoId ? merger_.merge(data, size, out) : std::fill_n(out, 1, shortcut);
+    Id* const end = shortcut == kNoId ? vocabulary_.with_given_ids(out, merger_.merge(data, size, out)) : std::fill_n(out, 1, shortcut);
     if (cached) cache_.insert(key, data, size, out, static_cast<size_t>(end - out));
     return end;
+}
+
+// The cache knows bytes alone. It cannot tell a whole piece from a part of one, which must not take a shortcut, and it
+// has no way to hold a piece that loses all its bytes.
+Id* Worker::encode_uncached(const uint8_t* data, size_t size, Id shortcut, Id* out) {
+    ++misses_;
+    const auto begin = static_cast<size_t>(data - utf8_.data());
+    if (shortcut != kNoId && splitter_.is_whole(begin, begin + size)) return std::fill_n(out, 1, shortcut);
+    uint8_t* const kept = kept_bytes_.room(size + kPadding);
+    size = static_cast<size_t>(std::remove_copy_if(data, data + size, kept, [&](uint8_t byte) { return vocabulary_.lacks(byte); }) - kept);
+    return size ? merger_.merge(kept, size, out) : out;
 }
 
 // A new short piece waits for others to be merged with. A piece has no more ids than bytes, so that is the room it gets.
@@ -96,6 +118,8 @@ Id* Worker::leave_gap(const Key& key, const uint8_t* data, size_t size, Id* out)
 Id* Worker::fill_gaps(Id* end) {
     const size_t jobs = std::exchange(job_count_, 0), gaps = std::exchange(gap_count_, 0);
     merger_.merge_side_by_side({jobs_, jobs});
+    for (Merger::Job& job : std::span(jobs_, jobs))
+        job.count = static_cast<size_t>(vocabulary_.with_given_ids(job.ids, job.ids + job.count) - job.ids);
     Id* out = gaps_[0].at;
     for (size_t i = 0; i < gaps; ++i) {
         const Merger::Job& job = jobs_[gaps_[i].job];

@@ -3,7 +3,7 @@
 
 #include "cache.h"
 #include "merger.h"
-#include "text.h"
+#include "splitter.h"
 
 namespace tokenbundle {
 
@@ -15,7 +15,7 @@ struct CacheCounts {
 
 class Worker {
 public:
-    Worker(const Vocabulary& vocabulary, Pattern pattern, CacheBudget& budget)
+    Worker(const Vocabulary& vocabulary, const Pattern& pattern, CacheBudget& budget)
         : vocabulary_(vocabulary), pattern_(pattern), cache_(vocabulary, budget), merger_(vocabulary) {}
 
     // Appends the text's ids. It stops early after `limit` of them, and may give more.
@@ -30,6 +30,7 @@ private:
     template <class Isa>
     Id* look_up(const uint32_t* offsets, size_t pieces, Id* out, Isa isa);
     Id* encode_piece(const uint8_t* data, size_t size, Id* out);
+    Id* encode_uncached(const uint8_t* data, size_t size, Id shortcut, Id* out);
     Id* leave_gap(const Key& key, const uint8_t* data, size_t size, Id* out);
     Id* fill_gaps(Id* end);
 
@@ -38,7 +39,7 @@ private:
     PieceCache cache_;
     Merger merger_;
     Splitter splitter_;
-    Buffer<uint8_t> utf8_;
+    Buffer<uint8_t> utf8_, kept_bytes_;
     size_t pieces_ = 0, misses_ = 0;
 
     // The pieces that wait to be merged, and their places in the output.

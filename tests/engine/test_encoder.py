@@ -1,5 +1,6 @@
 import functools
 import random
+import unicodedata
 
 import pytest
 import tokenizers
@@ -157,3 +158,52 @@ def test_decoding(instruction_set):
 def test_texts_that_may_hold_a_marker_are_found(instruction_set, start):
     texts = [fill * size + tail for fill in "<é中🦉" for size in range(70) for tail in ("", "|", "<|x")]
     assert _engine.Encoder.containing([*texts, 7], start) == [i for i, text in enumerate(texts) if start in text]
+
+
+@pytest.mark.parametrize("heads", [["<|a"], ["<a", "</", "｜D"], list("abcdef🦉"), ["ļ|"]])
+def test_the_sieve_passes_just_the_texts_with_a_head(instruction_set, heads):
+    tails = ("", "<", "<|a", "</", "｜D.", "f", "🦉", "<|")
+    texts = [fill * size + tail + fill * 70 * (size % 2) for fill in "<é中" for size in range(60, 70) for tail in tails]
+    assert _engine.Sieve(heads)([*texts, 7]) == [i for i, text in enumerate(texts) if any(h in text for h in heads)]
+
+
+def test_a_token_that_no_merge_reaches_is_only_ever_a_whole_piece(instruction_set):
+    encoder, right = by_rank(
+        BYTES | {"中".encode()[:2]: 256, "中".encode(): 257, "中界".encode(): 258, "界".encode(): 259}
+    )
+    for text in ["中界", "界", "中界中界 中界\n界\n中界", "中界中", "中中界", "界界", "a界"] * 2:
+        assert encoder.encode(text) == right(text), text
+
+
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_librarys_rule_drops_missing_bytes_and_may_take_whole_pieces(instruction_set, whole, seed):
+    rng = random.Random(seed)
+    tokens, merges = random_merges(rng, "aя中", 60)
+    merges = rng.sample(list(dict.fromkeys(merges)), 40)
+    tokens[ord("z")] = tokens["é".encode()[0]] = None
+    vocab = {token.decode("latin-1"): i for i, token in enumerate(tokens) if token}
+    pairs = [(tokens[a].decode("latin-1"), tokens[b].decode("latin-1")) for a, b, _ in merges]
+    model = tokenizers.models.BPE(vocab, pairs, ignore_merges=whole)
+    encoder = _engine.Encoder(tokens, merges, "library, whole" if whole else "library", "gpt2")
+    for text in ["z", *random_words(rng, "aя中zé"), *(token.decode("utf-8", "ignore") for token in tokens[256:])] * 2:
+        assert encoder.encode(text) == [token.id for token in model.tokenize(text.encode().decode("latin-1"))], text
+
+
+def test_only_the_unsettled_spans_of_a_text_change_under_nfc(instruction_set):
+    def check(text, normalize):
+        parts, done = [], 0
+        for start, end in _engine.unsettled_spans(text):
+            parts += [text[done:start], normalize(text[start:end])]
+            done = end
+        assert "".join(parts) + text[done:] == normalize(text), ascii(text)
+
+    chars = [chr(point) for point in range(0x30000) if not 0xD800 <= point < 0xE000]
+    changing = [c for c in chars if unicodedata.combining(c) or unicodedata.normalize("NFD", c) != c]
+    nfc = functools.partial(unicodedata.normalize, "NFC")
+    for char in changing[::3]:
+        check(f"{char} {unicodedata.normalize('NFD', char)}", nfc)
+    for text in generated_texts(300, [*changing[::50], "x" * 300, "\u0323", "\u1100", "\u1161", "\u11a8"]):
+        check(text, nfc)
+        check(text, tokenizers.normalizers.NFC().normalize_str)
+    assert _engine.unsettled_spans("café Привет 你好 안녕 🦉" * 9) == []

@@ -2,9 +2,12 @@ import functools
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
+from folders import write_files
 from references import generated_texts
+from splits import SPLITS, right_offsets
 from vocabularies import DOCUMENTS, encoding_of, trained_ranks
 
 from tokenbundle import _engine
@@ -70,3 +73,32 @@ def test_no_copy_stays_with_the_callers_string(encoder):
     size = sys.getsizeof(text)
     encoder.encode(text), encoder.encode_rows([text], None, 2)
     assert sys.getsizeof(text) == size
+
+
+@pytest.mark.parametrize(
+    ("group", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "300000 100000"}, 3),
+        ("0::/not/mounted", {"cpu.max": "1000 100000"}, 1),
+        ("3:cpuset:/\n2:cpu,cpuacct:/a", {"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, 4),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 256),
+        ("", {}, 256),
+    ],
+)
+def test_a_containers_quota(group, files, cores, tmp_path):
+    named = {f"sys/fs/cgroup/{name}": f"{text}\n".encode() for name, text in files.items()}
+    write_files(tmp_path, named | {"proc/self/cgroup": f"{group}\n".encode()})
+    assert _engine.quota_in_cores(str(tmp_path)) == cores
+
+
+@pytest.mark.parametrize("pattern", SPLITS)
+def test_windows_and_threads_cut_each_pattern_safely(pattern):
+    text = "".join(generated_texts(9000, ["Ab", "HTTP", "\n/", "א", "〇", "・"] * 4))
+    ranks = trained_ranks(r"[\s\S]{1,9}")  # Its tokens cross the pieces of every pattern.
+    encoder = _engine.Encoder(sorted(ranks, key=ranks.get), [], "ranks", pattern)
+    data, merged = text.encode(), functools.cache(encoding_of(ranks)._encode_single_piece)
+    offsets = _engine.split(text, pattern).tolist()
+    assert pattern == "curriculum" or offsets == right_offsets(text, pattern)
+    right = [i for start, end in pairwise(offsets) for i in merged(data[start:end])]
+    assert [encoder.encode_rows([text], None, threads).lists([], []) for threads in (1, 3)] == [[right]] * 2

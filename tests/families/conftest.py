@@ -22,7 +22,7 @@ FRAMES = {
     "ranks": ([], []),
     "merges": ([0], [2]),
 }
-WITH_ENGINE = ("nanochat", "curriculum", "gpt2", "ranks", "merges")
+WITH_ENGINE = ("nanochat", "curriculum", "gpt2", "ranks", "merges", "spiece")
 
 
 @dataclass

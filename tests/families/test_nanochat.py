@@ -97,7 +97,7 @@ def test_without_tiktoken_the_ids_are_the_same(bundles, monkeypatch):
 
 
 def test_a_forced_engine_that_is_missing_is_an_error(bundles, monkeypatch):
-    monkeypatch.setattr(sys.modules["tokenbundle.remote.bundle_bpe"], "_engine", None)
+    monkeypatch.setattr(sys.modules["tokenbundle.remote.bundle_engine"], "_engine", None)
     for value, error in (("native", RuntimeError), ("fast", ValueError)):
         monkeypatch.setenv("TOKENBUNDLE_ENGINE", value)
         with pytest.raises(error, match="TOKENBUNDLE_ENGINE"):

@@ -110,4 +110,5 @@ FAMILY = Family(
     trainer=TRAINER,
     noun="SentencePiece",
     packages=("sentencepiece",),
+    has_engine=True,
 )
