@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,22 +24,25 @@ class Vocabulary:
     bundle: Path
     bare_json: Path  # a tokenizer.json with no control tokens
     ranks: dict[bytes, int]
-    pattern: str
+    pattern: str | None
+    reference: Callable[[str], list[int]]  # its own library
+    family: str
 
     @staticmethod
-    def packed(name: str, source: str, scratch: Path) -> "Vocabulary":
+    def packed(name: str, source: str | Path, scratch: Path, **options: Any) -> "Vocabulary":
         bundle = scratch / name.lower().replace("-", "")
-        tokenbundle.pack(source, bundle, tokenizer_only=True)
-        found = read_source(bundle)
-        stock = json.loads((bundle / "tokenizer.json").read_bytes()) | {"added_tokens": [], "post_processor": None}
-        if found.family != "nanochat":  # GPT-2's pattern in its usual form, for which the peers have fast paths
-            stock["pre_tokenizer"] = stock["pre_tokenizer"]["pretokenizers"][-1] | {"use_regex": True}
-        (bare_json := scratch / f"{name}.json").write_text(json.dumps(stock))
-        ranks = {token: i for i, token in found.reference.tokens.items()}
-        if found.family == "nanochat":
+        family = tokenbundle.pack(source, bundle, tokenizer_only=True, **options).family
+        reference, bare_json = read_source(bundle).reference, scratch / f"{name}.json"
+        if (bundle / "tokenizer.json").is_file():
+            stock = json.loads((bundle / "tokenizer.json").read_bytes()) | {"post_processor": None}
+            stock["added_tokens"] = [token for token in stock["added_tokens"] if not token["special"]]
+            if reference.pattern == GPT2_PATTERN:  # in its usual form, for which the peers have fast paths
+                stock["pre_tokenizer"] = stock["pre_tokenizer"]["pretokenizers"][-1] | {"use_regex": True}
+            bare_json.write_text(json.dumps(stock))
+        if family == "nanochat":
             shutil.copyfile(bundle / "tokenizer/ranks.tiktoken", bare_json.with_suffix(".tiktoken"))
-        pattern = found.reference.rules if found.family == "nanochat" else GPT2_PATTERN
-        return Vocabulary(name, bundle, bare_json, ranks, pattern)
+        ranks = {token: i for i, token in reference.tokens.items()}
+        return Vocabulary(name, bundle, bare_json, ranks, reference.pattern, reference.encode, family)
 
     def ours(self) -> Any:
         return AutoTokenizer.from_pretrained(self.bundle, trust_remote_code=True)
@@ -78,7 +82,9 @@ def _ours(vocabulary: Vocabulary, threads: int) -> Encoder:
     if tokenizer.engine != "native":
         raise RuntimeError("the engine is not built")
     return Encoder(
-        tokenizer.encode_ordinary,
+        tokenizer.encode_ordinary
+        if vocabulary.family != "bpe"
+        else partial(tokenizer.encode, split_special_tokens=True),
         lambda texts: tokenizer(texts)["input_ids"],
         lambda texts: tokenizer.encode_arrays(texts, threads),
     )
@@ -93,7 +99,9 @@ def _gigatoken(vocabulary: Vocabulary, threads: int) -> Encoder:
     import awkward  # noqa: F401  Its first batch would import this.
     import gigatoken
 
-    if vocabulary.pattern == GPT2_PATTERN:
+    if vocabulary.family == "spiece":
+        peer = gigatoken.Tokenizer.from_sentencepiece(str(vocabulary.bundle / "tokenizer.model"))
+    elif vocabulary.family != "nanochat":
         peer = gigatoken.Tokenizer(str(vocabulary.bare_json))
     else:  # It lacks nanochat's pattern. GPT-4's is the nearest, and groups digits in threes.
         peer = gigatoken.Tokenizer.from_tiktoken(
@@ -132,7 +140,7 @@ def _tokie(vocabulary: Vocabulary, threads: int) -> Encoder:
 def _splintr(vocabulary: Vocabulary, threads: int) -> Encoder:
     import splintr
 
-    if vocabulary.pattern == GPT2_PATTERN:
+    if vocabulary.family != "nanochat":
         peer = splintr.from_json(str(vocabulary.bare_json))
     else:  # It refuses possessive quantifiers. In nanochat's pattern greedy ones split the same way.
         greedy = vocabulary.pattern.replace("?+", "?").replace("++", "+")

@@ -8,7 +8,6 @@ from encoders import ENCODERS, Setup, Vocabulary, engine_encoder
 from measuring import OURS, against, figure_text, in_child, medians, print_table, seconds
 
 from tokenbundle import _engine
-from tokenbundle.remote.bundle_bpe import SPLITTERS
 
 Speeds = dict[tuple[str, str], dict[str, float]]  # on unseen text, by vocabulary and corpus, then by encoder
 
@@ -99,7 +98,7 @@ def two_threads(setup: Setup) -> None:
 
 
 def _stages(vocabulary: Vocabulary, texts: list[str]) -> dict[str, float]:
-    tokenizer, splitter = vocabulary.ours(), SPLITTERS[vocabulary.pattern]
+    tokenizer, splitter = vocabulary.ours(), _engine.splitter_for([vocabulary.pattern])
     rows = engine_encoder(tokenizer).encode_rows(texts, None, 1)
     windows = [text[at : at + 8192] for text in texts for at in range(0, len(text), 8192)]  # much as the engine cuts
     return {
