@@ -10,13 +10,15 @@
 
 #include "../native/decoder.h"
 #include "../native/encoder.h"
+#include "../native/sentencepiece.h"
 
 using namespace tokenbundle;
 using Ids = std::vector<Id>;
 
 namespace {
 
-constexpr std::u32string_view kAlphabet = U"abs1' \n\t.é\u017fя中界٣\u3000\u0085🦉";
+constexpr std::u32string_view kAlphabet = U"abs1' \n\t.é\u017fя中界٣\u3000\u0085🦉S/Я\u0301〇・▁\x01";
+constexpr const char* kPatterns[] = {"nanochat", "nanochat:1", "cl100k", "gpt2", "smollm2", "o200k", "tekken", "kimi", "deepseek", "curriculum"};
 
 struct Naive {
     std::vector<std::string> tokens;
@@ -62,7 +64,7 @@ void check(const std::u32string& wide, const Naive& naive, Encoder& encoder, Pat
     const bool ascii = std::all_of(wide.begin(), wide.end(), [](char32_t point) { return point < 128; });
     const Item item{{points.data(), points.size(), sizeof(Point), ascii}};
 
-    use_avx2 = false;
+    use_vectors = false;
     Buffer<uint8_t> utf8;
     Splitter splitter;
     to_utf8(item.text, utf8);
@@ -76,15 +78,48 @@ void check(const std::u32string& wide, const Naive& naive, Encoder& encoder, Pat
         if (!known.contains(piece)) known[piece] = naive.encode(piece);
         right.insert(right.end(), known[piece].begin(), known[piece].end());
     }
-    for (const bool vectors : {false, has_avx2()}) {
-        use_avx2 = vectors;
+    for (const bool vectors : {false, vector_set() != nullptr}) {
+        use_vectors = vectors;
         const Rows rows = encoder.encode({&item, 1}, kNoLimit, threads);
         assert(Ids(rows[0].begin(), rows[0].end()) == right);
     }
+    const Item as_bytes{{text.data(), text.size(), Text::kUtf8}};
+    const Rows rows = encoder.encode({&as_bytes, 1}, kNoLimit, threads);
+    assert(Ids(rows[0].begin(), rows[0].end()) == right);
     const std::vector<std::string_view> views(naive.tokens.begin(), naive.tokens.end());
     Buffer<char> decoded;
     assert(Decoder(views).decode(right.size(), [&](size_t i) { return right[i]; }, decoded));
     assert(std::string_view(decoded.data(), decoded.size()) == text);
+}
+
+std::string field(int key, const std::string& bytes) { return std::string{static_cast<char>(key), static_cast<char>(bytes.size())} + bytes; }
+
+// The same tokens as a SentencePiece model, perhaps damaged. If it is taken, a text's ids must spell that text.
+void check_sentencepiece(const Naive& naive, const std::u32string& text, size_t damage) {
+    using namespace std::string_literals;
+    std::string proto = field(10, field(10, "▁"));
+    for (int byte = 0; byte < 256; ++byte) proto += field(10, field(10, "<0x"s + "0123456789ABCDEF"[byte / 16] + "0123456789ABCDEF"[byte % 16] + '>') + "\x18\x06");
+    for (size_t id = 256; id < naive.tokens.size(); ++id) {
+        const std::string& token = naive.tokens[id];
+        if (is_utf8(token) && token.find(' ') == std::string::npos)
+            proto += field(10, field(10, token) + "\x15\0\0"s + static_cast<char>(id % 5) + '\xc0' + (id % 7 ? "" : "\x18\x04"));
+    }
+    proto += field(18, "\x18\x02\x98\x02\x01") + field(26, "\x18\0\x20\0"s);
+    if (damage % 2) proto[proto.size() - 1 - damage / 512 % proto.size()] = static_cast<char>(damage / 2);
+    const std::optional<SentencePieceModel> model = read_sentencepiece(proto);
+    assert(model || damage % 2);
+    if (!model) return;
+    Encoder encoder(model->vocabulary, {.kind = Pattern::kSentencePiece, .bounds = model->bounds.get()}, 64);
+    const Item item{{text.data(), text.size(), 4, false, true}};
+    const Rows rows = encoder.encode({&item, 1}, kNoLimit, 1);
+    std::string spelled;
+    for (const Id id : rows[0]) {
+        assert(id < model->vocabulary->given_ids());
+        spelled += model->vocabulary->token(id);
+    }
+    Buffer<uint8_t> utf8;
+    to_utf8(item.text, utf8);
+    assert(spelled == std::string_view(reinterpret_cast<const char*>(utf8.data()), unescape_spaces(utf8.data(), utf8.size())));
 }
 
 }  // namespace
@@ -93,8 +128,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     FuzzedDataProvider input(data, size);
     const auto below = [&](size_t limit) { return input.ConsumeIntegralInRange<size_t>(0, limit - 1); };
     Naive naive{.rule = static_cast<MergeRule>(below(3))};
-    const auto pattern = static_cast<Pattern>(below(3));
+    const auto pattern = *pattern_named(input.PickValueInArray(kPatterns));
     const size_t capacity = input.PickValueInArray({0, 4, 64, 5000}), threads = 1 + below(2);
+    const size_t damage = below(1 << 20);
     const size_t repeats = input.PickValueInArray({1, 1, 1, 1, 1, 1, 3, 40});
 
     for (int byte = 0; byte < 256; ++byte) naive.add(std::string(1, static_cast<char>(byte)));
@@ -119,5 +155,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     for (size_t i = 0; i < repeats; ++i) text += once;
     const char32_t widest = text.empty() ? 0 : *std::max_element(text.begin(), text.end());
     (widest < 0x100 ? check<uint8_t> : widest < 0x10000 ? check<uint16_t> : check<uint32_t>)(text, naive, encoder, pattern, threads);
+    if (damage % 8 < 2) check_sentencepiece(naive, text, damage);
     return 0;
 }

@@ -76,12 +76,18 @@ public:
         prefer_huge_pages(out, ids.size() * sizeof *out);
         PyObject* const* const numbers = PySequence_Fast_ITEMS(numbers_.ptr());
         const size_t known = numbers_.size();
-        for (const std::span<const Id> part : {prefix, ids, suffix})
-            for (const Id id : part) *out++ = id < known ? Py_NewRef(numbers[id]) : py::int_(id).release().ptr();
+        for (const std::span<const Id> part : {prefix, ids, suffix}) {
+            for (size_t i = 0; i < part.size(); ++i) {
+                // A rare id's int is seldom in the processor's cache, and its count is about to be written.
+                if (i + kAhead < part.size() && part[i + kAhead] < known) TB_PREFETCH(numbers[part[i + kAhead]]);
+                *out++ = part[i] < known ? Py_NewRef(numbers[part[i]]) : py::int_(part[i]).release().ptr();
+            }
+        }
         return list;
     }
 
 private:
+    static constexpr size_t kAhead = 24;
     py::tuple numbers_;
 };
 

@@ -35,7 +35,7 @@ public:
     }
 
 private:
-    static constexpr int kBits = 18;
+    static constexpr int kBits = 20;
 
     // What stands before an ASCII character is left out.
     static TB_INLINE uint32_t place(const uint8_t* at) {

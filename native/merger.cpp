@@ -26,24 +26,38 @@ TB_INLINE Id* merge_by_scan(const Vocabulary& vocabulary, const uint8_t* data, s
     return scan.finish(out);
 }
 
+// Merges those of the jobs whose size is from `least` to the most that the scan takes.
+template <size_t kKeys>
+TB_INLINE void merge_in_turns(const Vocabulary& vocabulary, std::span<Merger::Job> jobs, size_t least) {
+    Scan<kKeys> scans[Merger::kMaxJobs];
+    uint8_t taken[Merger::kMaxJobs], open[Merger::kMaxJobs];
+    size_t total = 0;
+    for (size_t i = 0; i < jobs.size(); ++i) {
+        if (jobs[i].size < least || jobs[i].size > Scan<kKeys>::kMaxBytes) continue;
+        scans[total].start(vocabulary, jobs[i].data, jobs[i].size);
+        taken[total] = static_cast<uint8_t>(i);
+        open[total] = static_cast<uint8_t>(total);
+        ++total;
+    }
+    for (size_t count = total; count;) {
+        const size_t before = std::exchange(count, 0);
+        for (size_t i = 0; i < before; ++i)
+            if (scans[open[i]].join(vocabulary)) open[count++] = open[i];
+        for (size_t i = 0; i < count; ++i) scans[open[i]].rank_new_pairs(vocabulary);
+    }
+    for (size_t i = 0; i < total; ++i) {
+        Merger::Job& job = jobs[taken[i]];
+        job.count = static_cast<size_t>(scans[i].finish(job.ids) - job.ids);
+    }
+}
+
 }  // namespace
 
 void Merger::merge_side_by_side(std::span<Job> jobs) {
     dispatch([&](auto) {
-        Scan<kMaxJobBytes + 1> scans[kMaxJobs];
-        uint8_t open[kMaxJobs];
-        size_t count = 0;
-        for (; count < jobs.size(); ++count) {
-            scans[count].start(vocabulary_, jobs[count].data, jobs[count].size);
-            open[count] = static_cast<uint8_t>(count);
-        }
-        while (count) {
-            const size_t before = std::exchange(count, 0);
-            for (size_t i = 0; i < before; ++i)
-                if (scans[open[i]].join(vocabulary_)) open[count++] = open[i];
-            for (size_t i = 0; i < count; ++i) scans[open[i]].rank_new_pairs(vocabulary_);
-        }
-        for (size_t i = 0; i < jobs.size(); ++i) jobs[i].count = static_cast<size_t>(scans[i].finish(jobs[i].ids) - jobs[i].ids);
+        merge_in_turns<16>(vocabulary_, jobs, 0);
+        merge_in_turns<32>(vocabulary_, jobs, 16);
+        merge_in_turns<64>(vocabulary_, jobs, 32);
     });
 }
 

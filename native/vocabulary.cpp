@@ -27,7 +27,10 @@ void merge_each_token(const Vocabulary& vocabulary, const Visit& visit) {
         }
         for (size_t at = 0; at < ids.size(); at += Merger::kMaxJobs) {
             const size_t count = std::min(Merger::kMaxJobs, ids.size() - at);
-            for (size_t i = 0; i < count; ++i) jobs[i] = {bytes_of(vocabulary.token(ids[at + i])), size, {}, 0};
+            for (size_t i = 0; i < count; ++i) {
+                jobs[i].data = bytes_of(vocabulary.token(ids[at + i]));
+                jobs[i].size = size;
+            }
             merger.merge_side_by_side({jobs, count});
             for (size_t i = 0; i < count; ++i) visit(ids[at + i], std::span(jobs[i].ids, jobs[i].count));
         }

@@ -105,7 +105,7 @@ Id* Worker::encode_uncached(const uint8_t* data, size_t size, Id shortcut, Id* o
 // A new short piece waits for others to be merged with. A piece has no more ids than bytes, so that is the room it gets.
 Id* Worker::leave_gap(const Key& key, const uint8_t* data, size_t size, Id* out) {
     uint8_t& job = job_by_hash_[key.hash() >> 56];  // A new word often comes again soon.
-    if (job >= job_count_ || job_keys_[job] != key) {
+    if (job >= job_count_ || job_keys_[job] != key || (size > kMaxShortPiece && std::memcmp(jobs_[job].data, data, size))) {
         job = static_cast<uint8_t>(job_count_++);
         job_keys_[job] = key;
         jobs_[job].data = data;

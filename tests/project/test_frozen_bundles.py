@@ -11,9 +11,10 @@ import tokenbundle
 
 FROZEN = Path(__file__).parents[1] / "frozen"
 NAMES = ["nanochat", "dendro", "spiece", "curriculum", "gpt2", "character", "model"]
+NEWER = ["nanochat", "ranks", "merges", "spiece", "stock"]
 
 
-@pytest.fixture(params=[f"bundles-v1/{name}" for name in NAMES])
+@pytest.fixture(params=[*(f"bundles-v1/{name}" for name in NAMES), *(f"bundles-v2/{name}" for name in NEWER)])
 def frozen(request, tmp_path):
     folder = tmp_path / request.param.replace("/", "_").replace("-", "_")
     shutil.unpack_archive(FROZEN / f"{request.param}.zip", folder)
@@ -25,9 +26,11 @@ def test_its_own_code_and_todays_give_the_recorded_ids(frozen, tmp_path, engine)
     tokenbundle.pack(frozen, tmp_path / "repacked")
     for folder in (frozen, tmp_path / "repacked"):
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
-        assert probes and [tokenizer.encode_ordinary(p["text"]) for p in probes] == [p["ids"] for p in probes]
+        rows = [tokenizer.encode(p["text"], add_special_tokens=False) for p in probes]
+        assert probes and rows == [p["ids"] for p in probes]
 
 
+@pytest.mark.slow
 @pytest.mark.one_line
 def test_it_verifies_with_no_trust_flag(frozen):
     assert tokenbundle.verify(frozen).ok

@@ -97,7 +97,12 @@ def _thread_count(threads: int, scheduler: str | None) -> int:
         raise BundleError(f"--threads is {threads}; give 1 to {MAX_THREADS}, or 0 for one on each core.")
     if threads and scheduler:
         raise BundleError("with --scheduler the workers decide the threads; leave --threads out.")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    try:
+        from .._engine import usable_cores  # It knows a container's quota.
+
+        cores = usable_cores()
+    except ImportError:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return threads or min(cores or 1, MAX_THREADS)
 
 
