@@ -31,18 +31,17 @@ class NativeDecoder(ByteDecoder):
 class NormalizingEncoder:
     """An `Encoder` whose texts are changed first."""
 
-    def __init__(self, encoder: Encoder, normalize: Callable[[str], str], normal_form: str | None = None) -> None:
-        self.inner, self._normalize = encoder, normalize
-        self.normal_form = normal_form  # if bringing a text to that is all that `normalize` does
+    def __init__(self, encoder: Encoder, normalize: Callable[[str], str]) -> None:
+        self._encoder, self._normalize = encoder, normalize
         self.containing = encoder.containing
         self.reset_cache, self.cache_info = encoder.reset_cache, encoder.cache_info
 
     def encode(self, text: str) -> list[int]:
-        return self.inner.encode(self._normalize(text) if isinstance(text, str) else text)
+        return self._encoder.encode(self._normalize(text) if isinstance(text, str) else text)
 
     def encode_rows(self, items: Sequence[Item], limit: int | None, threads: int) -> Rows:
         normal = [self._normalize(item) if isinstance(item, str) else item for item in items]
-        return self.inner.encode_rows(normal, limit, threads)
+        return self._encoder.encode_rows(normal, limit, threads)
 
 
 def normalizing(engine: Engine, encoder: Encoder, form: str, normalize: Callable[[str], str]) -> Encoder:
@@ -56,7 +55,7 @@ def normalizing(engine: Engine, encoder: Encoder, form: str, normalize: Callable
                 done = end
         return "".join([*parts, text[done:]]) if parts else text
 
-    return NormalizingEncoder(encoder, in_parts if form == "NFC" else normalize, form)
+    return NormalizingEncoder(encoder, in_parts if form == "NFC" else normalize)
 
 
 class BytePairCodec(ByteCodec):

@@ -3,7 +3,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from .bundle_parts import Encoder, Item, Span
 ENGINE_INTERFACE = 1
 
 Tokens = list[bytes | None]  # by id
-Sieve = Callable[[Sequence[Item]], list[int]]
+NativeEncoder: TypeAlias = Encoder  # Within `Engine`, that name is a method's.
 
 
 class EngineDecoder(Protocol):
@@ -28,12 +28,12 @@ class Engine(Protocol):
 
     def Encoder(self, tokens: Tokens, merges: np.ndarray, rule: str, splitter: str) -> Encoder: ...
 
-    def sentencepiece_encoder(self, model: bytes) -> "NativeEncoder | None":
+    def sentencepiece_encoder(self, model: bytes) -> NativeEncoder | None:
         """It puts no dummy prefix before a str whose `follows` is true."""
 
     def Decoder(self, tokens: Tokens) -> EngineDecoder: ...
 
-    def Sieve(self, heads: Sequence[str]) -> "NativeSieve":
+    def Sieve(self, heads: Sequence[str]) -> Callable[[Sequence[Item]], list[int]]:
         """Gives the places of the texts that have one of these strings, which are all of one length."""
 
     def unsettled_spans(self, text: str) -> list[Span]:
@@ -42,8 +42,6 @@ class Engine(Protocol):
     def read_merges(self, text: str, alphabet: str, tokens: Tokens) -> np.ndarray | None:
         """The merges in GPT-2's format, or None unless every line is well formed."""
 
-
-NativeEncoder, NativeSieve = Encoder, Sieve  # Within `Engine`, those two names are its methods'.
 
 _engine: Engine | None
 try:

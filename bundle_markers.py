@@ -95,11 +95,10 @@ class MarkerFinder:
         self._searches = [search for search in (self._first, self._second) if search]
         self.start = "" if self._normalize else os.path.commonprefix([token.content for token in tokens.values()])[:2]
         head_chars = min([_MAX_HEAD_CHARS, *(len(token.content) for token in tokens.values())])
-        self.heads: Sequence[str] | None = sorted({token.content[:head_chars] for token in tokens.values()})
-        if self._normalize:
-            self.heads = None
-        engine = engine_if_allowed() if self.heads and len(self.start) < 2 else None
-        self._sieve = engine.Sieve(self.heads) if engine and self.heads else None
+        heads = sorted({token.content[:head_chars] for token in tokens.values()})
+        # Without two characters that all tokens start with, a search for `start` would pass most texts.
+        engine = engine_if_allowed() if tokens and len(self.start) < 2 and not self._normalize else None
+        self._sieve = engine.Sieve(heads) if engine else None
 
     def likely_in(self, items: Sequence[Item], encoder: Encoder) -> list[int]:
         if not self._searches:

@@ -76,7 +76,6 @@ class Markers(Protocol):
     """Finds some added tokens in text."""
 
     start: str  # Every one of them begins with this.
-    heads: Sequence[str] | None  # and with one of these, which have one length; None if that cannot be said
 
     def likely_in(self, items: Sequence[Item], encoder: Encoder) -> list[int]:
         """The places of the texts that may have one."""

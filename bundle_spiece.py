@@ -103,8 +103,7 @@ def joined(parts: Sequence[Item], separators: Collection[int]) -> list[Item]:
 class _JoiningMarkers:
     def __init__(self, markers: Markers, separators: Collection[int]) -> None:
         self._markers, self._separators = markers, separators
-        self.start, self.heads = markers.start, markers.heads
-        self.likely_in, self.occur_in = markers.likely_in, markers.occur_in
+        self.start, self.likely_in, self.occur_in = markers.start, markers.likely_in, markers.occur_in
 
     def cut(self, text: str) -> list[tuple[Item, int]]:
         parts = self._markers.cut(text)

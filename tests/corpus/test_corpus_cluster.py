@@ -17,7 +17,7 @@ from folders import contents
 from tokenbundle import BundleError, Shards, encode
 from tokenbundle.shards import runners
 
-pytestmark = pytest.mark.one_line
+pytestmark = [pytest.mark.one_line, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

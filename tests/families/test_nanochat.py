@@ -69,14 +69,14 @@ def test_control_ids_with_gaps_are_kept(tmp_path, engine):
 
 
 @pytest.mark.parametrize("with_tiktoken", [True, False])
-def test_another_pattern_is_exact_everywhere(tmp_path, monkeypatch, with_tiktoken):
+def test_another_pattern_is_exact_everywhere(tmp_path, monkeypatch, with_tiktoken, engine):
     encoding = encoding_of(BYTES | {b"34": 256, b" \n": 257, b"  ": 258}, pattern=CL100K_PATTERN)
     tokenbundle.pack(write_pickle(tmp_path, encoding), tmp_path / "bundle")
     if not with_tiktoken:
         monkeypatch.setattr(bundle_rank_codec, "tiktoken", None)
     tokenizer = NanoChatTokenizer.from_pretrained(tmp_path / "bundle")
     stock = tokenizers.Tokenizer.from_file(str(tmp_path / "bundle/tokenizer.json"))
-    assert (tokenizer.engine, tokenizer.encode_ordinary("1234")) == ("portable", [49, 50, 51, 52])
+    assert (tokenizer.engine, tokenizer.encode_ordinary("1234")) == (engine, [49, 50, 51, 52])
     for text in ["1234", *generated_texts(1000, ["34", "1"])]:
         assert tokenizer.encode_ordinary(text) == stock.encode(text).ids[1:] == encoding.encode_ordinary(text), text
 

@@ -31,7 +31,9 @@ def test_generation_stops_at_the_token_that_completes_a_stop_string(bundles, nam
 
 def test_there_is_a_backend_just_where_it_is_exact(local_family):
     tokenizer = local_family.tokenizer
-    assert hasattr(tokenizer, "backend_tokenizer") == (local_family.name in ("nanochat", "gpt2", "dendro"))
+    assert hasattr(tokenizer, "backend_tokenizer") == (
+        local_family.name in ("nanochat", "gpt2", "dendro", "ranks", "merges")
+    )
     if hasattr(tokenizer, "backend_tokenizer"):
         assert tokenizer.backend_tokenizer.encode("Hello, 123").ids == local_family.called("Hello, 123")
 

@@ -51,7 +51,7 @@ def test_a_tokenizer_has_at_most_three_classes_of_ours(bundles):
         ours = [base for base in type(tokenizer).__mro__ if base.__module__.startswith("transformers_modules.")]
         assert 1 <= len(ours) <= 3, ours
         assert isinstance(tokenizer, PreTrainedTokenizerBase)
-        assert isinstance(tokenizer, PreTrainedTokenizerFast) == (name in ("nanochat", "dendro"))
+        assert isinstance(tokenizer, PreTrainedTokenizerFast) == (name in ("nanochat", "dendro", "ranks", "merges"))
 
 
 def test_a_nanochat_bundle_says_any_at_most_80_times():

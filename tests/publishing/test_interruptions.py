@@ -17,7 +17,7 @@ from tokenbundle import BundleError, encode, export, pack, train, upload, verify
 from tokenbundle.bundle.workspace import locked
 from tokenbundle.report import VerifyReport
 
-pytestmark = pytest.mark.one_line
+pytestmark = [pytest.mark.one_line, pytest.mark.slow]
 _listeners = []
 
 

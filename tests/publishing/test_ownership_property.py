@@ -75,8 +75,12 @@ class World:
         self.steps.append(f"pack {name} {options}")
         try:
             report = pack(source, self.folder, **options)
-        except BundleError:
+        except BundleError as error:
             assert contents(self.folder) == before
+            if len(self.steps) > 20 and str(error).endswith("or move the file."):  # In the end the user does so.
+                clash = str(error).partition(": ")[0].removeprefix(f"{self.folder}/")
+                (self.folder / clash).unlink()
+                self.in_folder.pop(clash, None)
             return
         self.done.add("pack")
         after = contents(self.folder)
@@ -126,7 +130,7 @@ class World:
         assert [name for name, data in self.in_repo.items() if repo.get(name) != data] == []
 
 
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 14))])
 def test_sequences(seed, hub, sources, tmp_path):
     world = World(seed, tmp_path / "folder", hub, sources | {"model": write_source(tmp_path / "source")})
     world.folder.mkdir()
@@ -140,7 +144,7 @@ def test_sequences(seed, hub, sources, tmp_path):
         hub.put(contents(world.folder))
         world.in_repo |= world.in_folder
     try:
-        while len(world.steps) < 14 or (len(world.steps) < 60 and len(world.done) < 2):
+        while len(world.steps) < 14 or (len(world.steps) < 80 and len(world.done) < 2):
             world.step()
     except AssertionError as error:
         raise AssertionError(f"after: {'; '.join(world.steps)}") from error

@@ -36,6 +36,7 @@ def is_gone(process):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["SIGTERM", "SIGKILL"])
+@pytest.mark.slow
 def test_a_reader_that_spins_in_c_code_ends_with_verify(number, bundles, tmp_path):
     bundle, temporary, mark = shutil.copytree(bundles["character"], tmp_path / "b"), tmp_path / "tmp", tmp_path / "mark"
     temporary.mkdir()
@@ -110,3 +111,11 @@ def test_a_dead_childs_own_error_is_told(code, message, tmp_path):
         child.process.stdin.close()
         child.process.stdin = WindowsPipe()
         Reader(child, Mode("", False)).ask("load")
+
+
+def test_an_interrupt_that_a_library_wraps_is_still_an_interrupt(run, monkeypatch):
+    def interrupted(**_):
+        raise SystemError("returned a result with an exception set") from KeyboardInterrupt()
+
+    monkeypatch.setattr("tokenbundle.api.pack", interrupted)
+    assert run("pack", "dendro", "out") == (130, "", "tokenbundle pack: interrupted; run it again to finish.\n")

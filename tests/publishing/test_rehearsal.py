@@ -27,6 +27,7 @@ ENGINES = {
 
 
 @pytest.mark.parametrize(("family", "engine"), ENGINES.items())
+@pytest.mark.slow
 def test_each_family_ends_verified_with_no_finding(family, engine, sources):
     report = upload(sources[family], "demo/tiny", rehearse=True)
     assert report.ok and report.before.engine == report.after.engine == engine
@@ -37,6 +38,7 @@ def test_each_family_ends_verified_with_no_finding(family, engine, sources):
     assert has_stock_reader == (family in ("nanochat", "dendro", "gpt2"))
 
 
+@pytest.mark.slow
 def test_the_dummy_prefix_stays_off_in_the_download(hub, sources, tmp_path):
     report = upload(sources["spiece"], "me/repo", no_dummy_prefix=True)
     assert report.ok and not report.before.findings and not report.after.findings
@@ -49,6 +51,7 @@ def test_the_dummy_prefix_stays_off_in_the_download(hub, sources, tmp_path):
 
 
 @pytest.mark.one_line
+@pytest.mark.slow
 def test_a_download_with_other_files_gets_every_check(hub):
     hub.put({"chat_template.jinja": b"{{ raise_exception('left over') }}"})
     report = upload("character", "me/repo")
@@ -86,6 +89,7 @@ def test_retired_ids_and_added_tokens_are_no_fault(tmp_path):
 
 
 @pytest.mark.one_line
+@pytest.mark.slow
 def test_a_stock_model_is_verified_and_keeps_its_tokenizers_code(tmp_path):
     api.pack(write_source(tmp_path / "source", FIRST), tmp_path / "bundle", stock=True)
     if transformers.__version__.startswith("4."):

@@ -33,6 +33,7 @@ def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_from_a_corpus_to_a_published_llama(run):
     Path("corpus").mkdir()
     Path("corpus/a.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in DOCUMENTS))

@@ -110,6 +110,7 @@ def test_a_repo_with_a_pickle_is_a_source_and_its_code_is_not_run(place, hub, so
     assert upload("hf://me/old@main", "me/repo").ok
 
 
+@pytest.mark.slow
 def test_of_a_flat_repo_only_the_chosen_checkpoint_is_downloaded(hub, tmp_path):
     source = write_source(tmp_path / "source", place=".")
     files = {path.name: path.read_bytes() for path in source.iterdir()}

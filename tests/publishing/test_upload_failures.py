@@ -35,13 +35,14 @@ class Outage:
 @pytest.mark.parametrize(
     ("status", "cause"),
     [
-        pytest.param(None, "connection", marks=pytest.mark.slow),
-        pytest.param(401, "(hf auth login|storage refused)", marks=pytest.mark.slow),
-        pytest.param(403, "refused", marks=[pytest.mark.one_line, pytest.mark.slow]),
-        pytest.param(429, "wait", marks=[pytest.mark.one_line, pytest.mark.slow]),
+        (None, "connection"),
+        (401, "(hf auth login|storage refused)"),
+        pytest.param(403, "refused", marks=pytest.mark.one_line),
+        pytest.param(429, "wait", marks=pytest.mark.one_line),
         (500, "run it again"),
     ],
 )
+@pytest.mark.slow
 def test_the_repo_is_as_before_or_complete_and_a_second_run_finishes(status, cause, hub):
     server = hub.server
     upload("character", "me/repo")

@@ -44,6 +44,7 @@ def test_a_checkout_with_windows_line_ends_is_named_as_that(copy_of):
 
 
 @pytest.mark.one_line
+@pytest.mark.slow
 def test_ids_swapped_in_both_files_show_in_the_digest_and_against_the_source(copy_of, source, encoding):
     bundle = copy_of("nanochat")
     (one, i), (other, j) = rare_words(encoding)
@@ -59,6 +60,7 @@ def test_ids_swapped_in_both_files_show_in_the_digest_and_against_the_source(cop
     assert set(zip(["recorded vocabulary"] + ["vocabulary"] * 3, readers, strict=True)) <= failed(report)
 
 
+@pytest.mark.slow
 def test_the_manifest_is_enough_for_faults_in_the_configs(copy_of, encoding):
     bundle, bos = copy_of("nanochat"), encoding.encode_single_token("<|bos|>")
     swap_rare_ids(bundle / "tokenizer.json", encoding)

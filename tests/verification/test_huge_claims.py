@@ -29,6 +29,7 @@ for command, place in json.loads(sys.argv[1]):
 
 
 @pytest.mark.one_line
+@pytest.mark.slow
 def test_each_is_refused_by_name_under_a_cap_on_memory(stock_repo, bundles, tmp_path):
     cases = []
 

@@ -21,6 +21,7 @@ def test_it_runs_only_with_trust_and_never_sees_the_login(source, encoding, tmp_
 
 
 @pytest.mark.one_line
+@pytest.mark.slow
 def test_a_table_in_the_wrong_order(source, encoding, tmp_path):
     repo = write_wrapper_repo(tmp_path / "repo", encoding, ('= "by rank",', '= "by bytes",'))
     found = finding(verify(repo, against=source, trust_remote_code=True), "the ids stand for other text")
@@ -37,6 +38,7 @@ def test_lossy_spellings_and_a_save_that_lacks_its_vocabulary_need_no_source(enc
 
 
 @pytest.mark.one_line
+@pytest.mark.slow
 def test_a_file_that_is_only_on_the_authors_machine(source, encoding, tmp_path):
     (rules := tmp_path / "rules.txt").touch()
     at_loading = ("self.path = vocab_file", f"self.path = {str(source)!r}")
@@ -49,6 +51,7 @@ def test_a_file_that_is_only_on_the_authors_machine(source, encoding, tmp_path):
 
 
 @pytest.mark.one_line
+@pytest.mark.slow
 def test_a_data_file_that_the_repo_lacks(encoding, tmp_path):
     exits = ("self.path = vocab_file", "self.path = vocab_file or exit('no vocabulary')")
     repo = write_wrapper_repo(tmp_path / "repo", encoding, exits)
@@ -66,6 +69,7 @@ def test_code_that_the_repo_lacks_is_found_without_running_any(encoding, tmp_pat
     assert any("--trust-remote-code" in part for part in report.left_out)
 
 
+@pytest.mark.slow
 def test_one_rare_word_has_other_ids_without_trust(stock_repo, encoding):
     write_wrapper_repo(stock_repo, encoding)
     (stock_repo / "chat_template.jinja").unlink()

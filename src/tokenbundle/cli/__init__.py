@@ -18,7 +18,7 @@ from typing import Any
 
 import tokenbundle
 
-from ..errors import BundleError
+from ..errors import BundleError, causes
 from ..markup import printable
 from ..redaction import reason
 from . import corpus, publishing
@@ -56,8 +56,11 @@ class _Stopped(KeyboardInterrupt):
 
 @contextmanager
 def _stoppable() -> Iterator[None]:
+    stops: list[KeyboardInterrupt] = []
+
     def stop(number: int, _: object) -> None:
-        raise _Stopped(number)
+        stops.append(_Stopped(number))
+        raise stops[-1]
 
     is_main = threading.current_thread() is threading.main_thread()
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if is_main and hasattr(signal, name)]
@@ -66,6 +69,11 @@ def _stoppable() -> Iterator[None]:
         signal.signal(number, stop)
     try:
         yield
+    except BaseException as error:  # A library that is interrupted may raise an error of its own instead.
+        stops += [cause for cause in causes(error) if isinstance(cause, KeyboardInterrupt)]
+        if stops and stops[0] is not error:
+            raise stops[0] from None
+        raise
     finally:
         for number in numbers:
             signal.signal(number, signal.SIG_DFL)

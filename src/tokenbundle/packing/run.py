@@ -136,9 +136,15 @@ def _add_model(draft: _Draft, model: Checkpoint | SavedModel, staging: Path, opt
 def _keep_model(draft: _Draft, bundle: Folder, carrier: Carrier, options: PackOptions, *, in_place: bool) -> None:
     """A bundle's own model. Until it is uploaded, its owner may still be at work on it."""
     carrier.refuse_other_weights()
-    has_weights = any(map(names.is_weights, bundle.names))
-    model = saved.find_saved_model(bundle.path) if has_weights or not in_place else None
-    draft.model_files = model.files if model else ()
+    weights, model = [name for name in bundle.names if names.is_weights(name) and names.is_inside(name)], None
+    try:
+        model = saved.find_saved_model(bundle.path) if weights or not in_place else None
+        draft.model_files = model.files if model else ()
+    except BundleError as error:
+        if options.address or not weights or CONFIG not in bundle.names:
+            raise
+        draft.model_files = saved.model_files(bundle.names, bundle.path)
+        draft.notes.append(f"Warning: {error}")
     draft.record = carrier.take_model(draft.model_files)
     if model and not draft.record:
         faults = saved.misfits(model, draft.source.tokenizer)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
     from .bundle_arguments import Request  # noqa: F401
     from .bundle_calls import Call  # noqa: F401
     from .bundle_config import config_files  # noqa: F401
+    from .bundle_engine import Engine  # noqa: F401
     from .bundle_library import stock_json  # noqa: F401
     from .bundle_markers import MarkerFinder  # noqa: F401
     from .bundle_offsets import Located  # noqa: F401
