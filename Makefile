@@ -44,7 +44,7 @@ fuzz-engine:
 	build/fuzz/fuzz_engine build/fuzz/engine $(FUZZING)
 
 bench: .venv/with-bench
-	$(BIN)/python benchmarks/speed.py $(ARGS)
+	$(BIN)/python benchmarks/peers.py $(ARGS)
 
 bundle: .venv/with-nothing
 	$(BIN)/python tools/refresh_bundle.py

@@ -31,6 +31,7 @@ if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
     from .bundle_private import TransformersHooks  # noqa: F401
 
 MAX_RUN_BYTES = 256
+SPLITTING_KEYS = ("add_prefix_space", "bundle_pre_tokenizer", "bundle_normal_form")
 _END_OF_TEXT = "<|endoftext|>"
 _OWN_PIECE = re.compile(f"(?=.)([{WHITE_SPACE}]*)([^{WHITE_SPACE}]*)", re.DOTALL)
 
@@ -93,11 +94,13 @@ def _codec_of(
 ) -> CurriculumCodec | MergeCodec:
     """The two files do not say how a text is split. For GPT-2's format the config may."""
     if vocab.is_own_format:
-        if asked := [key for key in ("add_prefix_space", "pre_tokenizer", "normal_form") if config.get(key)]:
+        if asked := [key for key in SPLITTING_KEYS if config.get(key)]:
             raise ValueError(f"tokenizer_config.json: the curriculum format has no {asked[0]}; take that key out.")
         return CurriculumCodec(vocab.tokens, merges, files)
-    splitting = with_prefix_space(config.get("pre_tokenizer") or GPT2_SPLITTING, config.get("add_prefix_space"))
-    return MergeCodec(vocab.spellings, vocab.tokens, merges, splitting, files, normal_form=config.get("normal_form"))
+    splitting = with_prefix_space(config.get("bundle_pre_tokenizer") or GPT2_SPLITTING, config.get("add_prefix_space"))
+    return MergeCodec(
+        vocab.spellings, vocab.tokens, merges, splitting, files, normal_form=config.get("bundle_normal_form")
+    )
 
 
 def _content(token: object) -> object:

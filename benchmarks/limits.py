@@ -18,6 +18,8 @@ CHARS = "a \n1中🦉"
 LIMIT_MB = 1024
 PATHS = {
     "nanochat": ("native", "portable", "portable, no tiktoken"),
+    "bpe": ("native", "portable"),
+    "spiece": ("native", "portable"),
     "curriculum": ("native", "portable"),
 }
 

@@ -10,8 +10,10 @@ import argparse
 import os
 import statistics
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 os.environ |= {"OPENBLAS_NUM_THREADS": "1", "TRANSFORMERS_VERBOSITY": "error", "RUST_BACKTRACE": "0"}
 
@@ -21,6 +23,7 @@ from measuring import OURS, figure_text, in_child, print_table, seconds  # noqa:
 from real_files import fetch  # noqa: E402
 
 REAL = ("llama3", "o200k", "qwen", "tekken", "deepseek", "mistral", "gpt2")
+RUNS = {"a letter": "a", "spaces": " ", "digits": "7", "marks": "\u0301"}
 Parts = dict[str, list[list[str]]]  # for each corpus, three sets of documents that share none
 
 
@@ -49,6 +52,29 @@ def measure(vocabulary: Vocabulary, names: list[str], corpora: Parts, rounds: in
     return {name: {key: statistics.median(run[key] for run in each) for key in each[0]} for name, each in runs.items()}
 
 
+def first_call(load: Callable[[], Any]) -> float:
+    return seconds(lambda: load()("Hello world")) * 1e3
+
+
+def growth(vocabulary: Vocabulary) -> list[float]:
+    """How much longer 10 MB of one character take than 1 MB."""
+    encode = vocabulary.ours().encode_arrays
+
+    def least(text: str) -> float:
+        return min(seconds(encode, [text], 1) for _ in range(3))
+
+    return [
+        least(char * (10**7 // len(char.encode()))) / least(char * (10**6 // len(char.encode())))
+        for char in RUNS.values()
+    ]
+
+
+def single_calls(vocabulary: Vocabulary, rounds: int) -> list[Any]:
+    loaders = [vocabulary.ours, *[vocabulary.stock] * (vocabulary.bundle / "tokenizer.json").is_file()]
+    times = [statistics.median(in_child(partial(first_call, load)) for _ in range(rounds)) for load in loaders]
+    return [vocabulary.name, *[*times, "-"][:2], *in_child(partial(growth, vocabulary), limit=120)]
+
+
 def cell(speeds: dict[str, dict], key: tuple[str, str]) -> str:
     ours = speeds[OURS][key]
     peer = max(
@@ -73,12 +99,14 @@ def main() -> None:
     for name in CORPORA:
         first, second = halves(name, options.mb)
         corpora[name] = [first, second[::2], second[1::2]]
-    speeds = {}
+    speeds, calls = {}, []
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.only:
             source, given = (options.nanochat, {}) if name == "nanochat" else fetch(name, options.cache)
             vocabulary = Vocabulary.packed(name, source, Path(scratch), **given)
             speeds[name] = measure(vocabulary, [OURS, *options.peers], corpora, options.rounds)
+            vocabulary.ours()  # Imports are not timed.
+            calls.append(single_calls(vocabulary, options.rounds))
     wrong = [
         [name, *(int(row[p]["wrong"]) if p in row else "-" for p in options.peers)] for name, row in speeds.items()
     ]
@@ -86,6 +114,9 @@ def main() -> None:
     for form in ("arrays", "lists"):
         rows = [[name, *(cell(row, (form, corpus)) for corpus in corpora)] for name, row in speeds.items()]
         print_table([f"{form.title()}: MB/s, and over the fastest peer", *corpora], rows)
+    print_table(
+        ["", "Loading and a first call, ms", "The stock class", *(f"10 times as long: {r}" for r in RUNS)], calls
+    )
 
 
 if __name__ == "__main__":

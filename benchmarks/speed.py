@@ -1,6 +1,6 @@
-"""The engine beside its peers: checks everyone's ids, then prints medians against the targets.
+"""nanochat and GPT-2 in detail: new objects, two threads, single calls, memory, and what each part costs.
 
-python benchmarks/speed.py [--nanochat SOURCE] [--only SECTION...] [--chart docs/speed.svg]
+python benchmarks/speed.py [--nanochat SOURCE] [--only SECTION...]
 """
 
 import argparse
@@ -34,7 +34,6 @@ def main() -> None:
     parser.add_argument("--corpora", nargs="+", choices=CORPORA, default=list(CORPORA))
     parser.add_argument("--mb", type=float, default=8, help="the size of each half of a corpus")
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--chart", type=Path, help="draws the arrays and lists sections into this SVG file")
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -42,11 +41,8 @@ def main() -> None:
         vocabularies = [Vocabulary.packed(name, source, Path(scratch)) for name, source in sources.items()]
         setup = Setup(vocabularies, {name: halves(name, options.mb) for name in options.corpora}, options.rounds)
         speed_bulk.check_ids(setup)
-        results = {name: SECTIONS[name](setup) for name in options.only}
-    if options.chart:
-        from speed_chart import draw
-
-        draw({name: results[name] for name in ("arrays", "lists") if name in results}, options.chart)
+        for name in options.only:
+            SECTIONS[name](setup)
 
 
 if __name__ == "__main__":

@@ -9,8 +9,6 @@ from measuring import OURS, against, figure_text, in_child, medians, print_table
 
 from tokenbundle import _engine
 
-Speeds = dict[tuple[str, str], dict[str, float]]  # on unseen text, by vocabulary and corpus, then by encoder
-
 
 def _wrong_documents(name: str, vocabulary: Vocabulary, texts: list[str], right: list[list[int]]) -> int:
     encode = ENCODERS[name](vocabulary, 1).one
@@ -51,17 +49,15 @@ def _beside_the_best(setup: Setup, vocabulary: Vocabulary, speeds: dict[str, flo
     return [speeds[OURS], named, against(speeds[OURS] / speeds[peer], target)]
 
 
-def _one_thread(setup: Setup, form: str, target: float) -> Speeds:
-    rows, unseen = [], {}
+def _one_thread(setup: Setup, form: str, target: float) -> None:
+    rows = []
     for vocabulary in setup.vocabularies:
         for corpus in setup.corpora:
             speeds = _speeds(setup, vocabulary, corpus, form, 1)
-            unseen[vocabulary.name, corpus] = {setup.label(vocabulary, n): s for n, s in speeds["unseen"].items()}
             cells = [cell for row in speeds.values() for cell in _beside_the_best(setup, vocabulary, row, target)]
             rows.append([f"{vocabulary.name}, {corpus}", *cells])
     header = [f"{form.title()}, MB/s (target {target}×)", "Fresh", "Best peer", "", "Unseen", "Best peer", ""]
     print_table(header, rows)
-    return unseen
 
 
 arrays = partial(_one_thread, form="arrays", target=1.25)

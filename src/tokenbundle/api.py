@@ -206,7 +206,7 @@ def upload(
         _next(steps, "Uploading")
         if local:
             api = stack.enter_context(client_for(local))
-            for path in bundle.glob("*.safetensors"):
+            for path in filter(Path.is_symlink, bundle.glob("*.safetensors")):  # The user's own files.
                 local.blobs.offer(path)
         published = publish(api, bundle, scratch / "head", target)
         _next(steps, "Verifying the download")

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from ..bundle.names import ADDED_TOKENS, SPECIAL_TOKENS_MAP, STOCK_FILE, TOKENIZER_CONFIG
 from ..remote.bundle_bpe import GPT2_PATTERN
-from ..remote.tokenization_curriculum import CurriculumTokenizer
+from ..remote.tokenization_curriculum import SPLITTING_KEYS, CurriculumTokenizer
 from . import bpe, merges, settings
 from .curriculum_rules import plain_encoder
 from .curriculum_training import TRAINER
@@ -65,11 +65,11 @@ def _source_of(tokenizer: CurriculumTokenizer, folder: Path, config: dict[str, A
         rules = list(map(tuple, lines[1:] if has_header else lines))
         encode, library = _gpt2_encoder(vocab, rules, config), "tokenizers"
         title, frame, notes = "byte-level BPE in GPT-2's format", None, []
-        stated = {key: config[key] for key in ("add_prefix_space", "pre_tokenizer", "normal_form") if config.get(key)}
+        stated = {key: config[key] for key in SPLITTING_KEYS if config.get(key)}
         splitting = json.dumps(stated, sort_keys=True) if stated else None
-        pattern = None if "pre_tokenizer" in stated else GPT2_PATTERN
+        pattern = None if "bundle_pre_tokenizer" in stated else GPT2_PATTERN
     reference = Reference(library, encode, decoder_of(tokens), tokens, spellings, control_ids, frame, rules=rules)
-    reference = dataclasses.replace(reference, pattern=pattern, normal_form=config.get("normal_form"))
+    reference = dataclasses.replace(reference, pattern=pattern, normal_form=config.get("bundle_normal_form"))
     return Source(FAMILY, title, tokenizer, reference, tuple(notes), fingerprint=splitting)
 
 
@@ -78,7 +78,10 @@ def _gpt2_encoder(
 ) -> Callable[[str], list[int]]:
     library = Tokenizer(models.BPE(vocab, pairs))
     library.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(config.get("add_prefix_space")))
-    stages = {"pre_tokenizer": config.get("pre_tokenizer"), "normalizer": {"type": config.get("normal_form")}}
+    stages = {
+        "pre_tokenizer": config.get("bundle_pre_tokenizer"),
+        "normalizer": {"type": config.get("bundle_normal_form")},
+    }
     if stated := {name: stage for name, stage in stages.items() if stage and stage["type"]}:
         library = Tokenizer.from_str(json.dumps(json.loads(library.to_str()) | stated))
     return lambda text: library.encode(text).ids
@@ -113,8 +116,8 @@ def _of_saved(saved: Saved) -> Source:
     if merges.has_prefix_space(description["pre_tokenizer"]):
         config["add_prefix_space"] = True
     if not merges.is_plain_gpt2(description):
-        config["pre_tokenizer"] = description["pre_tokenizer"]
-        config["normal_form"] = (description["normalizer"] or {}).get("type")
+        config["bundle_pre_tokenizer"] = description["pre_tokenizer"]
+        config["bundle_normal_form"] = (description["normalizer"] or {}).get("type")
     source = _read_with(folder, config)
     same_table = vocab.items() <= model["vocab"].items() and model["vocab"].keys() - vocab.keys() <= added
     splits_otherwise = saved.in_file and not merges.is_plain_gpt2(saved.in_file)

@@ -245,7 +245,7 @@ class Verification:
     def admit(self, reader: Reader, loading: Check, code: RepoCode) -> None:
         refuses = any("trust_remote_code" in finding.problem for finding in loading.findings)
         if reader.mode.label == ENGINE and reader.facts.get("engine") == "portable":
-            cause = "does not know this kind of tokenizer" if reader.facts["has_engine"] else "is not installed"
+            cause = "this tokenizer does not run on" if reader.facts["has_engine"] else "is not installed"
             self.left_out.append(f"The native engine, which {cause}: the portable path is in use.")
         elif reader.mode.label == UNTRUSTED and code.has_tokenizer_code and refuses:
             self.left_out.append("Loading without trust, which the repo refuses.")
