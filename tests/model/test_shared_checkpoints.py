@@ -80,7 +80,7 @@ def download(request, shared_data, tmp_path_factory):
         folder = tmp_path_factory.mktemp("download")
         for name, blob in hub.repos[repo].commits[hub.repos[repo].refs["main"]].items():
             (folder / name).parent.mkdir(exist_ok=True)
-            (folder / name).write_bytes((hub.blobs / blob).read_bytes())
+            (folder / name).write_bytes(hub.blobs.path(blob).read_bytes())
     return Download(date, folder, json.loads((source / "expected.json").read_bytes()), model, tokenizer)
 
 
