@@ -1,11 +1,11 @@
-"""Times `tokenbundle encode` beside `datasets.map` and datatrove on JSON Lines, and measures its memory.
+"""Times `tokenbundle encode` beside gigatoken, `datasets.map` and datatrove on JSON Lines, and measures its memory.
 
     pip install ".[bench]"
-    python benchmarks/shards.py [--mb 1000]
+    python benchmarks/shards.py [--mb 2000] [--vocabulary NAME] [--peers NAME...]
 
 Each contender is a new process that has all the cores, the same vocabulary and the same files, and is timed from
 start to exit. Their ids are compared. It writes up to 8 bytes for each byte of input below the system's temporary
-folder, needs Linux, and exits with 1 if a target is missed.
+folder, needs Linux, and exits with 1 if a peer's ids differ.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import itertools
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -26,7 +27,6 @@ from typing import Any
 import corpora
 import numpy as np
 
-ROOT = Path(__file__).resolve().parents[1]
 CORES = len(os.sched_getaffinity(0))
 FILES = 4 * CORES  # datatrove divides its work by files
 MAX_CHARS = 500_000  # With pyarrow 27, `datasets` fails on a line of over 1 MB.
@@ -44,13 +44,13 @@ def write_corpus(folder: Path, megabytes: int) -> None:
                 file.write(json.dumps({"text": next(texts)}, ensure_ascii=False).encode() + b"\n")
 
 
-def run_datasets(bundle: Path, corpus: Path, out: Path) -> None:
+def run_datasets(vocabulary: Path, corpus: Path, out: Path) -> None:
     """One process on each core, and no attention masks."""
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
     import datasets
     from transformers import PreTrainedTokenizerFast
 
-    tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(bundle / "tokenizer.json"))
-    tokenizer.backend_tokenizer.encode_special_tokens = tokenizer.split_special_tokens = True
+    tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(vocabulary))
     files = sorted(map(str, corpus.iterdir()))
     texts = datasets.load_dataset("json", data_files=files, split="train", cache_dir=str(out))
     texts.map(
@@ -62,24 +62,44 @@ def run_datasets(bundle: Path, corpus: Path, out: Path) -> None:
     )
 
 
-def run_datatrove(bundle: Path, corpus: Path, out: Path) -> None:
+def run_datatrove(vocabulary: Path, corpus: Path, out: Path) -> None:
     """Without the shuffling that it does by default, and with batches small enough to fit in memory."""
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
     from datatrove.executor import LocalPipelineExecutor
     from datatrove.pipeline.readers import JsonlReader
     from datatrove.pipeline.tokens import DocumentTokenizer
 
-    step = DocumentTokenizer(str(out), str(bundle / "tokenizer.json"), shuffle_documents=False, batch_size=1000)
+    step = DocumentTokenizer(str(out), str(vocabulary), shuffle_documents=False, batch_size=1000)
     LocalPipelineExecutor([JsonlReader(str(corpus)), step], tasks=CORES, logging_dir=str(out / "logs")).run()
 
 
-PEERS = {"datasets": run_datasets, "datatrove": run_datatrove}
+def run_gigatoken(vocabulary: Path, corpus: Path, out: Path) -> None:
+    """Its ids are written as narrow as ours. It adds no marker, hashes no input and does not wait for the disk."""
+    import awkward
+    import gigatoken
+
+    peer = gigatoken.Tokenizer(str(vocabulary))
+    rows = peer.encode_files(gigatoken.JsonlFileSource(sorted(corpus.iterdir())))
+    out.mkdir()
+    ids, dtype = np.asarray(awkward.flatten(rows)), "<u2" if peer.vocab_size <= 1 << 16 else "<i4"
+    with (out / "ids").open("wb") as file:
+        for start in range(0, len(ids), 1 << 20):
+            ids[start : start + (1 << 20)].astype(dtype).tofile(file)
+    np.asarray(awkward.num(rows)).tofile(out / "lengths")
 
 
-def documents_of(name: str, out: Path) -> Iterator[Any]:
+PEERS = {"gigatoken": run_gigatoken, "datasets": run_datasets, "datatrove": run_datatrove}
+
+
+def documents_of(name: str, out: Path, dtype: str) -> Iterator[Any]:
     if name == "tokenbundle":
         import tokenbundle
 
-        yield from tokenbundle.Shards(out)
+        manifest = json.loads((out / "manifest.json").read_bytes())
+        before, behind = len(manifest["prefix"]), len(manifest["suffix"])
+        yield from (ids[before : len(ids) - behind] for ids in tokenbundle.Shards(out))
+    elif name == "gigatoken":
+        yield from np.split(np.memmap(out / "ids", dtype, "r"), np.fromfile(out / "lengths", "<i8").cumsum()[:-1])
     elif name == "datasets":
         import pyarrow
 
@@ -87,12 +107,12 @@ def documents_of(name: str, out: Path) -> Iterator[Any]:
             yield from (row.values.to_numpy() for row in batch["input_ids"])
     else:
         for path in out.glob("*.ds"):
-            yield from np.split(np.fromfile(path, "<u2"), np.fromfile(f"{path}.index", "<i8")[:-1])
+            yield from np.split(np.fromfile(path, dtype), np.fromfile(f"{path}.index", "<i8")[:-1])
 
 
 def digest_of(documents: Iterable[Any]) -> int:
     """The same for any order of the documents."""
-    return sum(int(hashlib.sha256(ids.astype("<u2").tobytes()).hexdigest(), 16) for ids in documents)
+    return sum(int(hashlib.sha256(ids.astype("<u4").tobytes()).hexdigest(), 16) for ids in documents)
 
 
 def measure(command: list[Any], log: Path) -> tuple[float, float]:
@@ -111,62 +131,45 @@ def measure(command: list[Any], log: Path) -> tuple[float, float]:
     return time.perf_counter() - started, int(done.stdout) * 1024 / 1e6
 
 
-def reading_speed(corpus: Path) -> float:
-    """MB/s of reading and parsing alone. That part holds the GIL, so no number of threads in one process is faster."""
-    from tokenbundle.texts import read_texts
-
-    started = time.perf_counter()
-    collections.deque(read_texts(corpus), 0)
-    return sum(path.stat().st_size for path in corpus.iterdir()) / 1e6 / (time.perf_counter() - started)
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.split("\n")[0])
-    parser.add_argument("--mb", type=int, default=1000)
-    parser.add_argument("--bundle", default=ROOT, help="a nanochat bundle of up to 65,536 ids (default: the root)")
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--mb", type=int, default=2000)
+    parser.add_argument("--vocabulary", default="gpt2", help="a byte-level one of real_files.py")
+    parser.add_argument("--cache", type=Path, default="~/.cache/tokenbundle-tests", help="for the real vocabularies")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=["gigatoken"], help="the others take minutes")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--datatrove-python", default=sys.executable, help="if datatrove is in another environment")
     parser.add_argument("--run", nargs=4, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.run:
-        os.environ["TOKENIZERS_PARALLELISM"] = "false"
         PEERS[options.run[0]](*map(Path, options.run[1:]))
         return 0
 
+    from encoders import Vocabulary
+    from measuring import OURS, print_table
+    from real_files import fetch
+
     with tempfile.TemporaryDirectory() as temporary:
-        scratch, peaks = Path(temporary), []
-        for megabytes in (options.mb // 10, options.mb):
-            write_corpus(corpus := scratch / f"corpus-{megabytes}", megabytes)
-            out = scratch / f"shards-{megabytes}"
-            command = [sys.executable, "-m", "tokenbundle", "encode", options.bundle, corpus, "--out", out, "--json"]
-            seconds, peak = measure(command, scratch / "log")
-            log = (scratch / "log").read_text("utf-8")
-            report = json.loads(log[log.index("{\n") :])
-            peaks.append(peak)
-            print(
-                f"tokenbundle, {megabytes} MB: {seconds:.1f} s, {megabytes / seconds:.1f} MB/s, peak {peak:.0f} MB; "
-                f"{report['tokens']:,} tokens; after start-up {report['bytes_per_second'] / 1e6:.0f} MB/s, "
-                f"{report['tokens_per_second'] / 1e6:.1f}M tokens/s",
-                flush=True,
-            )
-        hours = 1e12 / report["tokens_per_second"] / 3600
-        print(f"A trillion tokens: {hours:.1f} hours on these {CORES} cores.", flush=True)
-        print(f"Reading and parsing alone, on one core: {reading_speed(corpus):.0f} MB/s.", flush=True)
-        met = peaks[1] < 1000 and peaks[1] <= 1.2 * peaks[0]
-        ours = digest_of(documents_of("tokenbundle", out))
+        scratch, (source, given) = Path(temporary), fetch(options.vocabulary, options.cache)
+        vocabulary = Vocabulary.packed(options.vocabulary, source, scratch, **given)
+        write_corpus(corpus := scratch / "corpus", options.mb)
+        out, dtype = scratch / "out", "<u2" if len(vocabulary.ours()) <= 1 << 16 else "<i4"
+        commands = {OURS: [sys.executable, "-m", "tokenbundle", "encode", vocabulary.bundle, corpus, "--out", out]}
         for name in options.peers:
             python = options.datatrove_python if name == "datatrove" else sys.executable
-            theirs, peak = measure(
-                [python, __file__, "--run", name, options.bundle, corpus, scratch / name], scratch / "log"
-            )
-            same = digest_of(documents_of(name, scratch / name)) == ours
-            met = met and same and theirs >= 10 * seconds
-            print(
-                f"{name}: {theirs:.1f} s, {options.mb / theirs:.1f} MB/s, {peak:.0f} MB in its largest process; "
-                f"{theirs / seconds:.1f} times as long; {'the same' if same else 'OTHER'} ids",
-                flush=True,
-            )
-    return 0 if met else 1
+            commands[name] = [python, __file__, "--run", name, vocabulary.bare_json, corpus, out]
+        runs, digests = collections.defaultdict(list), {}
+        for _, (name, command) in itertools.product(range(options.rounds), commands.items()):
+            runs[name].append(measure(command, scratch / "log"))
+            digests[name] = digests.get(name) or digest_of(documents_of(name, out, dtype))
+            shutil.rmtree(out)
+    medians = {name: np.median(each, axis=0).tolist() for name, each in runs.items()}
+    rows = [
+        [name, seconds, options.mb / seconds, seconds / medians[OURS][0], peak, str(digests[name] == digests[OURS])]
+        for name, (seconds, peak) in medians.items()
+    ]
+    print_table(["", "Seconds", "MB/s", "Times as long", "Peak of the largest process, MB", "The same ids"], rows)
+    return int(len(set(digests.values())) > 1)
 
 
 if __name__ == "__main__":

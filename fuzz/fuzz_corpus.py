@@ -59,6 +59,7 @@ def check_corpus(path: Path, data: bytes) -> None:
     if path.suffix == ".jsonl":
         assert found[0] == plain_json_lines(data)
         read(whole, chat=True)
+    assert read(whole, lines=True, packed=True) == found
     if path.suffix == ".txt" and (document := read(whole)[0]):
         assert document[0][1] == data.decode("utf-8-sig").replace("\r\n", "\n")
         assert document[0][1] == "".join(text for _, text in read(whole, in_parts=True)[0])

@@ -9,6 +9,7 @@
 #include <map>
 
 #include "../native/decoder.h"
+#include "../native/documents.h"
 #include "../native/encoder.h"
 #include "../native/sentencepiece.h"
 
@@ -122,9 +123,27 @@ void check_sentencepiece(const Naive& naive, const std::u32string& text, size_t 
     assert(spelled == std::string_view(reinterpret_cast<const char*>(utf8.data()), unescape_spaces(utf8.data(), utf8.size())));
 }
 
+// The case itself, as a field's text and as another field's value. tests/engine holds the reader to Python's.
+void check_json_lines(const std::string& bytes) {
+    for (const std::string& line : {"{\"t\":\"" + bytes + "\"}", "{\"t\":\"\",\"u\":" + bytes}) {
+        const std::vector<char> block(line.begin(), line.end());  // of the exact size, so that an overrun is seen
+        std::optional<std::string> texts[2];
+        for (const bool vectors : {false, true}) {
+            use_vectors = vectors && vector_set();
+            if (const std::optional<Documents> documents = read_json_lines({block.data(), block.size()}, "t")) {
+                const std::string_view text = (*documents)[0];
+                assert(is_utf8(text));
+                texts[vectors] = std::string(text) + (is_unsettled(text) ? '1' : '0');
+            }
+        }
+        assert(texts[0] == texts[1]);
+    }
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+    check_json_lines({data, data + size});
     FuzzedDataProvider input(data, size);
     const auto below = [&](size_t limit) { return input.ConsumeIntegralInRange<size_t>(0, limit - 1); };
     Naive naive{.rule = static_cast<MergeRule>(below(3))};

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "decoder.h"
+#include "documents.h"
 #include "encoder.h"
 #include "merge_lines.h"
 #include "sentencepiece.h"
@@ -119,6 +120,17 @@ struct BoundRows {
         return py::make_tuple(ids, mask);
     }
 
+    // The flat ids, and the length of each row with its frame.
+    template <class Out>
+    py::tuple framed(const Ids& prefix, const Ids& suffix) const {
+        const size_t frame = prefix.size() + suffix.size();
+        py::array_t<Out> ids(static_cast<py::ssize_t>(rows.ids.size() + frame * rows.size()));
+        py::array_t<int64_t> lengths(static_cast<py::ssize_t>(rows.size()));
+        for (size_t row = 0; row < rows.size(); ++row) lengths.mutable_data()[row] = static_cast<int64_t>(rows[row].size() + frame);
+        rows.write_framed(prefix, suffix, ids.mutable_data());
+        return py::make_tuple(ids, lengths);
+    }
+
     // Hands the memory over to NumPy, which leaves no rows here.
     py::tuple arrays() {
         auto taken = std::make_unique<Rows>(std::exchange(rows, {}));
@@ -186,6 +198,16 @@ public:
         return {encode_items(items, limit.value_or(kNoLimit), threads), maker_};
     }
 
+    // The documents at `places` are not encoded: they take the rows of `given`, in order.
+    BoundRows encode_documents(const Documents& documents, const std::vector<size_t>& places, const BoundRows& given, size_t threads) {
+        if (places.size() != given.rows.size()) throw py::value_error("one row for each place is needed");
+        std::vector<Item> items;
+        for (size_t i = 0; i < documents.size(); ++i) items.push_back({documents.text(i)});
+        for (const size_t place : places) items.at(place) = {};
+        Rows rows = encode_items(items, kNoLimit, threads);
+        return {places.empty() ? std::move(rows) : rows.replaced(places, given.rows), maker_};
+    }
+
 private:
     // For SentencePiece, a str of a class that has a true `follows` gets no dummy prefix.
     Item item_of(py::handle object) const {
@@ -235,6 +257,19 @@ std::vector<size_t> sifted(const Sieve& sieve, const py::sequence& items) {
     return places;
 }
 
+// The places of the documents that pass a sieve whose heads are bytes or, with `nfc`, that NFC may change.
+std::vector<size_t> doubtful(const Documents& documents, const Sieve& sieve, bool nfc) {
+    std::vector<size_t> places;
+    for (size_t i = 0; i < documents.size(); ++i)
+        if (sieve.passes(documents.text(i)) || (nfc && is_unsettled(documents[i]))) places.push_back(i);
+    return places;
+}
+
+std::optional<Documents> column_documents(const py::array_t<int64_t, py::array::c_style>& offsets, const py::array_t<uint8_t, py::array::c_style>& data) {
+    const py::gil_scoped_release released;
+    return read_column({offsets.data(), static_cast<size_t>(offsets.size())}, {reinterpret_cast<const char*>(data.data()), static_cast<size_t>(data.size())});
+}
+
 std::optional<BoundEncoder> sentencepiece_encoder(const py::bytes& proto) {
     const std::optional<SentencePieceModel> model = read_sentencepiece(std::string_view(proto));
     return model ? std::optional(BoundEncoder(*model)) : std::nullopt;
@@ -282,12 +317,25 @@ PYBIND11_MODULE(_engine, module) {
         .def("lists", &BoundRows::lists)
         .def("ones", &BoundRows::ones)
         .def("matrix", &BoundRows::matrix)
-        .def("arrays", &BoundRows::arrays);
+        .def("arrays", &BoundRows::arrays)
+        .def("framed_uint16", &BoundRows::framed<uint16_t>)
+        .def("framed_int32", &BoundRows::framed<int32_t>);
+
+    // Only the tooling uses it. It is a sequence of str.
+    py::class_<Documents>(module, "Documents")
+        .def_static("of_json_lines", &read_json_lines, py::call_guard<py::gil_scoped_release>())
+        .def_static("of_column", &column_documents)
+        .def_readonly("line_count", &Documents::line_count)
+        .def("lines", [](const Documents& self) { return py::array_t<int64_t>(static_cast<py::ssize_t>(self.size()), self.lines.data()); })
+        .def("doubtful", &doubtful, py::call_guard<py::gil_scoped_release>())
+        .def("__len__", &Documents::size)
+        .def("__getitem__", [](const Documents& self, size_t i) { return i < self.size() ? self[i] : throw py::index_error(); });
 
     py::class_<BoundEncoder>(module, "Encoder")
         .def(py::init<const py::list&, const Triples&, const std::string&, const std::string&>())
         .def("encode", &BoundEncoder::encode)
         .def("encode_rows", &BoundEncoder::encode_rows)
+        .def("encode_documents", &BoundEncoder::encode_documents)
         .def_static("containing", &containing)
         .def("reset_cache", &BoundEncoder::reset_cache)
         .def("cache_info", &BoundEncoder::cache_info);

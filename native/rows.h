@@ -56,6 +56,26 @@ struct Rows {
         return rows;
     }
 
+    // These rows, with those of `others` at some rising places.
+    Rows replaced(std::span<const size_t> places, const Rows& others) const {
+        Rows rows;
+        rows.ids.room(ids.size() + others.ids.size());
+        for (size_t row = 0, next = 0; row < size(); ++row) {
+            const std::span<const Id> taken = next < places.size() && places[next] == row ? others[next++] : (*this)[row];
+            rows.ids.append(taken.data(), taken.size());
+            rows.offsets.push_back(static_cast<int64_t>(rows.ids.size()));
+        }
+        return rows;
+    }
+
+    // Writes the rows one behind the other, each between a prefix and a suffix.
+    template <class Out>
+    void write_framed(std::span<const Id> prefix, std::span<const Id> suffix, Out* out) const {
+        for (size_t row = 0; row < size(); ++row)
+            for (const std::span<const Id> part : {prefix, (*this)[row], suffix})
+                out = std::transform(part.begin(), part.end(), out, [](Id id) { return static_cast<Out>(id); });
+    }
+
     // Writes each row between a prefix and a suffix into a row-major matrix, padded to `width`, which must be enough.
     void write_matrix(std::span<const Id> prefix, std::span<const Id> suffix, size_t width, int64_t pad, bool left,
                       int64_t* matrix, int64_t* mask) const {

@@ -1,33 +1,10 @@
 #include "text.h"
 
 #include "unicode.h"
+#include "vectors.h"
 
 namespace tokenbundle {
 namespace {
-
-template <class Point>
-TB_INLINE uint8_t* write_points(const Point* points, size_t count, uint8_t* out) {
-    for (size_t i = 0; i < count; ++i) {
-        const uint32_t point = points[i];
-        if (point < 0x800) {  // Without a branch between one byte and two: Cyrillic and Arabic mix them in each word.
-            const bool wide = point >= 0x80;
-            out[0] = static_cast<uint8_t>(wide ? 0xc0 | point >> 6 : point);
-            out[1] = static_cast<uint8_t>(0x80 | (point & 63));
-            out += 1 + wide;
-            continue;
-        }
-        if (point < 0x10000) {
-            if (is_surrogate(point)) throw SurrogateError();
-            *out++ = static_cast<uint8_t>(0xe0 | point >> 12);
-        } else {
-            *out++ = static_cast<uint8_t>(0xf0 | point >> 18);
-            *out++ = static_cast<uint8_t>(0x80 | (point >> 12 & 63));
-        }
-        *out++ = static_cast<uint8_t>(0x80 | (point >> 6 & 63));
-        *out++ = static_cast<uint8_t>(0x80 | (point & 63));
-    }
-    return out;
-}
 
 template <class Point>
 TB_INLINE uint8_t* transcode(const Point* __restrict points, size_t length, uint8_t* __restrict out) {
@@ -46,6 +23,14 @@ TB_INLINE uint8_t* transcode(const Point* __restrict points, size_t length, uint
 }
 
 }  // namespace
+
+bool is_ascii(const uint8_t* data, size_t size) {
+    return dispatch([&](auto) {
+        uint8_t all = 0;
+        for (size_t at = 0; at < size; ++at) all |= data[at];
+        return all < 0x80;
+    });
+}
 
 bool is_utf8(std::string_view bytes) {
     const auto *at = reinterpret_cast<const uint8_t*>(bytes.data()), *const end = at + bytes.size();
@@ -100,6 +85,26 @@ std::vector<std::pair<size_t, size_t>> unsettled_spans(const Text& text) {
         });
     });
     return spans;
+}
+
+bool is_unsettled(std::string_view utf8) {
+    constexpr uint8_t kFirstLead = 0xc0 | kFirstUnsettled >> 6;
+    const auto* const data = reinterpret_cast<const uint8_t*>(utf8.data());
+    return dispatch([&](auto isa) {
+        for (size_t base = 0; base < utf8.size(); base += 64) {
+            const size_t left = utf8.size() - base;
+            uint64_t leads = left < 64 ? (uint64_t{1} << left) - 1 : bytes_within(data + base, kFirstLead, 256 - kFirstLead, isa);
+            for (; leads; leads &= leads - 1) {
+                const uint8_t* const at = data + base + std::countr_zero(leads);
+                if (*at < kFirstLead) continue;
+                const int size = std::countl_one(*at);
+                uint32_t point = *at & 0x7fu >> size;
+                for (int i = 1; i < size; ++i) point = point << 6 | (at[i] & 63u);
+                if (is_unsettled(point)) return true;
+            }
+        }
+        return false;
+    });
 }
 
 bool contains(const Text& text, uint32_t first, uint32_t second) {

@@ -38,6 +38,33 @@ struct SurrogateError : std::invalid_argument {
     SurrogateError() : std::invalid_argument("the text has a surrogate") {}
 };
 
+// As UTF-8. It may write one byte past the end that it gives.
+template <class Point>
+TB_INLINE uint8_t* write_points(const Point* points, size_t count, uint8_t* out) {
+    for (size_t i = 0; i < count; ++i) {
+        const uint32_t point = points[i];
+        if (point < 0x800) {  // Without a branch between one byte and two: Cyrillic and Arabic mix them in each word.
+            const bool wide = point >= 0x80;
+            out[0] = static_cast<uint8_t>(wide ? 0xc0 | point >> 6 : point);
+            out[1] = static_cast<uint8_t>(0x80 | (point & 63));
+            out += 1 + wide;
+            continue;
+        }
+        if (point < 0x10000) {
+            if (is_surrogate(point)) throw SurrogateError();
+            *out++ = static_cast<uint8_t>(0xe0 | point >> 12);
+        } else {
+            *out++ = static_cast<uint8_t>(0xf0 | point >> 18);
+            *out++ = static_cast<uint8_t>(0x80 | (point >> 12 & 63));
+        }
+        *out++ = static_cast<uint8_t>(0x80 | (point >> 6 & 63));
+        *out++ = static_cast<uint8_t>(0x80 | (point & 63));
+    }
+    return out;
+}
+
+bool is_ascii(const uint8_t* data, size_t size);
+
 // Strictly: no surrogate, no long form, and nothing past U+10FFFF.
 bool is_utf8(std::string_view bytes);
 
@@ -46,6 +73,9 @@ size_t unescape_spaces(uint8_t* data, size_t size);
 
 // The starts and ends of the parts of a text that NFC may change. Each can be normalised by itself.
 std::vector<std::pair<size_t, size_t>> unsettled_spans(const Text& text);
+
+// Whether NFC may change some valid UTF-8.
+bool is_unsettled(std::string_view utf8);
 
 // Whether the text has these two code points in a row.
 bool contains(const Text& text, uint32_t first, uint32_t second);

@@ -31,7 +31,7 @@ void Worker::encode_window(const Text& window, Buffer<Id>& ids) {
     cache_.maintain();
     const bool has_prefix = pattern_.bounds && pattern_.bounds->has_dummy_prefix && !window.continues;
     to_utf8(window, utf8_, has_prefix);
-    const bool is_wide = window.width == Text::kUtf8 ? !window.ascii : utf8_.size() > window.length + has_prefix;
+    const bool is_wide = window.width == Text::kUtf8 ? !is_ascii(utf8_.data(), utf8_.size()) : utf8_.size() > window.length + has_prefix;
     if (is_wide && pattern_.bounds) {
         utf8_.resize(unescape_spaces(utf8_.data(), utf8_.size()));
         std::memset(utf8_.end(), 0, kPadding);

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..remote.bundle_tokenizer import BundleTokenizer
 from ..texts.reading import Batch, Reader, Span
+from .direct import DirectEncoder, direct_encoder
 from .folder import ShardFolder
 from .indexed import DTYPES, index_bytes
 from .manifest import Recipe, Shard, stream_dtypes
@@ -23,11 +25,20 @@ class Job:
     skip_bad: bool
 
 
-def reader_for(recipe: Recipe, skip_bad: bool) -> Reader:
-    return Reader(field=recipe.field, chat=recipe.chat, lines=recipe.lines, skip_bad=skip_bad)
+Encoded = tuple[list[Any], Any]  # the flat ids, for chats the flat masks too; and each document's length
+Encode = Callable[[Sequence[Any], int], Encoded]  # of documents, on some threads
 
 
-def _encode_texts(tokenizer: Any, recipe: Recipe, texts: list[str], threads: int) -> tuple[list[Any], Any]:
+def reader_for(recipe: Recipe, skip_bad: bool, *, packed: bool = False) -> Reader:
+    return Reader(field=recipe.field, chat=recipe.chat, lines=recipe.lines, skip_bad=skip_bad, packed=packed)
+
+
+def _encode_texts(
+    tokenizer: Any, direct: DirectEncoder | None, recipe: Recipe, texts: Sequence[str], threads: int
+) -> Encoded:
+    if direct and not isinstance(texts, list):
+        framed, lengths = direct.encode(texts, recipe, threads)
+        return [framed], lengths[lengths > 0]
     ids, offsets = tokenizer.encode_arrays(texts, threads)
     frame = [*recipe.prefix, *recipe.suffix]
     lengths = np.diff(offsets) + len(frame)
@@ -41,31 +52,33 @@ def _encode_texts(tokenizer: Any, recipe: Recipe, texts: list[str], threads: int
     return [framed], lengths[lengths > 0]
 
 
-def _encode_chats(tokenizer: BundleTokenizer, recipe: Recipe, chats: list[Any], threads: int) -> tuple[list[Any], Any]:
+def _encode_chats(tokenizer: BundleTokenizer, recipe: Recipe, chats: Sequence[Any], threads: int) -> Encoded:
     rows, masks = tokenizer.chat_rows(chats)
     ids, offsets = rows.arrays()
     return [ids.astype(DTYPES[recipe.dtype]), masks.arrays()[0].astype(np.uint8)], np.diff(offsets)
 
 
-def encode_batch(tokenizer: Any, recipe: Recipe, reader: Reader, batch: Batch, threads: int) -> tuple[list[Any], Any]:
-    """The flat ids, for chats the flat masks too, and each document's length."""
-    encode = _encode_chats if recipe.chat else _encode_texts
+def _encode_batch(encode: Encode, reader: Reader, batch: Batch, threads: int) -> Encoded:
     try:
-        return encode(tokenizer, recipe, batch.documents, threads)
+        return encode(batch.documents, threads)
     except ValueError:
         good = []
     for document, line in zip(batch.documents, batch.lines, strict=True):
         try:
-            encode(tokenizer, recipe, [document], 1)
+            encode([document], 1)
             good.append(document)
         except ValueError as error:
             reader.reject(batch.file, line, str(error).rstrip(".")[:300])
-    return encode(tokenizer, recipe, good, threads)
+    return encode(good, threads)
 
 
 def write_shard(job: Job, item: tuple[str, Sequence[Span]], threads: int, advance: Callable[[int], Any]) -> Shard:
     (name, spans), folder, recipe = item, job.folder, job.folder.recipe
-    reader, dtypes = reader_for(recipe, job.skip_bad), stream_dtypes(recipe)
+    direct = None if recipe.chat else direct_encoder(job.tokenizer)
+    encode: Encode = partial(_encode_texts, job.tokenizer, direct, recipe)
+    if recipe.chat:
+        encode = partial(_encode_chats, job.tokenizer, recipe)
+    reader, dtypes = reader_for(recipe, job.skip_bad, packed=direct is not None), stream_dtypes(recipe)
     with folder.explained(), ExitStack() as stack:
         folder.check_begun()
         if (shard := folder.finished(name)) and (job.skip_bad or not shard.skipped_count):
@@ -73,7 +86,7 @@ def write_shard(job: Job, item: tuple[str, Sequence[Span]], threads: int, advanc
         drafts = [stack.enter_context(folder.draft()) for _ in dtypes]
         length_arrays, trained = [np.zeros(0, np.int32)], 0
         for batch in (batch for span in spans for batch in reader.batches(span, advance)):
-            arrays, batch_lengths = encode_batch(job.tokenizer, recipe, reader, batch, threads)
+            arrays, batch_lengths = _encode_batch(encode, reader, batch, threads)
             for draft, array in zip(drafts, arrays, strict=True):
                 draft.file.write(array.view(np.uint8).data)
             length_arrays.append(batch_lengths.astype(np.int32))

@@ -1,8 +1,7 @@
 """The one corpus reader: text, JSON Lines and Parquet, streamed in batches that know their lines.
 
 JSON Lines are parsed line by line: each must stand or fall alone and keep its number, and pyarrow's JSON reader takes
-or refuses a whole block. Parsing holds the GIL, so it bounds what threads gain; orjson is two to four times as fast at
-it as the standard library.
+or refuses a whole block. orjson is two to four times as fast at it as the standard library.
 """
 
 import codecs
@@ -11,7 +10,7 @@ import io
 import json
 import sys
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -23,6 +22,7 @@ from ..errors import BundleError
 from ..extras import optional_package
 from .json_columns import Decoder, json_decoder
 from .mislabels import mislabel
+from .packed import packed_column, packed_json_lines
 from .places import CorpusFile, Places, explained, find_files
 
 MAX_DOCUMENT_BYTES = 64_000_000  # War and Peace has 3.3 MB.
@@ -45,8 +45,8 @@ class Span:
 @dataclass(frozen=True)
 class Batch:
     file: CorpusFile
-    documents: list[Any]  # each a str or, for chats, a list of messages
-    lines: list[int]  # where each one starts
+    documents: Sequence[Any]  # each a str or, for chats, a list of messages
+    lines: Sequence[int]  # where each one starts
 
 
 def bytes_of(megabytes: float, option: str) -> int:
@@ -154,7 +154,8 @@ class Reader:
     """Reads documents, and keeps count of the bad ones. One thread uses it at a time.
 
     A text file is one document, or with `lines` one for each line that is not blank. With `in_parts`, for callers
-    that do not care where documents end, it comes in parts of whole lines, and so may have any size.
+    that do not care where documents end, it comes in parts of whole lines, and so may have any size. With `packed`,
+    which is for texts and needs the engine, a batch's documents are the engine's `Documents` where that is possible.
     """
 
     def __init__(
@@ -165,9 +166,11 @@ class Reader:
         lines: bool = False,
         in_parts: bool = False,
         skip_bad: bool = False,
+        packed: bool = False,
     ) -> None:
         self.field = ("messages" if chat else "text") if field is None else field
         self._chat, self._lines, self._in_parts, self._skip_bad = chat, lines, in_parts, skip_bad
+        self._packed = packed
         self.skipped_count = 0
         self.skipped: list[str] = []  # the first MAX_LISTED
 
@@ -209,7 +212,11 @@ class Reader:
                 number += 1
                 self.reject(file, number, _too_long(), "cut it up")
                 continue
-            batch = Batch(file, [], [])
+            if self._packed and is_json and (packed := packed_json_lines(block, self.field)) is not None:
+                yield Batch(file, packed, packed.lines() + number + 1)
+                number += packed.line_count
+                continue
+            documents, lines = [], []
             for data in io.BytesIO(block):
                 number += 1
                 try:
@@ -219,9 +226,9 @@ class Reader:
                 except (ValueError, RecursionError) as error:
                     self.reject(file, number, _cause(error), _remedy(error))
                     continue
-                batch.documents.append(document)
-                batch.lines.append(number)
-            yield batch
+                documents.append(document)
+                lines.append(number)
+            yield Batch(file, documents, lines)
 
     def field_of(self, record: Any) -> Any:
         if type(record) is not dict:
@@ -299,7 +306,10 @@ class Reader:
                     raise OSError(f"row group {index} does not hold the {group.num_rows:,} rows that it declares")
 
     def _rows(self, file: CorpusFile, first_row: int, column: Any, decode: Decoder | None) -> Batch:
-        batch, is_large = Batch(file, [], []), column.nbytes > MAX_DOCUMENT_BYTES
+        is_large = column.nbytes > MAX_DOCUMENT_BYTES
+        if self._packed and not decode and not is_large and (packed := packed_column(column)) is not None:
+            return Batch(file, packed, range(first_row, first_row + len(packed)))
+        documents, rows = [], []
         for number, cell in enumerate(column, first_row):
             try:
                 value = decode(cell.as_py()) if decode else cell.as_py()
@@ -309,9 +319,9 @@ class Reader:
             except (ValueError, OverflowError, RecursionError) as error:
                 self.reject(file, number, _cause(error), _remedy(error))
                 continue
-            batch.documents.append(value)
-            batch.lines.append(number)
-        return batch
+            documents.append(value)
+            rows.append(number)
+        return Batch(file, documents, rows)
 
 
 class _MissingField(ValueError):
