@@ -24,8 +24,7 @@ from .runners import Runner, Threads, cluster_at
 from .writing import Job, reader_for, write_shard
 
 MAX_THREADS = 256
-# Half the engine's own bound. It is reached early, so memory stays flat, and 97% of the pieces still hit, against 98%.
-_CACHE_ENTRIES_FOR_A_THREAD = 1 << 18
+_CACHE_ENTRIES_FOR_A_THREAD = 1 << 19  # the engine's own bound, which by default it allows once for each core
 
 
 @dataclass(frozen=True)
