@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,8 @@ with atheris.instrument_imports(include=["tokenbundle"]):
     from tokenbundle.bundle.manifest import read_manifest
     from tokenbundle.bundle.names import MANIFEST
     from tokenbundle.families import read_reference
-    from tokenbundle.models import ModelOptions, check_model, exporting, find_checkpoint, loading, shards
-    from tokenbundle.verification import Repo, VerifyOptions, file_checks, run
+    from tokenbundle.models import ModelOptions, check_model, exporting, find_checkpoint, loading, shards, tensors
+    from tokenbundle.verification import Repo, VerifyOptions, run
 
 SCRATCH = tempfile.TemporaryDirectory()
 SOURCE, BUNDLE = write_source(Path(SCRATCH.name, "source")), Path(SCRATCH.name, "bundle")
@@ -35,12 +36,16 @@ VALUES = (None, True, 0, -1, 1, 3, 2**31, 10**30, 1.5, float("nan"), "", "a", ".
 VALUES += ([], [[]], [None], [1], ["a", "a"], {}, {"a": None}, {"0": {}}, [{}])
 
 
+def check_weights() -> None:
+    repo = Repo.local(BUNDLE)
+    tensors.embedding_rows(repo.shapes, repo.config("config.json"))
+
+
 def check_files() -> None:
     """All that `verify` does before it starts a process."""
-    repo = Repo.local(BUNDLE)
-    verification = run.Verification(repo, read_manifest(BUNDLE), VerifyOptions())
+    verification = run.Verification(Repo.local(BUNDLE), read_manifest(BUNDLE), VerifyOptions())
     if verification.check_files():
-        file_checks.embedding_rows(repo)
+        check_weights()
 
 
 def check_manifest() -> None:
@@ -48,7 +53,7 @@ def check_manifest() -> None:
         return
     assert all((BUNDLE / name).resolve().is_relative_to(BUNDLE.resolve()) for name in manifest.files)
     manifest.write(BUNDLE)
-    assert json.dumps(vars(read_manifest(BUNDLE)), sort_keys=True) == json.dumps(vars(manifest), sort_keys=True)
+    assert json.dumps(asdict(read_manifest(BUNDLE)), sort_keys=True) == json.dumps(asdict(manifest), sort_keys=True)
     if manifest.model is not None:
         check_record(manifest.model)
 
@@ -84,7 +89,7 @@ TARGETS: list[tuple[Path, Callable[[], Any]]] = [
     (BUNDLE / "tokenizer_config.json", check_config),
     (BUNDLE / "tokenizer.json", check_stock_file),
     (BUNDLE / shards.INDEX_FILE, lambda: shards.read_shards(BUNDLE)),
-    (min(BUNDLE.glob("*.safetensors")), lambda: file_checks.embedding_rows(Repo.local(BUNDLE))),
+    (min(BUNDLE.glob("*.safetensors")), check_weights),
     (next(SOURCE.rglob("meta_*.json")), check_meta),
 ]
 

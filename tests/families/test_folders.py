@@ -136,6 +136,8 @@ def test_a_spare_control_piece_that_the_config_renames(tmp_path):
             "added_tokens.json gives",
         ),
         ({"tokenizer_config": {"added_tokens_decoder": ["<x>"]}}, "tokenizer_config.json: a setting .* is malformed"),
+        ({"tokenizer_config": {"unk_token": {"content": ""}}}, "tokenizer_config.json: its unk_token has no 'content'"),
+        ({"special_tokens_map": {"bos_token": {"lstrip": True}}}, "map.json: its bos_token has no 'content'"),
     ],
 )
 def test_what_cannot_be_carried_over_is_refused_by_name(files, message, spiece):

@@ -96,7 +96,9 @@ def _read(source: str | os.PathLike[str], options: Options) -> Source:
         return family.built_in()
     path = Path(source).expanduser()
     try:
-        found: Source = family_of(path).read(path, options)
+        family = family_of(path)
+        settings.check_markers(path)
+        found: Source = family.read(path, options)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}; check the path." if error.filename else str(error)
         raise BundleError(cause) from error

@@ -56,6 +56,15 @@ def content_of(token: object) -> object:
     return token.get("content") if isinstance(token, dict) else token
 
 
+def check_markers(folder: Path) -> None:
+    """transformers would take a marker with no text for the unknown token, and look that one up without end."""
+    for file in (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP):
+        config = json_in(folder, file)
+        for role in ROLES:
+            if config.get(role) and not content_of(config[role]):
+                raise BundleError(f"{folder / file}: its {role} has no 'content'; name a token, or set it to null.")
+
+
 def as_decoder(added: Mapping[int, Added]) -> dict[str, Any]:
     return {str(i): token._asdict() for i, token in sorted(added.items())}
 
