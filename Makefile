@@ -30,7 +30,8 @@ sanitize: .venv/with-dev
 
 # A short run of each fuzzer. What they find stays in build/fuzz, for the next run to start from.
 FUZZ_SECONDS ?= 30
-FUZZING = -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_final_stats=1 -artifact_prefix=build/fuzz/
+FUZZ_SEED ?= 1
+FUZZING = -max_total_time=$(FUZZ_SECONDS) -seed=$(FUZZ_SEED) -verbosity=0 -print_final_stats=1 -artifact_prefix=build/fuzz/
 fuzz: $(patsubst fuzz/fuzz_%.py,fuzz-%,$(wildcard fuzz/fuzz_*.py)) fuzz-engine
 
 fuzz-%: .venv/with-fuzz

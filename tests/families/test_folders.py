@@ -145,6 +145,12 @@ def test_what_cannot_be_carried_over_is_refused_by_name(files, message, spiece):
         packed(with_configs(spiece, **files))
 
 
+def test_a_bundle_with_a_list_for_its_added_tokens(sources, tmp_path):
+    pack(sources["nanochat"], bundle := tmp_path / "bundle")
+    with pytest.raises(BundleError, match=r"tokenizer_config.json: a setting .* is malformed"):
+        load(with_configs(bundle, tokenizer_config={"added_tokens_decoder": [1]}))
+
+
 def test_two_bare_files_keep_their_eos(gpt2):
     assert packed(gpt2)[1].encode("the end") == [*gpt2_library(gpt2).encode("the end").ids, 0]
 

@@ -105,7 +105,7 @@ def _read(source: str | os.PathLike[str], options: Options) -> Source:
     except (ValueError, RuntimeError) as error:
         is_placed = str(path) in str(error) or str(error).startswith(ENGINE_VARIABLE)
         raise BundleError(str(error) if is_placed else f"{path}: {error}") from error
-    except (TypeError, AttributeError, KeyError) as error:
+    except (TypeError, AttributeError, LookupError) as error:
         if not (path.is_dir() and (configs := settings.file_names(path))):
             raise
         place = path / TOKENIZER_CONFIG if TOKENIZER_CONFIG in configs else path / configs[0]
