@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 
 import fsspec
 import pytest
@@ -63,6 +64,23 @@ def assert_resumes(out, whole, **call):
     assert report.kept_shards == len(kept) // (4 if call.get("chat") else 2)
     assert all((path.stat().st_ino, path.stat().st_mtime_ns) == was for path, was in kept.items())
     return report
+
+
+def test_a_failure_that_only_an_early_sync_is_told_of_stops_the_run(sources, tmp_path, monkeypatch):
+    call = {"bundle": sources["nanochat"], "corpus": write_corpus(tmp_path / "a.jsonl", TEXTS), "threads": 1}
+    encode(out=tmp_path / "whole", **call)
+    monkeypatch.setattr("tokenbundle.shards.folder._WRITE_BEHIND_BYTES", 1)
+    failures = [OSError(errno.EIO, os.strerror(errno.EIO))]
+
+    def fsync(_):
+        if failures and threading.current_thread() is not threading.main_thread():
+            raise failures.pop()
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(BundleError, match=os.strerror(errno.EIO)):
+        encode(out=tmp_path / "out", **call)
+    assert not list((tmp_path / "out").glob("*.bin"))
+    assert_resumes(tmp_path / "out", contents(tmp_path / "whole"), **call)
 
 
 def test_a_disk_that_fills_at_any_write_leaves_no_partial_shard(sources, tmp_path):

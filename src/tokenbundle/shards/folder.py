@@ -12,6 +12,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import zip_longest
 from pathlib import Path
@@ -26,6 +27,7 @@ UNFINISHED = ".unfinished"
 _RECIPE = f"{UNFINISHED}/recipe.json"
 _OWN_FILE = re.compile(rf"{_RECIPE}|{UNFINISHED}/[0-9a-f]{{16}}/(begun|shard-[0-9]+\.json|[0-9a-f]{{32}}\.part)")
 _OPTIONS = {"field": "--field", "chat": "--chat", "lines": "--lines", "shard_bytes": "--shard-mb"}
+_WRITE_BEHIND_BYTES = 4 << 20
 
 
 def _difference(old: Recipe, new: Recipe) -> str | None:
@@ -139,7 +141,7 @@ class ShardFolder:
             yield draft
         finally:
             with suppress(Exception):  # A store that has failed fails again, with a class of its own.
-                draft.file.close()
+                draft.close()
             with suppress(Exception):
                 self._remove([name])
 
@@ -165,12 +167,32 @@ class Draft:
     def __init__(self, folder: Location, name: str) -> None:
         self._folder, self._path = folder, (folder / name).path
         self.file: Any = folder.fs.open(self._path, "wb")
+        self._syncer = ThreadPoolExecutor(1)
+        self._syncing: Future[None] | None = None
+        self._held_bytes = 0
+
+    def append(self, data: memoryview) -> None:
+        """The disk works while more is encoded, so that `publish` has little to wait for."""
+        self.file.write(data)
+        self._held_bytes += data.nbytes
+        if self._held_bytes >= _WRITE_BEHIND_BYTES and self._folder.is_local:
+            self._wait_for_disk()
+            self._syncing, self._held_bytes = self._syncer.submit(os.fsync, self.file.fileno()), 0
+
+    def _wait_for_disk(self) -> None:
+        if self._syncing:
+            self._syncing.result()  # The system tells of a failed write only once.
+
+    def close(self) -> None:
+        self._syncer.shutdown()
+        self.file.close()
 
     def publish(self, name: str) -> None:
         if self._folder.is_local:  # Otherwise a power cut could leave the name without the data.
             self.file.flush()
+            self._wait_for_disk()
             os.fsync(self.file.fileno())
-        self.file.close()
+        self.close()
         target = (self._folder / name).path
         if self._folder.is_local:
             os.replace(self._path, target)

@@ -88,7 +88,7 @@ def write_shard(job: Job, item: tuple[str, Sequence[Span]], threads: int, advanc
         for batch in (batch for span in spans for batch in reader.batches(span, advance)):
             arrays, batch_lengths = _encode_batch(encode, reader, batch, threads)
             for draft, array in zip(drafts, arrays, strict=True):
-                draft.file.write(array.view(np.uint8).data)
+                draft.append(array.view(np.uint8).data)
             length_arrays.append(batch_lengths.astype(np.int32))
             trained += int(np.count_nonzero(arrays[1])) if recipe.chat else len(arrays[0])
         lengths = np.concatenate(length_arrays)
