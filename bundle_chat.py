@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from .bundle_parts import ChatOptions, Item, Runs, Table
+from .bundle_reply import IDS_KEY, kept_reply
 
 SPECIAL_TOKENS = [
     "<|bos|>",
@@ -21,7 +22,7 @@ SPECIAL_TOKENS = [
     "<|output_start|>",
     "<|output_end|>",
 ]
-# Until the last step, a marker is its place in SPECIAL_TOKENS and not its id.
+# Until the last step, a marker is its place in SPECIAL_TOKENS and not its id. An id that a reply keeps is `~id`.
 BOS, USER_START, USER_END, ASSISTANT_START, ASSISTANT_END, PYTHON_START, PYTHON_END, OUTPUT_START, OUTPUT_END = range(9)
 
 # A saved tokenizer whose template differs from this text is taken to have one of its user's own.
@@ -101,8 +102,13 @@ def _texts(content: object, index: int) -> list[str]:
     return [text for _, text in _parts(content, index, ["text"])] or [""]
 
 
-def _add_assistant_parts(runs: Runs, content: object, index: int) -> None:
-    for kind, text in _parts(content, index, ["text", "python", "python_output"]):
+def _add_assistant_parts(runs: Runs, message: Mapping[str, object], index: int, table: Table | None) -> None:
+    parts = _parts(message.get("content"), index, ["text", "python", "python_output"])
+    if table and message.get(IDS_KEY) is not None and (reply := kept_reply(message[IDS_KEY], parts, table)):
+        runs.items.extend(~i for i in reply.ids)
+        runs.trained.extend(reply.trained)
+        return
+    for kind, text in parts:
         if kind == "text":
             runs.items.append(text)
             runs.trained.append(1)
@@ -114,7 +120,7 @@ def _add_assistant_parts(runs: Runs, content: object, index: int) -> None:
             runs.trained.extend((0, 0, 0))
 
 
-def _add_conversation(runs: Runs, messages: object) -> None:
+def _add_conversation(runs: Runs, messages: object, table: Table | None) -> None:
     if not isinstance(messages, list | tuple) or not messages:
         raise ValueError("message 0 is missing: a conversation is a list that starts with a user or system message.")
     items, trained = runs.items, runs.trained
@@ -135,14 +141,14 @@ def _add_conversation(runs: Runs, messages: object) -> None:
             items += (USER_START, *texts, USER_END)
             trained += (0,) * (len(texts) + 2)
             due, system = "assistant", ""
-        elif type(content) is str:
+        elif type(content) is str and IDS_KEY not in message:
             items += (ASSISTANT_START, content, ASSISTANT_END)
             trained += (0, 1, 1)
             due = "user"
         else:
             items.append(ASSISTANT_START)
             trained.append(0)
-            _add_assistant_parts(runs, content, index)
+            _add_assistant_parts(runs, message, index, table)
             items.append(ASSISTANT_END)
             trained.append(1)
             due = "user"
@@ -150,13 +156,14 @@ def _add_conversation(runs: Runs, messages: object) -> None:
         raise ValueError("message 0 is a system message, and message 1, the user message that it joins, is missing.")
 
 
-def _runs_with_places(conversations: Sequence[object], options: ChatOptions) -> Runs:
+def _runs_with_places(conversations: Sequence[object], options: ChatOptions, table: Table | None = None) -> Runs:
+    """With a table, a reply that keeps its generated ids gives those in place of its text."""
     if options.tools or options.documents:
         raise ValueError("nanochat's chat format has no place for tools or documents; put them in a message.")
     runs = Runs([], [], [])
     for number, messages in enumerate(conversations):
         try:
-            _add_conversation(runs, messages)
+            _add_conversation(runs, messages, table)
         except ValueError as error:
             raise ValueError(f"conversation {number}: {error}" if options.is_batch else str(error)) from None
         if options.continue_final_message:
@@ -173,12 +180,14 @@ class NanoChatFormat:
         return template.strip() == CHAT_TEMPLATE.strip()
 
     def runs(self, conversations: Sequence[object], options: ChatOptions, table: Table) -> Runs:
-        runs = _runs_with_places(conversations, options)
+        runs = _runs_with_places(conversations, options, table)
         marker_ids = {
             place: table.ids[name] for place, name in enumerate(SPECIAL_TOKENS) if table.ids.get(name) in table.added
         }
         try:
-            items: list[Item] = [marker_ids[item] if type(item) is int else item for item in runs.items]
+            items: list[Item] = [
+                (marker_ids[item] if item >= 0 else ~item) if type(item) is int else item for item in runs.items
+            ]
         except KeyError as error:
             lacking = SPECIAL_TOKENS[error.args[0]]
             raise ValueError(f"this vocabulary has no {lacking}, which the conversation needs.") from None

@@ -7,12 +7,22 @@ from typing import TYPE_CHECKING
 from transformers import PreTrainedTokenizerFast
 
 from .bundle_arguments import messages_of
-from .bundle_chat import ASSISTANT_START, CHAT_TEMPLATE, PYTHON_START, SPECIAL_TOKENS, NanoChatFormat
+from .bundle_calculator import Calculator
+from .bundle_chat import (
+    ASSISTANT_END,
+    ASSISTANT_START,
+    BOS,
+    CHAT_TEMPLATE,
+    PYTHON_START,
+    SPECIAL_TOKENS,
+    NanoChatFormat,
+)
 from .bundle_config import ROLES
 from .bundle_files import read_bytes
 from .bundle_parts import FilePath
 from .bundle_rank_codec import RankCodec, check_pattern
 from .bundle_ranks import ENCODING_NAME, RANKS_NAME, parse_pickle, parse_rank_files
+from .bundle_reply import IDS_KEY, before_stop, read_reply
 from .bundle_tokenizer import BundleTokenizer
 
 if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
@@ -82,3 +92,21 @@ class NanoChatTokenizer(BundleTokenizer, PreTrainedTokenizerFast):
         """The ids of all but the last message, which is the assistant's, ending with `<|assistant_start|>`."""
         ids, _ = self.render_conversation(self.chat_format.before_last_reply(messages_of(conversation)), None)
         return [*ids, self.table.ids[SPECIAL_TOKENS[ASSISTANT_START]]]
+
+    def parse_reply(self, ids: object) -> dict[str, object]:
+        """The assistant's message in one row of generated ids, without its prompt. In a chat it gives those ids again.
+
+        Where its text alone would give others, the message keeps them under "generated_ids".
+        """
+        stops = {self.table.ids.get(SPECIAL_TOKENS[place]) for place in (ASSISTANT_END, BOS)}
+        if self.pad_token_id in self.table.added:
+            stops.add(self.pad_token_id)
+        reply = read_reply(before_stop(ids, self.table, stops), self.table)
+        message: dict[str, object] = {"role": "assistant", "content": reply.content()}
+        turn, _ = self.render_conversation([{"role": "user", "content": ""}, message], None)
+        start = turn.index(self.table.ids[SPECIAL_TOKENS[ASSISTANT_START]]) + 1
+        return message if turn[start:-1] == reply.ids else message | {IDS_KEY: reply.ids}
+
+    def calculator(self) -> Calculator:
+        """For `generate(..., logits_processor=[tokenizer.calculator()])`: it answers the model's `python` parts."""
+        return Calculator(self.table, self.codec)
