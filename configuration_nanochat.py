@@ -5,8 +5,11 @@ from typing import Any
 
 from transformers import PretrainedConfig
 
+# `transformers serve` looks the first name up in transformers itself. vLLM takes the first that it knows.
+ARCHITECTURES = ("AutoModelForCausalLM", "NanoChatGPTForCausalLM")
 
-class NanoChatConfig(PretrainedConfig):
+
+class NanoChatGPTConfig(PretrainedConfig):
     """Describes any generation of nanochat's network; the defaults are its October 2025 model of 20 layers.
 
     The sizes keep nanochat's names and also answer to transformers'. The other fields:
@@ -75,6 +78,12 @@ class NanoChatConfig(PretrainedConfig):
         kwargs.setdefault("tie_word_embeddings", False)
         super().__init__(**kwargs)
 
+    def __setattr__(self, name: str, value: object) -> None:
+        """`save_pretrained` names the model's class alone, and an older config names transformers' own."""
+        if name == "architectures" and value in (["NanoChatGPTForCausalLM"], ["NanoChatForCausalLM"]):
+            value = list(ARCHITECTURES)
+        super().__setattr__(name, value)
+
     @property
     def head_dim(self) -> int:
         return self.n_embd // self.n_head
@@ -91,3 +100,7 @@ class NanoChatConfig(PretrainedConfig):
     def has_value_embedding(self, layer: int) -> bool:
         """Every second layer has one, counting back from the last."""
         return self.value_gate_channels > 0 and layer % 2 == (self.n_layer - 1) % 2
+
+
+# Older configs and programs use this name. The class cannot have it: transformers would take it for its own.
+NanoChatConfig = NanoChatGPTConfig

@@ -17,7 +17,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutputWithPast
 from transformers.utils import can_return_tuple
 
-from .configuration_nanochat import NanoChatConfig
+from .configuration_nanochat import NanoChatGPTConfig
 
 # "past_key_values", or "cache" in later releases of transformers 5. Both are accepted as arguments.
 CACHE_FIELD = fields(BaseModelOutputWithPast)[1].name
@@ -29,6 +29,16 @@ def norm(x: Tensor) -> Tensor:
     return functional.rms_norm(x.float(), x.shape[-1:], eps=NORM_EPSILON).to(x.dtype)
 
 
+def is_traced() -> bool:
+    """Whether a graph is being recorded, which must then hold for any values of its inputs."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def is_exported() -> bool:
+    """Whether a graph is being recorded that must hold for any lengths as well, and can return only tensors."""
+    return torch.jit.is_tracing() or getattr(torch.compiler, "is_exporting", bool)()  # torch 2.6 cannot tell.
+
+
 def project(layer: nn.Module, x: Tensor) -> Tensor:
     """`layer(x)`, but faster for the few tokens of a decoding step where there is no accelerator.
 
@@ -36,7 +46,7 @@ def project(layer: nn.Module, x: Tensor) -> Tensor:
     batch of row blocks it took 50 to 80% of the time on two AMD cores. A layer that anything has wrapped, quantized or
     hooked is called as usual; a subclass of Linear would hide the layers from quantizers.
     """
-    if type(layer) is not nn.Linear or layer.in_features < 512 or layer.out_features % ROW_BLOCKS:
+    if is_traced() or type(layer) is not nn.Linear or layer.in_features < 512 or layer.out_features % ROW_BLOCKS:
         return layer(x)
     is_hooked = layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer)
     is_plain = type(layer.weight) is nn.Parameter and layer.weight.dtype == torch.float32 and layer.bias is None
@@ -48,7 +58,7 @@ def project(layer: nn.Module, x: Tensor) -> Tensor:
     return products.transpose(0, 1).reshape(*x.shape[:-1], layer.out_features)
 
 
-def rotation(config: NanoChatConfig, position_ids: Tensor) -> tuple[Tensor, Tensor]:
+def rotation(config: NanoChatGPTConfig, position_ids: Tensor) -> tuple[Tensor, Tensor]:
     """The factors that turn a head's halves (a, b) into (a cos + b sin, b cos - a sin).
 
     They are computed on each call: a buffer would be rounded by `model.bfloat16()` and left unset by transformers 5.
@@ -67,6 +77,7 @@ class Layout:
 
     def __init__(self, x: Tensor, cached: int, attention_mask: Tensor | None, position_ids: Tensor | None) -> None:
         shape = (x.shape[0], cached + x.shape[1])
+        is_described = attention_mask is not None or position_ids is not None
         if attention_mask is None:
             attention_mask = x.new_ones(shape)
         if attention_mask.shape != shape:
@@ -82,13 +93,14 @@ class Layout:
         # A real token at position 0 opens a document.
         opens = functional.pad(self.position_ids.to(x.device) == 0, (cached, 0)) & self.real & (self.count > 1)
         self.document = opens.cumsum(-1)
-        self.is_plain = bool((self.real & ~opens).all())
+        # A row is plain if it is one document with no padding. A graph cannot ask that of the values.
+        self.is_plain = not is_described or (not is_traced() and bool((self.real & ~opens).all()))
 
     def visible(self, window: int | None) -> Tensor | None:
         """Which slots each new token attends to, or None where plain causal attention does the same."""
-        total, new = len(self.slots), slice(self.cached, None)
+        total, new = self.slots.shape[0], slice(self.cached, None)
         reach = total if window is None else window
-        if self.is_plain and total <= reach + 1 and self.cached in (0, total - 1):
+        if self.is_plain and not is_exported() and total <= reach + 1 and self.cached in (0, total - 1):
             return None
         mask = (self.slots <= self.slots[new, None]) & self.real[:, None]
         mask &= self.count[:, None] >= self.count[:, new, None] - reach
@@ -101,12 +113,12 @@ class Layout:
         latest = torch.where(self.real, self.slots, -1).cummax(-1).values
         slot = functional.pad(latest, (1, 0), value=-1)[:, self.cached : -1]
         exists = (slot >= 0) & (self.document.gather(1, slot.clamp(min=0)) == self.document[:, self.cached :])
-        rows = torch.arange(len(slot), device=slot.device)[:, None]
+        rows = torch.arange(slot.shape[0], device=slot.device)[:, None]
         return torch.where(exists[..., None], embeddings[rows, slot], 0)
 
 
-class NanoChatAttention(nn.Module):
-    def __init__(self, config: NanoChatConfig, layer: int) -> None:
+class NanoChatGPTAttention(nn.Module):
+    def __init__(self, config: NanoChatGPTConfig, layer: int) -> None:
         super().__init__()
         self.layer = layer
         self.head_dim = config.head_dim
@@ -144,8 +156,8 @@ class NanoChatAttention(nn.Module):
         return project(self.c_proj, y.transpose(1, 2).flatten(2))
 
 
-class NanoChatMLP(nn.Module):
-    def __init__(self, config: NanoChatConfig) -> None:
+class NanoChatGPTMLP(nn.Module):
+    def __init__(self, config: NanoChatGPTConfig) -> None:
         super().__init__()
         self.c_fc = nn.Linear(config.n_embd, 4 * config.n_embd, bias=False)
         self.c_proj = nn.Linear(4 * config.n_embd, config.n_embd, bias=False)
@@ -155,18 +167,18 @@ class NanoChatMLP(nn.Module):
 
 
 class NanoChatBlock(GradientCheckpointingLayer):
-    def __init__(self, config: NanoChatConfig, layer: int) -> None:
+    def __init__(self, config: NanoChatGPTConfig, layer: int) -> None:
         super().__init__()
-        self.attn = NanoChatAttention(config, layer)
-        self.mlp = NanoChatMLP(config)
+        self.attn = NanoChatGPTAttention(config, layer)
+        self.mlp = NanoChatGPTMLP(config)
 
     def forward(self, x: Tensor, *attention_inputs: Any) -> Tensor:
         x = x + self.attn(norm(x), *attention_inputs)
         return x + self.mlp(norm(x))
 
 
-class NanoChatPreTrainedModel(PreTrainedModel):
-    config_class = NanoChatConfig
+class NanoChatGPTPreTrainedModel(PreTrainedModel):
+    config_class = NanoChatGPTConfig
     base_model_prefix = "transformer"
     supports_gradient_checkpointing = True
     _supports_sdpa = True
@@ -175,7 +187,7 @@ class NanoChatPreTrainedModel(PreTrainedModel):
 
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)
-        if isinstance(module, NanoChatModel):
+        if isinstance(module, NanoChatGPTModel):
             # These values switch each mixing step off. transformers guards loaded values against `nn.init` only.
             for name, parameter in module.named_parameters(recurse=False):
                 nn.init.constant_(parameter, 1.0 if name == "resid_lambdas" else 0.0)
@@ -195,12 +207,12 @@ class NanoChatPreTrainedModel(PreTrainedModel):
         return embeddings
 
 
-class NanoChatModel(NanoChatPreTrainedModel):
+class NanoChatGPTModel(NanoChatGPTPreTrainedModel):
     """The network up to its last norm."""
 
     _input_embed_layer = "wte"
 
-    def __init__(self, config: NanoChatConfig) -> None:
+    def __init__(self, config: NanoChatGPTConfig) -> None:
         super().__init__(config)
         layers = range(config.n_layer)
         rows = config.padded_vocab_size or config.vocab_size
@@ -272,7 +284,7 @@ class NanoChatModel(NanoChatPreTrainedModel):
         # A checkpointed layer runs twice, and would add its keys twice.
         recomputes = self.training and torch.is_grad_enabled() and any(b.gradient_checkpointing for b in self.h)
         if cache is None:
-            wanted = self.config.use_cache if use_cache is None else use_cache
+            wanted = (self.config.use_cache and not is_exported()) if use_cache is None else use_cache
             return DynamicCache() if wanted and not recomputes else None
         if recomputes:
             raise ValueError("A cache cannot be used while training with gradient checkpointing; drop one of them.")
@@ -294,12 +306,12 @@ class NanoChatModel(NanoChatPreTrainedModel):
         return keys[:, 0]
 
 
-class NanoChatForCausalLM(NanoChatPreTrainedModel, GenerationMixin):
+class NanoChatGPTForCausalLM(NanoChatGPTPreTrainedModel, GenerationMixin):
     """Gives `vocab_size` float32 logits at each position, whatever padding rows the checkpoint has."""
 
-    def __init__(self, config: NanoChatConfig) -> None:
+    def __init__(self, config: NanoChatGPTConfig) -> None:
         super().__init__(config)
-        self.transformer = NanoChatModel(config)
+        self.transformer = NanoChatGPTModel(config)
         self.lm_head = nn.Linear(config.n_embd, config.padded_vocab_size or config.vocab_size, bias=False)
         self.post_init()
 
@@ -338,3 +350,9 @@ class NanoChatForCausalLM(NanoChatPreTrainedModel, GenerationMixin):
     def _prepare_attention_mask_for_generation(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """Without a mask nothing is padding. transformers would guess from the pad token, and so hide BOS."""
         return inputs.new_ones(inputs.shape[:2], dtype=torch.long)
+
+
+# Older configs and programs use these names. The classes cannot have them: transformers would take them for its own.
+NanoChatAttention, NanoChatMLP = NanoChatGPTAttention, NanoChatGPTMLP
+NanoChatPreTrainedModel, NanoChatModel = NanoChatGPTPreTrainedModel, NanoChatGPTModel
+NanoChatConfig, NanoChatForCausalLM = NanoChatGPTConfig, NanoChatGPTForCausalLM

@@ -64,7 +64,8 @@ def write_weights(source, out, **options):
     """The model's part of a bundle, without the tokenizer's."""
     out.mkdir()
     options = ModelOptions(**options)
-    return write_model(find_checkpoint(source, options), out, options, vocab_size=VOCAB_SIZE, control_ids=CONTROL_IDS)
+    token_ids = {"bos_token_id": BOS, "eos_token_id": [ASSISTANT_END, BOS], "pad_token_id": BOS}
+    return write_model(find_checkpoint(source, options), out, options, vocab_size=VOCAB_SIZE, token_ids=token_ids)
 
 
 def random_ids(length, seed=0):

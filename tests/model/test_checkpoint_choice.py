@@ -72,7 +72,7 @@ import pathlib, sys
 sys.modules["torch"] = sys.modules["transformers"] = None
 from tokenbundle.models import ModelOptions, find_checkpoint, write_model
 here = pathlib.Path()
-write_model(find_checkpoint(here, ModelOptions()), here, ModelOptions(), vocab_size=1, control_ids={})
+write_model(find_checkpoint(here, ModelOptions()), here, ModelOptions(), vocab_size=1, token_ids={})
 """
     result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert "needs torch; install tokenbundle[model], or pass --tokenizer-only." in result.stderr

@@ -20,7 +20,7 @@ from tiny_checkpoints import (
 )
 
 from tokenbundle.errors import BundleError
-from tokenbundle.remote.modeling_nanochat import NanoChatForCausalLM
+from tokenbundle.remote.modeling_nanochat import NanoChatGPTForCausalLM
 
 WEIGHTS = "base_checkpoints/d3/model_000007.pt"
 FIELDS = ("rope_theta", "qk_scale", "value_gate_scale", "short_window", "logit_softcap")
@@ -75,7 +75,7 @@ def test_a_dtype_rounds_every_tensor(tmp_path):
     write_weights(write_source(tmp_path / "source"), tmp_path / "out", dtype="bfloat16")
     expected = {name: tensor.bfloat16() for name, tensor in random_state(LATEST).items()}
     torch.testing.assert_close(stored(tmp_path / "out"), without_prefix(expected), atol=0, rtol=0)
-    assert NanoChatForCausalLM.from_pretrained(tmp_path / "out", dtype="auto").dtype == torch.bfloat16
+    assert NanoChatGPTForCausalLM.from_pretrained(tmp_path / "out", dtype="auto").dtype == torch.bfloat16
 
 
 def test_shards_load_as_one_model(tmp_path, monkeypatch):
@@ -84,7 +84,7 @@ def test_shards_load_as_one_model(tmp_path, monkeypatch):
     monkeypatch.setattr("tokenbundle.models.shards.MAX_SHARD_BYTES", 60_000)
     write_weights(source, tmp_path / "parts")
     assert len(list((tmp_path / "parts").glob("model-*-of-*.safetensors"))) > 2
-    models = [NanoChatForCausalLM.from_pretrained(tmp_path / name) for name in ("parts", "whole")]
+    models = [NanoChatGPTForCausalLM.from_pretrained(tmp_path / name) for name in ("parts", "whole")]
     assert_close(*(model(random_ids(9)).logits for model in models))
 
 

@@ -20,7 +20,7 @@ from transformers import DynamicCache
 from tokenbundle.models import ModelOptions, find_checkpoint
 from tokenbundle.models.loading import load_source
 from tokenbundle.models.reference import reference_logits
-from tokenbundle.remote.modeling_nanochat import CACHE_FIELD, NanoChatForCausalLM, project
+from tokenbundle.remote.modeling_nanochat import CACHE_FIELD, NanoChatGPTForCausalLM, project
 
 GREEDY = {"do_sample": False, "eos_token_id": BOS, "max_new_tokens": 12}
 every_generation = pytest.mark.parametrize("model", GENERATIONS, indirect=True)
@@ -32,7 +32,7 @@ def model(request, tmp_path):
     generation = getattr(request, "param", LATEST)
     settings = {} if generation == FIRST else {"short_window": 5}
     write_weights(write_source(tmp_path / "source", generation), tmp_path / "bundle", settings=settings)
-    return NanoChatForCausalLM.from_pretrained(tmp_path / "bundle")
+    return NanoChatGPTForCausalLM.from_pretrained(tmp_path / "bundle")
 
 
 def padded(rows, side):
@@ -50,7 +50,7 @@ def test_logits_equal_the_plain_formulas_past_both_windows(generation, tmp_path)
     write_weights(folder, tmp_path / "bundle")
     source = load_source(find_checkpoint(folder, ModelOptions()), {})
     ids = random_ids(300)
-    logits = NanoChatForCausalLM.from_pretrained(tmp_path / "bundle")(ids).logits[0]
+    logits = NanoChatGPTForCausalLM.from_pretrained(tmp_path / "bundle")(ids).logits[0]
     assert logits.shape == (300, VOCAB_SIZE)
     assert_close(logits, reference_logits(source.tensors, source.network, ids[0].tolist(), range(300), None))
 
@@ -58,7 +58,7 @@ def test_logits_equal_the_plain_formulas_past_both_windows(generation, tmp_path)
 @pytest.mark.parametrize(("generation", "window"), [("2026-01-11", 1024), ("2026-03-09", 768), ("2026-03-14", 512)])
 def test_a_short_layer_sees_its_window_and_no_further(generation, window, tmp_path):
     write_weights(write_source(tmp_path / "source", generation, sequence_len=2048), tmp_path / "bundle")
-    model = NanoChatForCausalLM.from_pretrained(tmp_path / "bundle")
+    model = NanoChatGPTForCausalLM.from_pretrained(tmp_path / "bundle")
     seen = []
     model.transformer.h[0].register_forward_hook(lambda module, inputs, output: seen.extend([inputs[0], output]))
     model(random_ids(1100))
@@ -154,7 +154,7 @@ def test_a_cache_can_be_copied_cropped_and_reused(model):
 @every_generation
 def test_save_and_reload_changes_no_value(model, tmp_path):
     model.save_pretrained(tmp_path / "saved")
-    again = NanoChatForCausalLM.from_pretrained(tmp_path / "saved")
+    again = NanoChatGPTForCausalLM.from_pretrained(tmp_path / "saved")
     torch.testing.assert_close(again.state_dict(), model.state_dict(), atol=0, rtol=0)
     assert torch.equal(again(random_ids(20)).logits, model(random_ids(20)).logits)
 
@@ -190,7 +190,7 @@ def test_resizing_keeps_the_old_logits_and_takes_new_ids(model, size, multiple, 
     before = model(ids).logits
     assert model.resize_token_embeddings(size, multiple).num_embeddings == rows
     model.save_pretrained(tmp_path / "saved")
-    again = NanoChatForCausalLM.from_pretrained(tmp_path / "saved")
+    again = NanoChatGPTForCausalLM.from_pretrained(tmp_path / "saved")
     logits = again(torch.cat([ids, torch.tensor([[rows - 1]])], 1)).logits
     assert logits.shape == (1, 10, rows)
     assert_close(logits[:, :9, :VOCAB_SIZE], before)
@@ -252,3 +252,33 @@ def test_what_cannot_be_exact_is_refused(model):
     foreign = DynamicCache([(torch.zeros(1, 2, 3, 8), torch.zeros(1, 2, 3, 8))] * 3)
     with pytest.raises(ValueError, match="lacks the embeddings"):
         model(ids, past_key_values=foreign)
+
+
+def three_kinds_of_rows(length):
+    """The arguments of a plain batch, a padded one and a packed one."""
+    ids = torch.cat([random_ids(length, seed) for seed in (1, 2)])
+    mask = (torch.arange(length) >= torch.tensor([[0], [2]])).long()
+    packed = (torch.arange(length) % 3).repeat(2, 1)
+    return [{"input_ids": ids}, {"input_ids": ids, "attention_mask": mask}, {"input_ids": ids, "position_ids": packed}]
+
+
+@pytest.mark.slow
+def test_it_compiles_as_one_graph_for_training_and_decoding(model):
+    torch.compiler.reset()
+    compiled = torch.compile(model, fullgraph=True, backend="eager")
+    for inputs in three_kinds_of_rows(9):
+        found, expected = (each(**inputs, labels=inputs["input_ids"]) for each in (compiled, model))
+        assert_close((found.logits, found.loss), (expected.logits, expected.loss))
+    ids, mask = padded([random_ids(8)[0], random_ids(3, 1)[0]], "left")
+    expected = model.generate(ids, attention_mask=mask, **GREEDY)
+    model.forward = torch.compile(model.forward, fullgraph=True, backend="eager")
+    assert torch.equal(model.generate(ids, attention_mask=mask, **GREEDY), expected)
+
+
+@pytest.mark.parametrize("kind", range(3), ids=["plain", "padded", "packed"])
+def test_an_exported_graph_holds_for_other_lengths_and_other_padding(model, kind):
+    example, inputs = three_kinds_of_rows(4)[kind], three_kinds_of_rows(20)[kind]
+    example |= {"attention_mask": torch.ones(2, 4, dtype=torch.long)} if "attention_mask" in example else {}
+    shapes = dict.fromkeys(example, {1: torch.export.Dim("length", min=2, max=4096)})
+    graph = torch.export.export(model, (), example, dynamic_shapes=shapes).module()
+    assert_close(graph(**inputs).logits, model(**inputs).logits)

@@ -13,6 +13,7 @@ from ..files import copy_remote_code, link_or_copy, read_json, sha256, write_jso
 from .destination import Folder
 from .first_format import says_no_more
 from .links import refuse_links_out
+from .model_classes import MODEL_TYPE, with_present_names
 from .names import (
     CONFIG,
     MANIFEST,
@@ -26,7 +27,6 @@ from .names import (
 from .ownership import Owners
 from .released import is_released_name
 
-_OUR_MODEL_TYPE = "nanochat_gpt"
 # Ours to drop: transformers 5 writes a list here, on which transformers 4 crashes.
 _DROPPED_KEYS = ("extra_special_tokens",)
 
@@ -87,6 +87,10 @@ class Carrier:
             self._refuse_link(name)
         self._carried.take(name, self._bundle.path / name, is_theirs=self._is_theirs(name))
 
+    def has_own_settings(self) -> bool:
+        """Whether the owner has had a hand in the tokenizer's configs."""
+        return any(map(self._is_theirs, (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP)))
+
     def take_tokenizer_settings(self) -> None:
         for name in (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP):
             if self._is_theirs(name) and (self._staging / name).exists():
@@ -105,13 +109,16 @@ class Carrier:
         merged = {key: value for key, value in theirs.items() if key not in _DROPPED_KEYS} | ours
         if isinstance(theirs.get("auto_map"), dict) and "auto_map" in ours:
             merged["auto_map"] = theirs["auto_map"] | ours["auto_map"]
-        changed = sorted(key for key in merged.keys() | theirs.keys() if merged.get(key, ...) != theirs.get(key, ...))
-        if not changed and _is_plain_utf8(data):
+        if merged == theirs and _is_plain_utf8(data):
             (self._staging / name).write_bytes(data)
-            return
+        else:
+            self._rewrite(name, theirs, merged)
+
+    def _rewrite(self, name: str, theirs: Mapping[str, Any], merged: Mapping[str, Any]) -> None:
         write_json(self._staging / name, merged)
         if self._in_place:
             self.rewritten.append(name)
+            changed = sorted(key for key in {*merged, *theirs} if merged.get(key, ...) != theirs.get(key, ...))
             what = f"our keys {', '.join(changed)}" if changed else "it as UTF-8 with no BOM, for transformers"
             self.notes.append(f"{self._bundle.path / name} is yours. Rewrote {what}, and kept the rest.")
 
@@ -144,22 +151,37 @@ class Carrier:
         if not names:
             self._take_edited_config()
             return None
-        if read_json(self._bundle.path / CONFIG).get("model_type") == _OUR_MODEL_TYPE:
+        if read_json(self._bundle.path / CONFIG).get("model_type") == MODEL_TYPE:
             copy_remote_code("modeling_nanochat.py", self._staging)
         for name in names:
             if is_released_name(name):
                 copy_remote_code(name, self._staging)
+            elif name == CONFIG:
+                self._take_model_config()
             else:
                 self._take(name)
         return self._bundle.manifest.model if self._bundle.manifest else None
+
+    def _take_model_config(self) -> None:
+        """Our classes get their present names. A link in the bundle stays as it is, since the old names still load."""
+        config = read_json(self._bundle.path / CONFIG)
+        renamed = with_present_names(config)
+        if renamed == config or (self._in_place and self._bundle.is_linked(CONFIG)):
+            self._take(CONFIG)
+        elif self._is_theirs(CONFIG):
+            self._refuse_link(CONFIG)
+            self._carried.adopted.add(CONFIG)
+            self._rewrite(CONFIG, config, renamed)
+        else:
+            write_json(self._staging / CONFIG, renamed)
 
     def _take_edited_config(self) -> None:
         """A tokenizer's own `config.json`, unlike that of a model which is not there, belongs to the bundle."""
         if (self._staging / CONFIG).exists() and self._is_theirs(CONFIG):
             with suppress(ValueError, AttributeError, RecursionError):
                 config = json.loads(self._bundle.read(CONFIG))
-                if config.get("model_type") == _OUR_MODEL_TYPE and not config.get("architectures"):
-                    self._take(CONFIG)
+                if config.get("model_type") == MODEL_TYPE and not config.get("architectures"):
+                    self._take_model_config()
 
     def generated_card(self) -> str | None:
         """The card that an earlier pack generated, if nobody has edited it."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from .destination import Destination
 from .manifest import Manifest
+from .model_classes import with_present_names
 from .names import CONFIG, GENERATION_CONFIG, SPECIAL_TOKENS_MAP, TEMPLATE, TOKENIZER_CONFIG, is_weights
 
 # Gives, for a config's name, versions of it that we generate and that hold nothing of a user's.
@@ -55,7 +56,7 @@ def _recorded_settings(manifest: Manifest) -> dict[str, Any]:
 def says_no_more(config: bytes, default: bytes, besides: dict[str, Any] | None = None) -> bool:
     """Whether each setting of a JSON file has the value that it has in `default`, or in `besides`."""
     try:
-        settings, usual = json.loads(config), json.loads(default) | (besides or {})
+        settings, usual = with_present_names(json.loads(config)), json.loads(default) | (besides or {})
         return all(key in usual and usual[key] == value for key, value in settings.items())
-    except (ValueError, AttributeError, RecursionError):
+    except (ValueError, TypeError, AttributeError, RecursionError):
         return False

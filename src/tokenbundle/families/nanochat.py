@@ -9,6 +9,7 @@ from typing import Any
 
 import tiktoken
 
+from ..bundle.model_classes import AUTO_MAP, MODEL_TYPE
 from ..remote.bundle_chat import CHAT_TEMPLATE, PYTHON_START, SPECIAL_TOKENS
 from ..remote.bundle_pickle import pickled_state
 from ..remote.tokenization_bpe import STATE_NAME as OTHER_STATE
@@ -36,10 +37,10 @@ def _config(tokenizer: NanoChatTokenizer) -> dict[str, Any]:
     ids = tokenizer.codec.control_ids
     stops = [*(ids.get(name) for name in ("<|assistant_end|>", "<|bos|>")), tokenizer.eos_token_id]
     return {
-        "auto_map": {"AutoConfig": "configuration_nanochat.NanoChatConfig"},
+        "auto_map": {"AutoConfig": AUTO_MAP["AutoConfig"]},
         "bos_token_id": tokenizer.bos_token_id,
         "eos_token_id": [i for i in dict.fromkeys(stops) if i is not None] or None,
-        "model_type": "nanochat_gpt",
+        "model_type": MODEL_TYPE,
         "pad_token_id": tokenizer.pad_token_id,
         "vocab_size": len(tokenizer),
     }

@@ -33,13 +33,16 @@ __all__ = [
 
 
 def write_model(
-    checkpoint: Checkpoint, folder: Path, options: ModelOptions, *, vocab_size: int, control_ids: Mapping[str, int]
+    checkpoint: Checkpoint, folder: Path, options: ModelOptions, *, vocab_size: int, token_ids: Mapping[str, Any]
 ) -> PackedModel:
-    """Adds the weights, configs and model code to a staging folder that holds the tokenizer's files."""
+    """Adds the weights, configs and model code to a staging folder that holds the tokenizer's files.
+
+    `token_ids` are the configs' `bos_token_id`, `eos_token_id` and `pad_token_id`.
+    """
     _require_torch(f"{checkpoint.weights}: packing a model", ", or pass --tokenizer-only")
     from . import writing
 
-    return writing.write_model(checkpoint, folder, options, vocab_size, control_ids)
+    return writing.write_model(checkpoint, folder, options, vocab_size, token_ids)
 
 
 def check_model(

@@ -6,11 +6,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ..bundle.model_classes import ARCHITECTURES, AUTO_MAP, MODEL_TYPE
 from ..errors import BundleError
 from .network import Network, identify, read_sizes
 from .options import SETTINGS, parse_settings
 
-MODEL_TYPE = "nanochat_gpt"
 STOCK_MODEL_TYPE = "nanochat"
 # Where in nanochat's layout the weights came from. It is in config.json, which outlives fine-tuning, for `export`.
 ORIGIN = "nanochat_checkpoint"
@@ -72,14 +72,7 @@ def run_settings(meta: object) -> dict[str, Any]:
 
 
 def remote_config(network: Network) -> dict[str, Any]:
-    return asdict(network) | {
-        "model_type": MODEL_TYPE,
-        "auto_map": {
-            "AutoConfig": "configuration_nanochat.NanoChatConfig",
-            "AutoModel": "modeling_nanochat.NanoChatModel",
-            "AutoModelForCausalLM": "modeling_nanochat.NanoChatForCausalLM",
-        },
-    }
+    return asdict(network) | {"model_type": MODEL_TYPE, "auto_map": AUTO_MAP, "architectures": ARCHITECTURES}
 
 
 def stock_config(network: Network) -> dict[str, Any]:
@@ -90,6 +83,7 @@ def stock_config(network: Network) -> dict[str, Any]:
         )
     return {stock: getattr(network, name) for name, stock in _STOCK_SIZES.items()} | {
         "model_type": STOCK_MODEL_TYPE,
+        "architectures": ["NanoChatForCausalLM"],
         "intermediate_size": 4 * network.n_embd,
         "hidden_act": "relu2",
         "rms_norm_eps": 2.0**-23,

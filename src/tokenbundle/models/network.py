@@ -15,7 +15,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 @dataclass(frozen=True)
 class Network:
-    """The fields of `NanoChatConfig`, which explains them."""
+    """The fields of `NanoChatGPTConfig`, which explains them."""
 
     sequence_len: int
     vocab_size: int

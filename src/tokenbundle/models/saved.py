@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..bundle.model_classes import ARCHITECTURES
 from ..bundle.names import CONFIG, GENERATION_CONFIG, is_inside, is_loaded_weights, is_weights
 from ..bundle.released import siblings_of
 from ..errors import BundleError
@@ -35,7 +36,9 @@ class SavedModel:
     @property
     def architecture(self) -> str:
         names = self.config.get("architectures")
-        return str(names[0] if isinstance(names, list) and names else self.config.get("model_type", "model"))
+        if not (isinstance(names, list) and names):
+            return str(self.config.get("model_type", "model"))
+        return str(names[-1] if names == ARCHITECTURES else names[0])
 
 
 def model_files(names: Collection[str], place: object) -> list[str]:

@@ -23,7 +23,7 @@ _RECORDED_LOGITS = 4
 
 
 def write_model(
-    checkpoint: Checkpoint, folder: Path, options: ModelOptions, vocab_size: int, control_ids: Mapping[str, int]
+    checkpoint: Checkpoint, folder: Path, options: ModelOptions, vocab_size: int, token_ids: Mapping[str, Any]
 ) -> PackedModel:
     source = load_source(checkpoint, options.settings)
     if source.network.vocab_size != vocab_size:
@@ -32,7 +32,7 @@ def write_model(
             f"{vocab_size} ids; use the tokenizer that the model was trained with."
         )
     origin = {"stage": checkpoint.stage, "tag": checkpoint.tag, "step": checkpoint.step}
-    _write_configs(folder, source, options, control_ids, origin)
+    _write_configs(folder, source, options, token_ids, origin)
     if not options.stock:
         copy_remote_code("modeling_nanochat.py", folder)
     tensors = {
@@ -59,13 +59,9 @@ def write_model(
 
 
 def _write_configs(
-    folder: Path, source: Source, options: ModelOptions, control_ids: Mapping[str, int], origin: Mapping[str, Any]
+    folder: Path, source: Source, options: ModelOptions, token_ids: Mapping[str, Any], origin: Mapping[str, Any]
 ) -> None:
-    bos = control_ids.get("<|bos|>")
-    stops = [control_ids[name] for name in ("<|assistant_end|>", "<|bos|>") if name in control_ids]
-    token_ids = {"bos_token_id": bos, "eos_token_id": stops or None, "pad_token_id": bos}
     common = {
-        "architectures": ["NanoChatForCausalLM"],
         # Without this, transformers 5 loads a checkpoint of mixed dtypes as bfloat16.
         "dtype": options.dtype or "float32",
         "tie_word_embeddings": False,
@@ -74,8 +70,8 @@ def _write_configs(
     if run := run_settings(source.meta):
         common[RUN] = run
     network = stock_config(source.network) if options.stock else remote_config(source.network)
-    write_json(folder / "config.json", token_ids | common | network)
-    write_json(folder / "generation_config.json", token_ids | {"do_sample": True, "temperature": 0.6, "top_k": 50})
+    write_json(folder / "config.json", {**token_ids, **common, **network})
+    write_json(folder / "generation_config.json", {**token_ids, "do_sample": True, "temperature": 0.6, "top_k": 50})
 
 
 def _record_logits(source: Source, dtype: str | None, file: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from ..bundle.carrying import Carried
 from ..bundle.destination import Folder
 from ..bundle.links import refuse_links_out
+from ..bundle.manifest import Manifest
 from ..bundle.names import README, is_any_weights
 from ..bundle.released import is_released, is_released_name
 from ..errors import BundleError
@@ -14,6 +15,8 @@ from ..families import Source
 from ..files import copy_remote_code, sha256
 from ..models import Checkpoint, ModelOptions, find_checkpoint, saved
 from ..models.saved import SavedModel
+
+_TURN_END = "<|assistant_end|>"
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,27 @@ def choose(
     if not isinstance(found, Checkpoint) and choice.checkpoint != ModelOptions():
         raise BundleError(f"{origin}: no nanochat checkpoint is being packed; leave out the options for one.")
     return found
+
+
+def end_with_the_turn(source: Source, chosen: Checkpoint | SavedModel | None, earlier: Manifest | None) -> list[str]:
+    """Gives a chat-tuned checkpoint's tokenizer the EOS that ends a reply, and says so.
+
+    Grammars and most servers know one EOS, the tokenizer's. PAD stays BOS, so collators do not mask the end of a turn.
+    """
+    tokenizer, control_ids = source.tokenizer, source.reference.control_ids
+    if isinstance(chosen, Checkpoint):
+        stage = chosen.stage
+    elif not chosen and earlier and earlier.model:
+        stage = earlier.model.get("stage")
+    else:
+        return []
+    if stage == "base" or _TURN_END not in control_ids or tokenizer.eos_token == _TURN_END:
+        return []
+    if stage is None or tokenizer.add_eos_token:
+        cause = "a flat folder does not tell the stage" if stage is None else "a plain call adds it to each text"
+        return [f"EOS stays {tokenizer.eos_token}, since {cause}. For a chat model, pass --eos '{_TURN_END}'."]
+    tokenizer.eos_token = _TURN_END
+    return [f"EOS is {_TURN_END}, since a model of the stage {stage} ends its replies with it."]
 
 
 def carry(model: SavedModel, staging: Path, carried: Carried, *, is_upload: bool) -> None:

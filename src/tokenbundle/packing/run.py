@@ -23,7 +23,7 @@ from ..families import Options, Source, better_witness, bundle_family, frame_of,
 from ..families.defaults import default_files, input_files, vocabulary_files
 from ..families.reference import attempt
 from ..families.settings import NAMED_TEMPLATES
-from ..files import file_names, sha256, write_json
+from ..files import file_names, read_json, sha256, write_json
 from ..models import Checkpoint, PackedModel, saved, write_model
 from ..models.saved import SavedModel
 from . import model_step
@@ -80,17 +80,20 @@ def pack_local(origin: str | os.PathLike[str], out: Path, options: PackOptions) 
         chosen = model_step.choose(origin, folder, draft.source, options.model, is_bundle=bundle is not None)
         if options.address:
             _refuse_links_in_source(origin, chosen)
-        _add_tokenizer(draft, staging)
         carrier = None
         if bundle:
             defaults, is_upload = functools.cache(lambda: default_files(bundle.path)), bool(options.address)
             carrier = Carrier(bundle, staging, draft.carried, defaults, in_place=in_place, is_upload=is_upload)
+        if not (options.model.tokenizer_only or _has_chosen_eos(draft.source, folder, carrier, options, earlier)):
+            draft.notes += model_step.end_with_the_turn(draft.source, chosen, earlier)
+        _add_tokenizer(draft, staging)
+        if carrier:
             carrier.take_tokenizer_settings()
-            draft.notes += carrier.notes
         if chosen:
             _add_model(draft, chosen, staging, options)
         elif bundle and carrier and not options.model.tokenizer_only:
             _keep_model(draft, bundle, carrier, options, in_place=in_place)
+        draft.notes += carrier.notes if carrier else []
         manifest = _add_card(draft, _describe(draft, staging, options, earlier), staging, options, carrier, earlier)
         left_behind = () if in_place else _left_behind(draft, folder, manifest, options)
         report = _put_in_place(draft, manifest, space, destination, options, carrier.rewritten if carrier else ())
@@ -107,6 +110,17 @@ def _read(origin: str | os.PathLike[str], folder: Path | None, earlier: Manifest
     if folder and (witness := better_witness(folder)):
         _check_agrees(source, witness)
     return source
+
+
+def _has_chosen_eos(
+    source: Source, folder: Path | None, carrier: Carrier | None, options: PackOptions, earlier: Manifest | None
+) -> bool:
+    """Whether an option or a config of the user's gave the EOS, and not the family's default."""
+    if options.source.over(Options.of_manifest(earlier)).eos is not None:
+        return True
+    if carrier:
+        return carrier.has_own_settings()
+    return bool(folder and all((folder / name).is_file() for name in (source.family.files[0], TOKENIZER_CONFIG)))
 
 
 def _add_tokenizer(draft: _Draft, staging: Path) -> None:
@@ -126,8 +140,9 @@ def _add_model(draft: _Draft, model: Checkpoint | SavedModel, staging: Path, opt
         draft.saved, draft.model_files = model, model.files
         draft.notes += saved.remarks(model, tokenizer)
         return
-    before, control_ids = set(file_names(staging)) - {CONFIG}, draft.source.reference.control_ids
-    packed = write_model(model, staging, options.model.checkpoint, vocab_size=len(tokenizer), control_ids=control_ids)
+    before = set(file_names(staging)) - {CONFIG}
+    token_ids = {key: value for key, value in read_json(staging / CONFIG).items() if key.endswith("_token_id")}
+    packed = write_model(model, staging, options.model.checkpoint, vocab_size=len(tokenizer), token_ids=token_ids)
     draft.packed, draft.record, draft.model_files = packed, packed.record, sorted(set(file_names(staging)) - before)
     draft.used = [os.fspath(model.weights), os.fspath(model.meta)]
     draft.notes += packed.notes
