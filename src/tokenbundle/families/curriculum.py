@@ -51,7 +51,7 @@ def _source_of(tokenizer: CurriculumTokenizer, folder: Path, config: dict[str, A
     control_ids = _control_ids(config, vocab)
     reserved = {*control_ids.values(), *(config.get("compatibility_reserved_ids") or {}).values()}
     spellings = dict(sorted((i, spelling) for spelling, i in vocab.items() if i not in reserved))
-    splitting, pattern = None, None
+    splitting, pattern, original = None, None, None
     if lines[:1] == [_OWN_HEADER] or spellings.get(0) in ("<0x00>", "\0"):
         tokens = {i: _own_bytes(spelling) for i, spelling in spellings.items()}
         rules: list[Any] = [tuple(map(int, line)) for line in lines if not line[0].startswith("#")]
@@ -63,19 +63,19 @@ def _source_of(tokenizer: CurriculumTokenizer, folder: Path, config: dict[str, A
         tokens = {i: bytes(byte_of[char] for char in spelling) for i, spelling in spellings.items()}
         has_header = lines and lines[0][0].startswith("#version")
         rules = list(map(tuple, lines[1:] if has_header else lines))
-        encode, library = _gpt2_encoder(vocab, rules, config), "tokenizers"
+        original = _gpt2_library(vocab, rules, config)
+        encode, library = _encoder_of(original), "tokenizers"
         title, frame, notes = "byte-level BPE in GPT-2's format", None, []
         stated = {key: config[key] for key in SPLITTING_KEYS if config.get(key)}
         splitting = json.dumps(stated, sort_keys=True) if stated else None
         pattern = None if "bundle_pre_tokenizer" in stated else GPT2_PATTERN
     reference = Reference(library, encode, decoder_of(tokens), tokens, spellings, control_ids, frame, rules=rules)
-    reference = dataclasses.replace(reference, pattern=pattern, normal_form=config.get("bundle_normal_form"))
+    normal_form = config.get("bundle_normal_form")
+    reference = dataclasses.replace(reference, pattern=pattern, normal_form=normal_form, original=original)
     return Source(FAMILY, title, tokenizer, reference, tuple(notes), fingerprint=splitting)
 
 
-def _gpt2_encoder(
-    vocab: dict[str, int], pairs: list[tuple[str, str]], config: dict[str, Any]
-) -> Callable[[str], list[int]]:
+def _gpt2_library(vocab: dict[str, int], pairs: list[tuple[str, str]], config: dict[str, Any]) -> Tokenizer:
     library = Tokenizer(models.BPE(vocab, pairs))
     library.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(config.get("add_prefix_space")))
     stages = {
@@ -84,6 +84,10 @@ def _gpt2_encoder(
     }
     if stated := {name: stage for name, stage in stages.items() if stage and stage["type"]}:
         library = Tokenizer.from_str(json.dumps(json.loads(library.to_str()) | stated))
+    return library
+
+
+def _encoder_of(library: Tokenizer) -> Callable[[str], list[int]]:
     return lambda text: library.encode(text).ids
 
 

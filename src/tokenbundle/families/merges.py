@@ -122,4 +122,5 @@ def reference_of(description: Description, added: Mapping[int, Added]) -> Refere
         finds_added=True,
         pattern=patterns[0] if len(patterns) == 1 else None,
         normal_form=(stages["normalizer"] or {}).get("type"),
+        original=library,
     )

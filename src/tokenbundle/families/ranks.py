@@ -70,4 +70,5 @@ def reference_of(ranks: dict[bytes, int], pattern: str, control_ids: Mapping[str
         rules=[pattern, "NFC"] if nfc else pattern,
         pattern=pattern,
         normal_form="NFC" if nfc else None,
+        original=encoding,
     )

@@ -38,6 +38,7 @@ class Reference:
     pattern: str | None = None  # the one regex that splits text, if there is one
     normal_form: str | None = None
     finds_added: bool = False  # `encode` finds the plain ones of `added`
+    original: Any = None  # the library's own object, whose parts `verify` reads; None where a rule gives the ids
 
     def all_added(self) -> dict[int, Added]:
         return {i: Added(name) for name, i in self.control_ids.items()} | dict(self.added)

@@ -79,6 +79,7 @@ def _source_of(
         unknown_id=model.unk_id(),
         rules=scores,
         marked=functools.partial(marked_encoder, model, config.get("separating_tokens", "control")),
+        original=model,
     )
 
     def without_dummy_prefix(earlier: Source) -> Source:

@@ -1,14 +1,16 @@
 """Any `tokenizer.json`, as the `tokenizers` library reads it."""
 
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 
-from tokenizers import Tokenizer, decoders
+from tokenizers import AddedToken, Tokenizer, decoders
 
 from ..errors import BundleError
 from ..files import read_bounded, sha256
 from ..remote.bundle_bpe import MAX_IDS
 from ..remote.bundle_library import ALPHABET
+from ..remote.bundle_parts import Added
 from .reference import Frame, Reference, attempt
 
 _BYTES = {ord(char): byte for byte, char in enumerate(ALPHABET)}
@@ -34,6 +36,10 @@ def make_plain(library: Tokenizer) -> None:
     library.no_truncation()
     library.no_padding()
     library.encode_special_tokens = True
+
+
+def added_token(token: AddedToken) -> Added:
+    return Added(*(getattr(token, name) for name in Added._fields))
 
 
 def _control_ids(library: Tokenizer) -> dict[str, int]:
@@ -79,6 +85,7 @@ def reference_of(library: Tokenizer, path: Path, rules: str) -> Reference:
     make_plain(library)
     if isinstance(frame := attempt(_frame, library), str):
         raise BundleError(f"{path}: `tokenizers` cannot encode with it ({frame}); save it again.")
+    finder = functools.cache(lambda: Tokenizer.from_str(library.to_str()))  # A copy finds control tokens again.
     return Reference(
         library="tokenizers",
         encode=lambda text: library.encode(text, add_special_tokens=False).ids,
@@ -89,4 +96,8 @@ def reference_of(library: Tokenizer, path: Path, rules: str) -> Reference:
         frame=frame,
         unknown_id=next(iter(set(_control_ids(library).values()) & set(_ids_of_rare_text(library))), None),
         rules=rules,
+        added={i: added_token(token) for i, token in library.get_added_tokens_decoder().items()},
+        finds_added=True,
+        marked=lambda _: lambda text: finder().encode(text, add_special_tokens=False).ids,
+        original=library,
     )
