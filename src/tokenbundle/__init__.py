@@ -10,17 +10,19 @@ from .errors import BundleError
 
 if TYPE_CHECKING:
     from .api import export, load, pack, upload, verify
+    from .serving.run import chat
     from .shards.loading import Shards
     from .shards.run import encode
     from .showing.run import show
     from .training.run import train
 
-__all__ = ["BundleError", "Shards", "encode", "export", "load", "pack", "show", "train", "upload", "verify"]
+__all__ = ["BundleError", "Shards", "chat", "encode", "export", "load", "pack", "show", "train", "upload", "verify"]
 
 # No submodule may have one of these names: importing it would put the module in the function's place.
 _MODULES = {
     **dict.fromkeys(("export", "load", "pack", "upload", "verify"), "api"),
     "Shards": "shards.loading",
+    "chat": "serving.run",
     "encode": "shards.run",
     "show": "showing.run",
     "train": "training.run",

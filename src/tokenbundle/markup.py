@@ -2,10 +2,18 @@
 
 import re
 
+# Control characters but for the tab and the newline, and those that change the direction of the text behind them.
+_ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
 
 def printable(text: str) -> str:
     """The text on one line, with each character that a terminal would act on spelled as an escape."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def inert(text: str) -> str:
+    """As `printable`, for prose: lines, tabs, and the joiners and spaces that scripts and emoji need all stay."""
+    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def plain_markdown(text: str) -> str:

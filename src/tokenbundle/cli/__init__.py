@@ -12,7 +12,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,9 +21,10 @@ import tokenbundle
 from ..errors import BundleError, causes
 from ..markup import printable
 from ..redaction import reason
-from . import corpus, publishing
+from . import chat, corpus, publishing
+from .output import write
 
-COMMAND_GROUPS = (publishing, corpus)
+COMMAND_GROUPS = (publishing, corpus, chat)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -79,28 +80,30 @@ def _stoppable() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _print(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
+def _print(lines: Iterable[str]) -> None:
     try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        write("".join(f"{line}\n" for line in lines), sys.stdout)
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it once more as it ends.
-        if not isinstance(error, BrokenPipeError):  # That is a reader, such as `head`, which has seen enough.
-            raise BundleError(f"it has finished, but its report could not be printed ({error.strerror}).") from error
+        raise BundleError(f"it has finished, but its report could not be printed ({error.strerror}).") from error
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """A command's parser sets `describe`, which turns its report into lines that are safe for a terminal."""
+    """A command's parser sets `describe`, which turns its report into lines that are safe for a terminal.
+
+    One that prints as it goes also sets `call`, which calls the command's function in place of this one.
+    """
     arguments = vars(_parser().parse_args(argv))
     command, as_json, describe = (arguments.pop(key) for key in ("command", "json", "describe"))
+    call = arguments.pop("call", None)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():  # Only somebody who is watching wants to hear of progress, and of the client's retries.
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:
         with _stoppable():
-            report = _function(command)(**arguments)
-            _print(json.dumps(dataclasses.asdict(report), indent=2) if as_json else "\n".join(describe(report)))
+            function = _function(command)
+            report = call(function, as_json, **arguments) if call else function(**arguments)
+            _print([json.dumps(dataclasses.asdict(report), indent=2)] if as_json else describe(report))
     except (BundleError, OSError) as error:
         message = str(error) if isinstance(error, BundleError) else reason(error)
         print(f"tokenbundle {command}: {printable(message)}", file=sys.stderr)

@@ -1,0 +1,18 @@
+"""Writing to a stream that may take few characters, be full, or have lost its reader."""
+
+import os
+from typing import TextIO
+
+
+def write(text: str, stream: TextIO) -> bool:
+    """False if the reader, such as `head`, has seen enough."""
+    encoding = stream.encoding or "utf-8"
+    try:
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # Python flushes it once more as it ends.
+        if not isinstance(error, BrokenPipeError):
+            raise
+        return False
+    return True

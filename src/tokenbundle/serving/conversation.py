@@ -1,0 +1,131 @@
+"""One chat with a loaded model: its messages, how much of them fits, and where a reply stops."""
+
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from jinja2 import TemplateError
+
+from ..errors import BundleError
+from ..redaction import reason
+from ..remote.bundle_calculator import MARKERS
+from .loading import Loaded
+from .replies import Message, ReplyStream, message_of, shown
+
+Stop = Literal["end", "length", "interrupted", "refused"]
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    ids: tuple[int, ...]  # without the one that ended it
+    stop: Stop
+    notes: tuple[str, ...] = ()
+
+
+def _ids_in(setting: int | Sequence[int] | None) -> set[int]:
+    return {setting} if isinstance(setting, int) else set(setting or ())
+
+
+class Conversation:
+    def __init__(self, loaded: Loaded, system: str | None, max_new_tokens: int, temperature: float | None) -> None:
+        self._label, self._tokenizer, self._model = loaded.label, loaded.tokenizer, loaded.model
+        self._max_new_tokens, self._notes = max_new_tokens, loaded.notes
+        self._system: list[Message] = [] if system is None else [{"role": "system", "content": system}]
+        self._turns: list[Message] = []
+        self._forgotten = 0  # how many of them the model no longer sees
+        config = self._model.config.get_text_config()
+        self._context: int | None = getattr(config, "max_position_embeddings", None)
+        self._has_parts = self._takes_parts()
+        self._stops = self._stop_ids()
+
+        # A model may have rows that no token stands for.
+        unused = set(range(config.vocab_size)) - set(self._tokenizer.get_vocab().values())
+        self._options: dict[str, Any] = {"num_beams": 1, "num_return_sequences": 1, "tokenizer": self._tokenizer}
+        if self._stops:
+            self._options |= {"eos_token_id": sorted(self._stops), "pad_token_id": min(self._stops)}
+        if unused:
+            self._options["suppress_tokens"] = sorted(unused | _ids_in(self._model.generation_config.suppress_tokens))
+        if temperature is not None:
+            self._options |= {"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}
+        if self._has_parts and set(MARKERS) <= self._tokenizer.get_added_vocab().keys():
+            self._options["logits_processor"] = [self._tokenizer.calculator()]
+
+    @property
+    def messages(self) -> list[Message]:
+        return [*self._system, *self._turns]
+
+    def _ids(self, messages: Sequence[Message], **options: bool) -> list[int]:
+        try:
+            return self._tokenizer.apply_chat_template(messages, return_dict=True, **options)["input_ids"]
+        except (TemplateError, ValueError, TypeError) as error:
+            raise BundleError(f"{self._label}: its chat template fails on this chat ({reason(error)}).") from error
+
+    def _takes_parts(self) -> bool:
+        """A nanochat vocabulary may have come with another template, which knows nothing of parts."""
+        tokenizer = self._tokenizer
+        return hasattr(tokenizer, "parse_reply") and "'python_output'" in str(tokenizer.chat_template)
+
+    def _stop_ids(self) -> set[int]:
+        """Many repos declare only the end of a document, so the token with which the template ends a turn counts."""
+        tokenizer = self._tokenizer
+        stops = _ids_in(self._model.generation_config.eos_token_id) | _ids_in(tokenizer.eos_token_id)
+        controls = {i: token.content for i, token in tokenizer.added_tokens_decoder.items() if token.special}
+        if self._has_parts:
+            return stops | {i for i, name in controls.items() if name not in MARKERS}
+        chat = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Yes"}]
+        with suppress(BundleError):
+            ending = self._ids(chat)[len(self._ids(chat, continue_final_message=True)) :]
+            stops.update([i for i in ending if i in controls][:1])
+        return stops
+
+    def _prompt(self, question: Message) -> tuple[list[int], int]:
+        """Its ids, and how many earlier messages are left out so that a reply has room."""
+        for forgotten in range(self._forgotten, len(self._turns) + 1, 2):
+            ids = self._ids([*self._system, *self._turns[forgotten:], question], add_generation_prompt=True)
+            if not self._context or len(ids) + min(self._max_new_tokens, self._context // 4) <= self._context:
+                break
+        if self._context and len(ids) >= self._context:
+            sizes = f"makes a prompt of {len(ids):,} tokens, and the model's context has {self._context:,}"
+            raise BundleError(f"the message {sizes}; shorten it.")
+        return ids, forgotten
+
+    def reply(self, text: str, on_text: Callable[[str], object]) -> Reply:
+        """Ctrl-C stops the reply, and what was said so far stays in the chat. An error leaves the chat as it was."""
+        question = {"role": "user", "content": text}
+        ids, forgotten = self._prompt(question)
+        room = min(self._max_new_tokens, self._context - len(ids)) if self._context else self._max_new_tokens
+        read = functools.partial(message_of, self._tokenizer, has_parts=self._has_parts)
+        stream = ReplyStream(read, self._stops, on_text)
+        stop: Stop
+        try:
+            self._generate(ids, room, stream)
+            stop = "length" if len(stream.ids) >= room else "end"
+        except KeyboardInterrupt as interrupt:
+            if type(interrupt) is not KeyboardInterrupt:  # The command line raises a subclass for SIGTERM.
+                raise
+            stop = "interrupted"
+        message = stream.finish()
+
+        notes = list(self._notes)
+        if forgotten > self._forgotten:
+            notes.append(f"The context is full, so the model no longer sees the first {forgotten:,} messages.")
+        if stop == "length":
+            cause = "--max-new-tokens" if room == self._max_new_tokens else "the end of the model's context"
+            notes.append(f"The reply was cut at token {room:,} by {cause}.")
+        self._turns += [question, message]
+        self._forgotten, self._notes = forgotten, ()
+        return Reply(shown(message), tuple(stream.ids), stop, tuple(notes))
+
+    def _generate(self, ids: list[int], room: int, stream: ReplyStream) -> None:
+        import torch
+
+        prompt = torch.tensor([ids], device=self._model.device)
+        try:
+            self._model.generate(
+                prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=room, streamer=stream, **self._options
+            )
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise BundleError(f"{self._label}: the model failed ({reason(error)}); try `verify` on it.") from error
