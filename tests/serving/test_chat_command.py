@@ -18,6 +18,7 @@ import torch
 from huggingface_hub import HfApi, constants
 from safetensors.torch import load_file, save_file
 from tiny_checkpoints import CONTROL_IDS, FIRST, TOKENS, random_state, write_source
+from tokenizers import normalizers
 from transformers import AutoTokenizer, GenerationMixin, LlamaConfig, LlamaForCausalLM, pipeline
 from vocabularies import byte_level, write_saved
 
@@ -140,6 +141,7 @@ def test_a_reply_that_is_cut_says_so(bundle, run, options, cause):
 def test_a_reply_ends_where_the_model_opens_another_turn(tmp_path):
     report = tokenbundle.chat(nanochat_bundle(tmp_path, [ASSISTANT, 97, USER, 98, END]), "?", temperature=0)
     assert report.messages[-1] == {"role": "assistant", "content": "a"}
+    assert "<|user_start|>" in report.replies[0].notes[0]
 
 
 def test_sampling_follows_the_seed(bundle):
@@ -170,6 +172,14 @@ def test_any_model_with_a_template(llama, tmp_path, run, prompts):
     for target in (folder, tmp_path / "bundle"):
         assert run(target, stdin=b"a\nb\n")[:2] == (0, "Qé\nQé\n")
         assert prompts[-1] == library.encode(f"{second}<|im_start|>assistant\n").ids
+
+
+def test_a_tokenizer_with_no_code_of_ours(llama, tmp_path, run):
+    folder, library = llama
+    library.normalizer = normalizers.Lowercase()
+    library.save(str(folder / "tokenizer.json"))
+    assert tokenbundle.pack(folder, tmp_path / "bundle").family == "stock"
+    assert run(tmp_path / "bundle", stdin=b"a\nb\n")[:2] == (0, "Qé\nQé\n")
 
 
 def edit(path, **changes):
@@ -242,10 +252,12 @@ def test_the_manuals_examples_run(bundle, tmp_path, monkeypatch):
     assert names["reply"].tolist() == [*REPLY, END]
 
 
-def test_a_pipeline_takes_the_calculator(bundle):
+@pytest.mark.parametrize("decoding", [{}, {"prompt_lookup_num_tokens": 3}])
+def test_a_pipeline_takes_the_calculator(bundle, decoding):
     generator = pipeline("text-generation", model=str(bundle), trust_remote_code=True)
     options = {"logits_processor": [generator.tokenizer.calculator()], "max_new_tokens": 40, "return_tensors": True}
-    assert generator([{"role": "user", "content": "?"}], **options)[0]["generated_token_ids"][5:] == [*REPLY, END]
+    (found,) = generator([{"role": "user", "content": "th 48"}], **options, **decoding)
+    assert found["generated_token_ids"] == [BOS, *turn([TOKENS.index(b"th"), *b" 48"]), *REPLY, END]
 
 
 @pytest.mark.slow

@@ -39,7 +39,11 @@ class Conversation:
         config = self._model.config.get_text_config()
         self._context: int | None = getattr(config, "max_position_embeddings", None)
         self._has_parts = self._takes_parts()
-        self._stops = self._stop_ids()
+        added = self._tokenizer.added_tokens_decoder
+        self._controls = {i: token.content for i, token in added.items() if token.special}
+        self._ends = self._turn_ends()
+        # nanochat's format has no place in a reply for any control token but the calculator's.
+        self._stops = self._ends | {i for i, name in self._controls.items() if self._has_parts and name not in MARKERS}
 
         # A model may have rows that no token stands for.
         unused = set(range(config.vocab_size)) - set(self._tokenizer.get_vocab().values())
@@ -68,18 +72,14 @@ class Conversation:
         tokenizer = self._tokenizer
         return hasattr(tokenizer, "parse_reply") and "'python_output'" in str(tokenizer.chat_template)
 
-    def _stop_ids(self) -> set[int]:
+    def _turn_ends(self) -> set[int]:
         """Many repos declare only the end of a document, so the token with which the template ends a turn counts."""
-        tokenizer = self._tokenizer
-        stops = _ids_in(self._model.generation_config.eos_token_id) | _ids_in(tokenizer.eos_token_id)
-        controls = {i: token.content for i, token in tokenizer.added_tokens_decoder.items() if token.special}
-        if self._has_parts:
-            return stops | {i for i, name in controls.items() if name not in MARKERS}
+        ends = _ids_in(self._model.generation_config.eos_token_id) | _ids_in(self._tokenizer.eos_token_id)
         chat = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Yes"}]
         with suppress(BundleError):
             ending = self._ids(chat)[len(self._ids(chat, continue_final_message=True)) :]
-            stops.update([i for i in ending if i in controls][:1])
-        return stops
+            ends.update([i for i in ending if i in self._controls][:1])
+        return ends
 
     def _prompt(self, question: Message) -> tuple[list[int], int]:
         """Its ids, and how many earlier messages are left out so that a reply has room."""
@@ -115,6 +115,8 @@ class Conversation:
         if stop == "length":
             cause = "--max-new-tokens" if room == self._max_new_tokens else "the end of the model's context"
             notes.append(f"The reply was cut at token {room:,} by {cause}.")
+        if stream.stop_id is not None and stream.stop_id not in self._ends:
+            notes.append(f"The reply was cut where the model wrote {self._controls[stream.stop_id]}.")
         self._turns += [question, message]
         self._forgotten, self._notes = forgotten, ()
         return Reply(shown(message), tuple(stream.ids), stop, tuple(notes))

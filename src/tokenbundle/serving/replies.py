@@ -37,16 +37,17 @@ class ReplyStream:
         self._read, self._stops, self._on_text = read, stops, on_text
         self._has_prompt, self._sent = False, ""
         self.ids: list[int] = []
-        self.has_stopped = False
+        self.stop_id: int | None = None
 
     def put(self, ids: Any) -> None:
         if not self._has_prompt:
             self._has_prompt = True
             return
         for i in ids.flatten().tolist():
-            self.has_stopped |= i in self._stops
-            if not self.has_stopped:
-                self.ids.append(i)
+            if i in self._stops:
+                self.stop_id = i
+                break
+            self.ids.append(i)
         text = shown(self._read(self.ids), is_whole=False).rstrip("\ufffd")  # The next id may complete a character.
         if text.startswith(self._sent):
             self._send(text)
