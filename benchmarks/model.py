@@ -29,20 +29,20 @@ WEIGHTS = "base_checkpoints/d20/model_000001.pt"
 WORKLOADS = [(1, 16, 16), (1, 256, 8), (8, 16, 8)]
 
 
-def write_source(folder: Path) -> None:
+def write_source(folder: Path, network: Network = NETWORK) -> None:
     import torch
 
     from tokenbundle.remote.tokenization_nanochat import SPECIAL_TOKENS
 
     torch.manual_seed(0)
-    state = {name: torch.randn(shape) * shape[-1] ** -0.5 for name, shape in tensor_shapes(NETWORK).items()}
+    state = {name: torch.randn(shape) * shape[-1] ** -0.5 for name, shape in tensor_shapes(network).items()}
     state["transformer.wte.weight"] = state["transformer.wte.weight"].bfloat16()
     (folder / WEIGHTS).parent.mkdir(parents=True)
     torch.save(state, folder / WEIGHTS)
-    (folder / WEIGHTS).with_name("meta_000001.json").write_text(json.dumps({"model_config": NETWORK.model_config}))
+    (folder / WEIGHTS).with_name("meta_000001.json").write_text(json.dumps({"model_config": network.model_config}))
 
     tokens = [bytes([byte]) for byte in range(256)] + [bytes([a, b]) for a in range(256) for b in range(256)]
-    ranks = {token: rank for rank, token in enumerate(tokens[: NETWORK.vocab_size - len(SPECIAL_TOKENS)])}
+    ranks = {token: rank for rank, token in enumerate(tokens[: network.vocab_size - len(SPECIAL_TOKENS)])}
     control_ids = {name: len(ranks) + index for index, name in enumerate(SPECIAL_TOKENS)}
     encoding = tiktoken.Encoding("random", pat_str=r"\S+|\s+", mergeable_ranks=ranks, special_tokens=control_ids)
     (folder / "tokenizer").mkdir()

@@ -20,27 +20,41 @@ GENERATIONS = ["2025-10-13", "2026-01-11", "2026-01-18", "2026-03-09", "2026-03-
 FIRST, LATEST = GENERATIONS[0], GENERATIONS[-1]
 
 
-def random_state(generation, rows=None):
-    """Three layers of width 32, with four query heads and two key heads."""
+def random_state(generation, rows=None, width=32):
+    """Three layers, with four query heads and two key heads."""
     rows = rows or (VOCAB_SIZE if generation == FIRST else PADDED_SIZE)
     generator = torch.Generator().manual_seed(0)
 
     def matrix(*shape):
         return torch.randn(shape, generator=generator) * shape[-1] ** -0.5
 
-    state = {"transformer.wte.weight": matrix(rows, 32).bfloat16(), "lm_head.weight": 4 * matrix(rows, 32)}
-    shapes = {"attn.c_q": (32, 32), "attn.c_k": (16, 32), "attn.c_v": (16, 32), "attn.c_proj": (32, 32)}
+    state = {"transformer.wte.weight": matrix(rows, width).bfloat16(), "lm_head.weight": 4 * matrix(rows, width)}
+    square, half = (width, width), (width // 2, width)
+    shapes = {"attn.c_q": square, "attn.c_k": half, "attn.c_v": half, "attn.c_proj": square}
     for layer in range(3):
-        for name, shape in (shapes | {"mlp.c_fc": (128, 32), "mlp.c_proj": (32, 128)}).items():
+        for name, shape in (shapes | {"mlp.c_fc": (4 * width, width), "mlp.c_proj": (width, 4 * width)}).items():
             state[f"transformer.h.{layer}.{name}.weight"] = matrix(*shape)
     if generation >= "2026-01-11":
         state |= {"resid_lambdas": torch.tensor([1.1, 0.8, 0.9]), "x0_lambdas": torch.tensor([0.2, -0.3, 0.4])}
     for layer in (0, 2) if generation >= "2026-01-18" else ():
-        state[f"value_embeds.{layer}.weight"] = matrix(rows, 16).bfloat16()
+        state[f"value_embeds.{layer}.weight"] = matrix(rows, width // 2).bfloat16()
         state[f"transformer.h.{layer}.attn.ve_gate.weight"] = matrix(2, 12 if generation >= "2026-03-09" else 32)
     if generation >= "2026-03-14":
         state["smear_gate.weight"] = matrix(1, 24)
         state |= {"smear_lambda": torch.tensor([0.7]), "backout_lambda": torch.tensor([0.3])}
+    return state
+
+
+def state_that_replies(reply_ids):
+    """A model whose likeliest token depends on the last one alone, and that would go on after its reply."""
+    state = random_state(LATEST)
+    for name in state:
+        if name.endswith(("c_proj.weight", "lm_head.weight", "smear_lambda")):
+            state[name].zero_()
+    chain = [CONTROL_IDS["<|assistant_start|>"], *reply_ids, ASSISTANT_END, ord("!"), ord("!")]
+    for channel, (token, successor) in enumerate(zip(chain, chain[1:], strict=False)):
+        state["transformer.wte.weight"][token] = torch.eye(32)[channel]
+        state["lm_head.weight"][successor, channel] = 8
     return state
 
 
@@ -51,7 +65,8 @@ def write_source(folder, generation=LATEST, *, state=None, place="base_checkpoin
     tokenizer = folder if place == "." else folder / "tokenizer"
     for each in (folder / place, tokenizer):
         each.mkdir(parents=True, exist_ok=True)
-    torch.save(random_state(generation) if state is None else state, folder / place / "model_000007.pt")
+    state = random_state(generation, width=model_config.get("n_embd", 32)) if state is None else state
+    torch.save(state, folder / place / "model_000007.pt")
     meta = {"step": 7, "val_bpb": 1.25, "model_config": sizes | model_config} | (meta or {})
     (folder / place / "meta_000007.json").write_text(json.dumps(meta))
     ranks = {token: rank for rank, token in enumerate(TOKENS)}

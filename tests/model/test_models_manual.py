@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from tiny_checkpoints import ASSISTANT_END, BOS, CONTROL_IDS, LATEST, random_ids, random_state, write_source
+from tiny_checkpoints import ASSISTANT_END, BOS, CONTROL_IDS, random_ids, state_that_replies, write_source
 from transformers import AutoModelForCausalLM
 
 from tokenbundle.cli import main
@@ -18,16 +18,7 @@ REPLY, REPLY_IDS = "Hi é中", [*b"Hi \xc3\xa9", 260, 0xAD]
 
 @pytest.fixture(autouse=True)
 def nanochat_at_home(tmp_path, monkeypatch):
-    """A model whose likeliest token depends on the last one alone, and that would go on after its reply."""
-    state = random_state(LATEST)
-    for name in state:
-        if name.endswith(("c_proj.weight", "lm_head.weight", "smear_lambda")):
-            state[name].zero_()
-    chain = [CONTROL_IDS["<|assistant_start|>"], *REPLY_IDS, ASSISTANT_END, ord("!"), ord("!")]
-    for channel, (token, successor) in enumerate(zip(chain, chain[1:], strict=False)):
-        state["transformer.wte.weight"][token] = torch.eye(32)[channel]
-        state["lm_head.weight"][successor, channel] = 8
-    write_source(tmp_path / ".cache/nanochat", state=state, place="chatsft_checkpoints/d3")
+    write_source(tmp_path / ".cache/nanochat", state=state_that_replies(REPLY_IDS), place="chatsft_checkpoints/d3")
     monkeypatch.chdir(tmp_path)
 
 

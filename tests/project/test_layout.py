@@ -55,7 +55,7 @@ def check_layers(codes):
         package = name.split(".")[1]
         packages.setdefault(package, set()).update({other.split(".")[1] for other in found} - {package})
     layer = {package: height for height, names in enumerate(LAYERS) for package in names}
-    assert packages.keys() | {"serving", "vllm_plugin"} == layer.keys()
+    assert packages.keys() == layer.keys()
     assert [(name, other) for name, found in packages.items() for other in found if layer[other] > layer[name]] == []
     graphlib.TopologicalSorter(packages).prepare()
 
