@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +30,7 @@ from .models import ExportReport, ModelOptions
 from .packing import Address, CardOptions, ModelChoice, PackOptions, PackReport, pack_local
 from .report import VerifyReport
 from .scratch import scratch_folder
-from .verification import Repo, VerifyOptions, verify_repo
+from .verification import Launcher, Repo, VerifyOptions, verify_repo
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,10 @@ def _steps(first: str, count: int) -> tqdm:
 def _next(steps: tqdm, name: str) -> None:
     steps.update()
     steps.set_description_str(name)
+
+
+def _within(steps: tqdm, name: str) -> Callable[[str], None]:
+    return lambda detail: steps.set_description_str(f"{name}: {detail}")
 
 
 @contextmanager
@@ -126,7 +130,8 @@ def verify(
         _next(steps, "Verifying")
         program = os.path.expanduser(python or sys.executable)
         code = _path(nanochat_code)
-        return verify_repo(repo, VerifyOptions(source, corpora, field, trust_remote_code, program, code, source=given))
+        checks = VerifyOptions(source, corpora, field, trust_remote_code, program, code, source=given)
+        return verify_repo(repo, dataclasses.replace(checks, progress=_within(steps, "Verifying")))
 
 
 def _path(place: Place | None) -> Path | None:
@@ -197,8 +202,10 @@ def upload(
         bundle = scratch / "bundle"
         packed = dataclasses.replace(pack_local(origin, bundle, chosen), out=repo_id)
         _next(steps, "Verifying the bundle")
-        checks = VerifyOptions(origin, trust_remote_code=trust_remote_code, nanochat_code=_path(nanochat_code))
-        checks = dataclasses.replace(checks, source=chosen.source)
+        launcher = stack.enter_context(Launcher(sys.executable))
+        shared = VerifyOptions(trust_remote_code=trust_remote_code, launcher=launcher)
+        checks = dataclasses.replace(shared, against=origin, source=chosen.source, nanochat_code=_path(nanochat_code))
+        checks = dataclasses.replace(checks, progress=_within(steps, "Verifying the bundle"))
         before = verify_repo(Repo.local(bundle, f"the bundle for {repo_id}"), checks)
         if not before.ok:
             return UploadReport(repo_id, False, rehearse, packed, before)
@@ -210,7 +217,7 @@ def upload(
                 local.blobs.offer(path)
         published = publish(api, bundle, scratch / "head", target)
         _next(steps, "Verifying the download")
-        after = _verify_download(api, repo_id, published, bundle, kept or scratch / "download", trust_remote_code)
+        after = _verify_download(api, repo_id, published, bundle, kept or scratch / "download", shared)
         download = str(kept.out) if kept else None
         return UploadReport(repo_id, after.ok, rehearse, packed, before, published, after, download)
 
@@ -231,7 +238,7 @@ def _rehearsal_hub(target: Target, content: Place | None) -> Iterator[LocalHub]:
 
 
 def _verify_download(
-    api: Any, repo_id: str, published: Published, bundle: Path, place: Path | Workspace, trust_remote_code: bool
+    api: Any, repo_id: str, published: Published, bundle: Path, place: Path | Workspace, checks: VerifyOptions
 ) -> VerifyReport:
     """It needs no source: the hashes tie the download to the bundle, which has just been compared with one.
 
@@ -251,7 +258,7 @@ def _verify_download(
             if not (sent := read_manifest(bundle)) or read_manifest(folder) != sent:
                 raise BundleError(f"{download.label}: the Hub gives back another {MANIFEST}; run it again.")
             has_others = set(download.names) - {*sent.files, MANIFEST, README, ".gitattributes"}
-            report = verify_repo(download, VerifyOptions(trust_remote_code=trust_remote_code, is_copy=not has_others))
+            report = verify_repo(download, dataclasses.replace(checks, is_copy=not has_others))
             if isinstance(place, Workspace):
                 place.fill(names)
             return report

@@ -1,6 +1,21 @@
 """What a verification compared and what it found, as plain data."""
 
 from dataclasses import dataclass, field
+from typing import Literal
+
+Part = Literal[
+    "table",
+    "merges",
+    "scores",
+    "model settings",
+    "normaliser",
+    "split pattern",
+    "added tokens",
+    "framing",
+    "decoder",
+    "template",
+    "markers",
+]
 
 
 @dataclass(frozen=True)
@@ -13,6 +28,7 @@ class Finding:
     expected: list[int] | None = None
     found: list[int] | None = None
     warning: bool = False
+    part: Part | None = None  # the part of the tokenizer that is at fault, where it is one
 
 
 @dataclass(frozen=True)
@@ -24,6 +40,8 @@ class Check:
     unit: str
     findings: tuple[Finding, ...] = ()
     reader: str | None = None
+    part: Part | None = None  # if it compares one part of two tokenizers
+    proved: bool = False  # that part is the same in both, so no text can tell them apart by it
     ok: bool = field(init=False)  # a field, so that it is in the JSON
 
     def __post_init__(self) -> None:
@@ -42,6 +60,9 @@ class VerifyReport:
     checks: tuple[Check, ...]
     left_out: tuple[str, ...]
     notes: tuple[str, ...]
+    basis: Literal["source", "manifest"] | None = None  # what stood for training, if anything did
+    proved: tuple[str, ...] = ()  # what holds for every text, in words
+    sampled: tuple[str, ...] = ()  # what was only tried, and on how much
 
     @property
     def findings(self) -> list[Finding]:

@@ -1,8 +1,24 @@
 import pickle
 import shutil
+import sys
 
 import planting
 import pytest
+
+from tokenbundle.families import Options
+from tokenbundle.verification import Launcher, Repo, VerifyOptions, verify_repo
+
+
+@pytest.fixture(scope="module")
+def verify():
+    """`tokenbundle.verify` for folders. Its readers are copies of one process, which saves a second on each call."""
+
+    def verify(folder, *, against=None, corpus=(), field="text", trust_remote_code=False, **options):
+        given = VerifyOptions(against, corpus, field, trust_remote_code, source=Options.of(options), launcher=launcher)
+        return verify_repo(Repo.local(folder), given)
+
+    with Launcher(sys.executable) as launcher:
+        yield verify
 
 
 @pytest.fixture(scope="session")

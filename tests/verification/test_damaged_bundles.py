@@ -6,7 +6,7 @@ import json
 import pytest
 from planting import edited, finding, match_manifest, rare_words, replace, swap_rare_ids
 
-from tokenbundle import BundleError, pack, verify
+from tokenbundle import BundleError, pack
 
 
 def failed(report):
@@ -25,7 +25,7 @@ def failed(report):
         ("character", "character_vocab.json"),
     ],
 )
-def test_a_flipped_bit_is_found_and_is_not_packed_again(family, name, copy_of, tmp_path, monkeypatch):
+def test_a_flipped_bit_is_found_and_is_not_packed_again(family, name, copy_of, tmp_path, monkeypatch, verify):
     if family != "spiece":  # The hashes come first, so one case with readers is enough.
         monkeypatch.setattr("tokenbundle.verification.run.Verification.check_loaded", lambda *_: None)
     bundle = copy_of(family)
@@ -37,7 +37,7 @@ def test_a_flipped_bit_is_found_and_is_not_packed_again(family, name, copy_of, t
         pack(bundle, tmp_path / "again")
 
 
-def test_a_checkout_with_windows_line_ends_is_named_as_that(copy_of):
+def test_a_checkout_with_windows_line_ends_is_named_as_that(copy_of, verify):
     path = copy_of("character") / "tokenization_character.py"
     path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     assert "autocrlf" in finding(verify(path.parent), "does not have the hash").remedy
@@ -45,7 +45,7 @@ def test_a_checkout_with_windows_line_ends_is_named_as_that(copy_of):
 
 @pytest.mark.one_line
 @pytest.mark.slow
-def test_ids_swapped_in_both_files_show_in_the_digest_and_against_the_source(copy_of, source, encoding):
+def test_ids_swapped_in_both_files_show_in_the_digest_and_against_the_source(copy_of, source, encoding, verify):
     bundle = copy_of("nanochat")
     (one, i), (other, j) = rare_words(encoding)
     for token, old, new in ((one, i, j), (other, j, i)):
@@ -61,7 +61,7 @@ def test_ids_swapped_in_both_files_show_in_the_digest_and_against_the_source(cop
 
 
 @pytest.mark.slow
-def test_the_manifest_is_enough_for_faults_in_the_configs(copy_of, encoding):
+def test_the_manifest_is_enough_for_faults_in_the_configs(copy_of, encoding, verify):
     bundle, bos = copy_of("nanochat"), encoding.encode_single_token("<|bos|>")
     swap_rare_ids(bundle / "tokenizer.json", encoding)
     replace(bundle / "chat_template.jinja", "else '\\n\\n'", "else '\\n'")
@@ -80,7 +80,7 @@ def test_the_manifest_is_enough_for_faults_in_the_configs(copy_of, encoding):
 
 
 @pytest.mark.one_line
-def test_merges_in_another_order_show_in_the_digest(copy_of):
+def test_merges_in_another_order_show_in_the_digest(copy_of, verify):
     bundle = copy_of("curriculum")
     *lines, one, other = (bundle / "merges.txt").read_text().splitlines()
     (bundle / "merges.txt").write_text("\n".join([*lines, other, one]))
@@ -89,7 +89,7 @@ def test_merges_in_another_order_show_in_the_digest(copy_of):
 
 
 @pytest.mark.one_line
-def test_edited_code_is_a_strangers_code(copy_of):
+def test_edited_code_is_a_strangers_code(copy_of, verify):
     bundle = copy_of("character")
     with (bundle / "bundle_tokenizer.py").open("a") as file:
         file.write("\nBundleTokenizer.save_pretrained = lambda self, folder: os.mkdir(folder)\n")
@@ -100,7 +100,7 @@ def test_edited_code_is_a_strangers_code(copy_of):
 
 
 @pytest.mark.one_line
-def test_a_sibling_is_missing(copy_of):
+def test_a_sibling_is_missing(copy_of, verify):
     bundle = copy_of("character")
     (bundle / "bundle_calls.py").unlink()
     match_manifest(bundle)
@@ -108,7 +108,7 @@ def test_a_sibling_is_missing(copy_of):
 
 
 @pytest.mark.one_line
-def test_only_our_own_examples_in_a_card_are_run(copy_of, tmp_path):
+def test_only_our_own_examples_in_a_card_are_run(copy_of, tmp_path, verify):
     bundle = copy_of("character")
     replace(bundle / "README.md", "print(ids,", f"open({str(tmp_path / 'ran')!r}, 'w')\nprint(ids,")
     report = verify(bundle)
@@ -117,7 +117,7 @@ def test_only_our_own_examples_in_a_card_are_run(copy_of, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer_config.json", "tokenizer/encoding.json"])
-def test_a_cut_off_file_is_a_finding_that_names_it(name, copy_of):
+def test_a_cut_off_file_is_a_finding_that_names_it(name, copy_of, verify):
     bundle = copy_of("nanochat")
     (bundle / name).write_bytes((bundle / name).read_bytes()[:100])
     match_manifest(bundle)
@@ -134,7 +134,7 @@ def test_a_cut_off_file_is_a_finding_that_names_it(name, copy_of):
         ({"chats": [{"messages": [3], "ids": [1], "mask": [0]}]}, "'chats' is missing or malformed"),
     ],
 )
-def test_a_manifest_that_cannot_be_used_is_refused(change, message, copy_of):
+def test_a_manifest_that_cannot_be_used_is_refused(change, message, copy_of, verify):
     path = copy_of("character") / "tokenbundle.json"
     path.write_text(json.dumps(json.loads(path.read_bytes()) | change))
     with pytest.raises(BundleError, match=message):

@@ -9,11 +9,9 @@ from planting import edited, faults, finding, rare_words, replace, shown, spell,
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer
 
-from tokenbundle import BundleError, verify
-from tokenbundle.families import read_reference
-from tokenbundle.verification.id_checks import Sample
-from tokenbundle.verification.stock_checks import StockFile
-from tokenbundle.verification.texts import probe_texts
+from tokenbundle import BundleError
+
+SPLIT = "split pattern"
 
 
 def drop_a_merge(stock, encoding):
@@ -37,45 +35,55 @@ def normaliser(**settings):
     return lambda stock, encoding: stock.update(normalizer=settings)
 
 
+def replacing(text, kind="String"):
+    return normaliser(type="Replace", pattern={kind: text}, content="q")
+
+
 def prefix_space(stock, encoding):
     stock["pre_tokenizer"]["pretokenizers"][1]["add_prefix_space"] = True
 
 
 @pytest.mark.one_line
 @pytest.mark.parametrize(
-    ("plant", "cause", "longest"),
+    ("plant", "part", "cause", "longest"),
     [
-        pytest.param(drop_a_merge, "merge", 20, id="merge"),
-        pytest.param(sort_the_table, "the ids stand for other text", 1, id="order"),
-        pytest.param(pattern(r"\p{N}{1,2}", r"\p{N}{1,3}"), "numbers are split", 4, id="three digits"),
-        pytest.param(pattern(r"\p{N}{1,2}", r"\p{N}{9,}|\p{N}{1,2}"), "numbers are split", 9, id="long numbers"),
-        pytest.param(pattern(r"\s+(?!\S)|", ""), "white space is split", 4, id="spaces"),
-        pytest.param(pattern(r"[\r\n]*|", "|"), "white space is split", 3, id="line ends"),
-        pytest.param(normaliser(type="NFC"), "the text is normalised", 2, id="NFC"),
-        pytest.param(normaliser(type="Replace", pattern={"String": "„"}, content='"'), "normaliser", 1, id="quote"),
-        pytest.param(prefix_space, "a prefix space differs", 1, id="prefix space"),
+        pytest.param(drop_a_merge, "merges", "a merge is missing", 20, id="merge"),
+        pytest.param(sort_the_table, "table", "ids stand for other tokens", 1, id="order"),
+        pytest.param(pattern(r"\p{N}{1,2}", r"\p{N}{1,3}"), SPLIT, "numbers are split", 4, id="three digits"),
+        pytest.param(pattern(r"\p{N}{1,2}", r"\p{N}{9,}|\p{N}{1,2}"), SPLIT, "numbers are split", 9, id="long numbers"),
+        pytest.param(pattern(r"\s+(?!\S)|", ""), SPLIT, "white space is split", 4, id="spaces"),
+        pytest.param(pattern(r"[\r\n]*|", "|"), SPLIT, "white space is split", 3, id="line ends"),
+        pytest.param(normaliser(type="NFC"), "normaliser", "(NFC, not none)", 2, id="NFC"),
+        pytest.param(replacing("\U0010fffd"), "normaliser", "Replace", 1, id="one code point"),
+        pytest.param(replacing("qzjx"), "normaliser", "Replace", 4, id="a rare string"),
+        pytest.param(replacing("q[0-9]{3}z", "Regex"), "normaliser", "Replace", 5, id="a regex"),
+        pytest.param(prefix_space, SPLIT, "a prefix space differs", 1, id="prefix space"),
     ],
 )
-def test_wrong_ids_come_with_a_short_text_and_both_lists(plant, cause, longest, stock_repo, source, encoding):
+def test_a_fault_has_its_part_a_short_text_and_both_lists(
+    plant, part, cause, longest, stock_repo, source, encoding, verify
+):
     with edited(stock_repo / "tokenizer.json") as stock:
         plant(stock, encoding)
-    if plant in (drop_a_merge, sort_the_table, prefix_space):
-        findings = faults(verify(stock_repo, against=source))
-    else:  # A reader gets the same texts as the file alone, which needs no new process.
-        reference = read_reference(source)
-        sample = Sample.of(probe_texts(reference.tokens), reference)
-        findings = StockFile(stock_repo / "tokenizer.json").check_ids(reference, sample).findings
-
-    wrong = [each for each in findings if "ids differ from the source's" in each.problem]
-    assert any(cause in each.problem + each.remedy for each in wrong)
-    assert min(len(each.text) for each in wrong) <= longest
+    found, *others = faults(verify(stock_repo, against=source))
+    assert {each.part for each in (found, *others)} == {part}
+    assert cause in found.problem and len(found.text) <= longest
     library = Tokenizer.from_file(str(stock_repo / "tokenizer.json"))
-    for each in wrong:
-        assert each.expected == encoding.encode_ordinary(each.text) != each.found
-        assert each.found == library.encode(each.text, add_special_tokens=False).ids
+    assert found.expected == encoding.encode_ordinary(found.text) != found.found
+    assert found.found == library.encode(found.text, add_special_tokens=False).ids
 
 
-def test_a_right_conversion_has_no_fault_and_two_warnings(stock_repo, source, encoding):
+@pytest.mark.one_line
+def test_three_faulty_parts_get_a_finding_each(stock_repo, source, encoding, verify):
+    with edited(stock_repo / "tokenizer.json") as stock:
+        for plant in (normaliser(type="Lowercase"), pattern(r"\s+(?!\S)|", ""), drop_a_merge):
+            plant(stock, encoding)
+    found = {each.part: each.text for each in faults(verify(stock_repo, against=source))}
+    assert found["normaliser"].isupper() and found["split pattern"][:2].isspace()
+    assert rare_words(encoding)[-1][0].decode().strip() in found["merges"]
+
+
+def test_a_right_conversion_has_no_fault_and_two_warnings(stock_repo, source, encoding, verify):
     (stock_repo / "old").mkdir()
     (stock_repo / "old/tokenizer.pkl").write_bytes(source.read_bytes())
     report = verify(stock_repo, against=source)
@@ -86,22 +94,22 @@ def test_a_right_conversion_has_no_fault_and_two_warnings(stock_repo, source, en
     assert typed.found == [encoding.encode_single_token(typed.text)]
 
 
-def test_without_a_source_it_says_what_it_left_out(stock_repo):
+def test_without_a_source_it_says_what_it_left_out(stock_repo, verify):
     report = verify(stock_repo)
     assert report.ok and report.reference is None
     assert any("--against" in part for part in report.left_out)
     assert {"vocabulary", "round trip", "chat template", "save and reload"} <= {check.name for check in report.checks}
 
 
-def test_two_rare_ids_are_swapped(stock_repo, source, encoding):
+def test_two_rare_ids_are_swapped(stock_repo, source, encoding, verify):
     swap_rare_ids(stock_repo / "tokenizer.json", encoding)
-    (token, i), (_, j) = rare_words(encoding)
-    found = finding(verify(stock_repo, against=source), "ids stand for other tokens than in the source (2 of them")
-    assert (found.text, found.expected, found.found) == (token.decode(), [i], [j])
+    (token, i), (other, j) = rare_words(encoding)
+    found = finding(verify(stock_repo, against=source), "ids stand for other tokens (2 of them")
+    assert (found.text, found.expected, found.found) in [(token.decode(), [i], [j]), (other.decode(), [j], [i])]
 
 
 @pytest.mark.one_line
-def test_control_ids_are_renumbered(stock_repo, source, encoding):
+def test_control_ids_are_renumbered(stock_repo, source, encoding, verify):
     with edited(stock_repo / "tokenizer.json") as stock:
         one, other = stock["added_tokens"][-2:]
         one["content"], other["content"] = other["content"], one["content"]
@@ -111,7 +119,7 @@ def test_control_ids_are_renumbered(stock_repo, source, encoding):
 
 @pytest.mark.one_line
 @pytest.mark.parametrize("against", ["pickle", "original.json"])
-def test_bos_is_missing(against, stock_repo, source, encoding, tmp_path):
+def test_bos_is_missing(against, stock_repo, source, encoding, tmp_path, verify):
     (tmp_path / "original.json").write_bytes((stock_repo / "tokenizer.json").read_bytes())
     with edited(stock_repo / "tokenizer.json") as stock:
         stock["post_processor"] = None
@@ -120,7 +128,7 @@ def test_bos_is_missing(against, stock_repo, source, encoding, tmp_path):
     assert (found.text, found.expected, found.found) == ("a", [encoding.encode_single_token("<|bos|>"), 97], [97])
 
 
-def test_faults_that_need_no_source(stock_repo, encoding):
+def test_faults_that_need_no_source(stock_repo, encoding, verify):
     """None of these hides another, so they share a repo."""
     bos, end, size = *map(encoding.encode_single_token, ("<|bos|>", "<|assistant_end|>")), encoding.n_vocab
     library = Tokenizer.from_file(str(stock_repo / "tokenizer.json"))
@@ -149,7 +157,7 @@ def test_faults_that_need_no_source(stock_repo, encoding):
 
 
 @pytest.mark.one_line
-def test_a_chat_that_differs_from_training(stock_repo, source, encoding):
+def test_a_chat_that_differs_from_training(stock_repo, source, encoding, verify):
     replace(stock_repo / "chat_template.jinja", "{{ m.content }}<|user_end|>", "{{ m.content }}<|user_end|>\n")
     found = finding(verify(stock_repo, against=source), "chat ids differ from training")
     right = "<|bos|><|user_start|>hi<|user_end|><|assistant_start|>ok<|assistant_end|>"
@@ -158,7 +166,7 @@ def test_a_chat_that_differs_from_training(stock_repo, source, encoding):
     assert found.found == encoding.encode(right.replace("<|assistant_s", "\n<|assistant_s"), allowed_special="all")
 
 
-def test_the_system_message_the_mask_and_the_prompt_are_each_held_to_training(stock_repo, source):
+def test_the_system_message_the_mask_and_the_prompt_are_each_held_to_training(stock_repo, source, verify):
     template = stock_repo / "chat_template.jinja"
     replace(template, "{{ m.content + '\n\n' }}", "")
     replace(template, "<|output_start|>{{ p.text }}", "<|output_start|>{% generation %}{{ p.text }}{% endgeneration %}")
@@ -172,7 +180,7 @@ def test_the_system_message_the_mask_and_the_prompt_are_each_held_to_training(st
     assert prompt.found == prompt.expected[:-1]
 
 
-def test_faults_in_the_file_that_transformers_mends_from_the_config(stock_repo, source, encoding):
+def test_faults_in_the_file_that_transformers_mends_from_the_config(stock_repo, source, encoding, verify):
     """JavaScript and Rust readers have only the file."""
     bos, size = encoding.encode_single_token("<|bos|>"), encoding.n_vocab
     with edited(stock_repo / "tokenizer.json") as stock, edited(stock_repo / "tokenizer_config.json") as config:
@@ -184,13 +192,13 @@ def test_faults_in_the_file_that_transformers_mends_from_the_config(stock_repo, 
         stock["post_processor"]["special_tokens"]["<|bos|>"]["ids"] = [bos + 2]
     report = verify(stock_repo, against=source)
     assert shown(report, "tokenizer.json gives '<|output_end|>'") == ("<|output_end|>", [size], [size - 1])
-    assert shown(report, "depends on the text beside it") == (" <|user_start|> ", [32, bos + 1, 32], [32, bos + 1])
+    assert shown(report, "rstrip is true") == ("<|user_start|> ", [bos + 1, 32], [bos + 1])
     assert shown(report, "in tokenizer.json, BOS or EOS has another id") == ("a", [bos, 97], [bos + 2, 97])
     assert shown(report, "post-processor gives '<|bos|>'") == ("<|bos|>", [bos + 2], [bos])
 
 
 @pytest.mark.one_line
-def test_a_base_models_repo_needs_no_template_and_its_model_code_needs_no_trust(stock_repo, source, encoding):
+def test_a_base_models_repo_needs_no_template_and_its_model_code_needs_no_trust(stock_repo, source, encoding, verify):
     (stock_repo / "chat_template.jinja").unlink()
     (stock_repo / "network.py").write_text("raise SystemExit('this was run')")
     with edited(stock_repo / "config.json") as config:
@@ -202,7 +210,7 @@ def test_a_base_models_repo_needs_no_template_and_its_model_code_needs_no_trust(
     finding(report, "lack the end of the assistant's turn", warning=True)
 
 
-def test_a_fault_that_the_transformers_class_hides_is_found_in_the_file(sources, bundles, tmp_path):
+def test_a_fault_that_the_transformers_class_hides_is_found_in_the_file(sources, bundles, tmp_path, verify):
     """transformers 5's GPT2Tokenizer takes the table and the merges from tokenizer.json, but not the normaliser."""
     (tmp_path / "tokenizer.json").write_bytes((bundles["gpt2"] / "tokenizer.json").read_bytes())
     (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
@@ -211,27 +219,14 @@ def test_a_fault_that_the_transformers_class_hides_is_found_in_the_file(sources,
     (tmp_path / "vocab.json").write_bytes((sources["gpt2"] / "vocab.json").read_bytes())
     replace(shutil.copyfile(sources["gpt2"] / "merges.txt", tmp_path / "merges.txt"), "\nĠ t\n", "\n")
     report = verify(tmp_path, against=sources["gpt2"])
-    text, expected, older = shown(report, "vocab.json and merges.txt give other ids")
+    text, expected, older = shown(report, "the merges of vocab.json and merges.txt differ")
     assert (text.lower(), len(expected), len(older)) == (" t", 1, 2)
-    found = finding(report, "tokenizer.json's ids differ")
+    found = finding(report, "the normaliser of tokenizer.json differs")
     assert "normalised" in found.problem and len(found.text) == 1 and found.text != found.text.lower()
 
 
 @pytest.mark.one_line
-def test_a_corpus_shows_what_the_probes_do_not(stock_repo, source, encoding, tmp_path):
-    with edited(stock_repo / "tokenizer.json") as stock:
-        stock["normalizer"] = {"type": "Replace", "pattern": {"String": "qzjx"}, "content": "q"}
-    lines = ["A first text.", "Filler text. " * 5000 + "qzjx" + " More filler." * 5000, " " * 1_000_000]
-    (tmp_path / "corpus.jsonl").write_text("".join(json.dumps({"body": line}) + "\n" for line in lines))
-    report = verify(stock_repo, against=source, corpus=[tmp_path / "corpus.jsonl"], field="body")
-    (found,) = faults(report)
-    assert (found.text, found.expected, found.found) == ("qzjx", encoding.encode_ordinary("qzjx"), [113])
-    assert [check.count for check in report.checks if check.name == "corpus"] == [2]
-    assert "Texts of the corpus that tiktoken itself fails on: 1." in report.left_out
-
-
-@pytest.mark.one_line
-def test_a_file_that_makes_the_library_panic_is_a_finding_or_no_source(stock_repo):
+def test_a_file_that_makes_the_library_panic_is_a_finding_or_no_source(stock_repo, verify):
     with edited(stock_repo / "tokenizer.json") as stock:
         stock["post_processor"]["special_tokens"] = {}
     finding(verify(stock_repo), "in tokenizer.json, a plain call fails (it raises PanicException")

@@ -1,5 +1,7 @@
 """Faults in a stranger's remote code, and when that code may run."""
 
+import json
+
 import pytest
 from planting import edited, faults, finding, rare_words, swap_rare_ids, write_wrapper_repo
 
@@ -76,4 +78,51 @@ def test_one_rare_word_has_other_ids_without_trust(stock_repo, encoding):
     swap_rare_ids(stock_repo / "tokenizer.json", encoding)
     found = finding(verify(stock_repo, trust_remote_code=True), "ids without trust_remote_code differ")
     ids = {token.decode(): i for token, i in rare_words(encoding)}
-    assert found.expected[1:] == [ids.pop(found.text)] and found.found[1:] == list(ids.values())
+    assert found.expected == [ids.pop(found.text)] and found.found == list(ids.values())
+
+
+RANKS = "ranks = self.encoding._mergeable_ranks"
+NO_CONTRACTION = f"""state = self.encoding.__getstate__()
+        self.encoding.__setstate__(state | {{"pat_str": state["pat_str"].replace("|re)", ")")}})
+        {RANKS}"""
+TEXT = "self.encoding.encode_ordinary(text)"
+
+
+@pytest.mark.one_line
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new", "part", "longest"),
+    [
+        (TEXT, TEXT.replace("(text)", "(text.replace('\\U0001f6f8', ''))"), "normaliser", 1),
+        (RANKS, NO_CONTRACTION, "split pattern", 5),
+    ],
+    ids=["one code point", "one contraction"],
+)
+def test_code_with_no_parts_gets_the_search_alone(old, new, part, longest, source, encoding, tmp_path):
+    repo = write_wrapper_repo(tmp_path / "repo", encoding, (old, new))
+    (found,) = faults(verify(repo, against=source, trust_remote_code=True))
+    assert found.part == part and len(found.text) <= longest
+    assert found.expected == encoding.encode_ordinary(found.text) != found.found
+
+
+@pytest.mark.one_line
+@pytest.mark.slow
+def test_a_corpus_shows_what_no_search_can(source, encoding, tmp_path):
+    repo = write_wrapper_repo(
+        tmp_path / "repo", encoding, (TEXT, TEXT.replace("(text)", "(text.replace('qzjx', 'q'))"))
+    )
+    lines = ["A first text.", "Filler text. " * 5000 + "qzjx" + " More filler." * 5000, " " * 1_000_000]
+    (tmp_path / "corpus.jsonl").write_text("".join(json.dumps({"body": line}) + "\n" for line in lines))
+    report = verify(repo, against=source, trust_remote_code=True, corpus=[tmp_path / "corpus.jsonl"], field="body")
+    (found,) = faults(report)
+    assert (found.text, found.expected, found.found) == ("qzjx", encoding.encode_ordinary("qzjx"), [113])
+    assert [check.count for check in report.checks if check.name == "corpus"] == [2]
+    assert "Texts of the corpus that tiktoken itself fails on: 1." in report.left_out and not report.proved
+
+
+@pytest.mark.one_line
+@pytest.mark.slow
+def test_code_that_never_answers_is_a_fault(encoding, tmp_path, monkeypatch):
+    monkeypatch.setattr("tokenbundle.verification.reader.ANSWER_SECONDS", 1)
+    repo = write_wrapper_repo(tmp_path / "repo", encoding, ("self.path = vocab_file", "while True: pass"))
+    finding(verify(repo, trust_remote_code=True), "does not answer (load) within the limit of 1 s")

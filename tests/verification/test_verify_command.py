@@ -16,10 +16,31 @@ def test_a_fault_is_status_1_and_the_json_has_its_evidence(stock_repo, source, e
     swap_rare_ids(stock_repo / "tokenizer.json", encoding)
     assert main(["verify", str(stock_repo), "--against", str(source), "--json"]) == 1
     report = json.loads(capsys.readouterr().out)
-    check = next(check for check in report["checks"] if check["name"] == "vocabulary")
-    (token, i), (_, j) = rare_words(encoding)
-    assert (report["ok"], check["ok"], check["count"]) == (False, False, len(encoding._mergeable_ranks))
-    assert {"text": token.decode(), "expected": [i], "found": [j]}.items() <= check["findings"][0].items()
+    check = next(check for check in report["checks"] if not check["ok"])
+    assert (report["ok"], check["part"], check["proved"], report["basis"]) == (False, "table", False, "source")
+    found, ids = check["findings"][0], {token.decode(): i for token, i in rare_words(encoding)}
+    assert (found["expected"], found["found"]) == ([ids.pop(found["text"])], list(ids.values()))
+
+
+def test_a_sound_repo_prints_a_few_lines_and_verbose_has_every_check(bundles, sources, capsys):
+    command = ["verify", str(bundles["nanochat"]), "--against", str(sources["nanochat"])]
+    assert main(command) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split()[0] for line in lines] == ["Proved", "Proved", "Sampled:", "Verified"]
+    assert "the same table, merges, model settings, normaliser, split pattern and decoder" in lines[0]
+    assert main([*command, "--verbose"]) == 0
+    at_length = capsys.readouterr().out.splitlines()
+    assert at_length[-4:] == lines and f"{sum(line.startswith('  ') for line in at_length)} checks" in lines[-1]
+
+
+def test_verified_is_said_only_of_what_was_held_to_something(stock_repo, copy_of, capsys):
+    bundle = copy_of("character")
+    for repo, start in ((stock_repo, "No fault found in"), (bundle, f"Verified {bundle} against its manifest")):
+        assert main(["verify", str(repo)]) == 0
+        assert capsys.readouterr().out.splitlines()[-1].startswith(start)
+    (bundle / "tokenbundle.json").unlink()
+    assert main(["verify", str(bundle)]) == 0
+    assert "Verified" not in capsys.readouterr().out
 
 
 def test_a_finding_is_printed_whole_and_a_token_cannot_drive_the_terminal(stock_repo, encoding, capsys):
@@ -29,7 +50,7 @@ def test_a_finding_is_printed_whole_and_a_token_cannot_drive_the_terminal(stock_
     lines = capsys.readouterr().out.splitlines()
     at = lines.index(r"        text:     '\x1b[2J\nVerified'")
     assert lines[at + 1 : at + 3] == ["        expected: [70000]", f"        found:    [{encoding.n_vocab - 1}]"]
-    assert lines[at + 3].startswith("        remedy:") and lines[-1].startswith("Not verified: 1 of")
+    assert lines[at + 3].startswith("        remedy:") and lines[-1].startswith("Not verified: ")
     assert all(map(str.isprintable, lines))
 
 

@@ -1,6 +1,7 @@
 """The arguments and the printed reports of `pack`, `verify`, `upload` and `export`."""
 
 import argparse
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -39,10 +40,14 @@ def _add_packing(command: argparse.ArgumentParser) -> None:
     group.add_argument("--stock", action="store_true", help="write transformers' own model (October 2025 network only)")
 
 
+def _printable(describe: Callable[[Any], Iterator[str]]) -> Callable[[Any], Iterator[str]]:
+    return lambda report: map(printable, describe(report))
+
+
 def add_commands(commands: Any) -> None:
     def add(name: str, summary: str, describe: Callable[[Any], Iterator[str]]) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary)
-        command.set_defaults(describe=lambda report: map(printable, describe(report)))
+        command.set_defaults(describe=_printable(describe))
         return command
 
     pack = add("pack", "turn a tokenizer, with its model, into a bundle", _packed)
@@ -75,7 +80,11 @@ def add_commands(commands: Any) -> None:
     )
     upload.add_argument("--trust-remote-code", action="store_true", help="let the checks run the model's own code")
     _add_packing(upload)
-    for command in (verify, upload):
+    for command, describe in ((verify, describe_verified), (upload, _uploaded)):
+        at_length = _printable(functools.partial(describe, verbose=True))
+        command.add_argument(
+            "--verbose", action="store_const", dest="describe", const=at_length, help="list every check"
+        )
         command.add_argument("--nanochat-code", metavar="DIR", help="compare logits with your own nanochat checkout")
 
     export = add("export", "write a nanochat bundle back in nanochat's own layout", _exported)
@@ -121,50 +130,63 @@ def _shown(value: str | list[int]) -> str:
 
 
 def _finding(finding: Finding) -> Iterator[str]:
-    yield f"      {'warning: ' if finding.warning else ''}{finding.problem}"
+    yield f"{'warn' if finding.warning else 'FAIL'}  {f'{finding.part}: ' if finding.part else ''}{finding.problem}"
     for name in ("text", "expected", "found"):
         if (value := getattr(finding, name)) is not None:
             yield f"        {name + ':':9} {_shown(value)}"
     yield f"        remedy:   {finding.remedy}"
 
 
-def _check(check: Check, shown: list[Finding]) -> Iterator[str]:
-    """Several readers often meet one fault, so the findings in `shown` are not spelled out again."""
-    status = "FAIL" if not check.ok else "warn" if check.findings else "ok"
-    unit = check.unit.removesuffix("s") if check.count == 1 else check.unit
-    yield f"  {status:4}  {check.name}: {check.count:,} {unit}"
-    for finding in check.findings:
-        yield from [f"      as above: {finding.problem}"] if finding in shown else _finding(finding)
-        shown.append(finding)
+def _findings(report: VerifyReport, *, verbose: bool) -> Iterator[str]:
+    """Faults come last, where the eye is. One that several readers meet is told once, and a warning in one line."""
+    for finding in sorted({repr(each): each for each in report.findings}.values(), key=lambda each: not each.warning):
+        if finding.warning and not verbose:
+            yield f"Warning: {finding.problem}. Remedy: {finding.remedy}."
+            continue
+        yield from _finding(finding)
+        if readers := dict.fromkeys(each.reader for each in report.checks if each.reader and finding in each.findings):
+            yield f"        loaded:   {'; '.join(readers)}"
+
+
+def _checks(checks: Sequence[Check]) -> Iterator[str]:
+    for reader in dict.fromkeys(check.reader for check in checks):
+        yield f"Loaded in a new process, {reader}:" if reader else "Files:"
+        for check in (check for check in checks if check.reader == reader):
+            status = "FAIL" if not check.ok else "warn" if check.findings else "proved" if check.proved else "ok"
+            unit = check.unit.removesuffix("s") if check.count == 1 else check.unit
+            yield f"  {status:6}  {check.name}: {check.count:,} {unit}"
 
 
 def _verdict(report: VerifyReport) -> str:
+    """It says "Verified" only with what the repo was held to."""
     if not report.ok:
         return f"Not verified: {sum(not check.ok for check in report.checks)} of {len(report.checks)} checks failed."
-    against = f" against {report.reference}" if report.reference else " with no source to compare with"
     engine = f", {_path(report.engine)}" if report.engine else ""
-    return (
-        f"Verified {report.target}{against}{engine} (transformers {report.transformers}, {len(report.checks)} checks)."
-    )
+    how = f"{engine} (transformers {report.transformers}, {len(report.checks)} checks)."
+    if report.basis == "source":
+        is_proved = any(check.proved and check.part in ("merges", "split pattern", "table") for check in report.checks)
+        return f"Verified {report.target} against {report.reference}{'' if is_proved else ' on samples only'}{how}"
+    if report.basis == "manifest":
+        return f"Verified {report.target} against its manifest{how}"
+    return f"No fault found in {report.target}, with no source to compare with{how}"
 
 
-def describe_verified(report: VerifyReport) -> Iterator[str]:
-    shown: list[Finding] = []
-    for reader in dict.fromkeys(check.reader for check in report.checks):
-        yield f"Loaded in a new process, {reader}:" if reader else "Files:"
-        for check in report.checks:
-            if check.reader == reader:
-                yield from _check(check, shown)
+def describe_verified(report: VerifyReport, *, verbose: bool = False) -> Iterator[str]:
+    yield from _checks(report.checks) if verbose else ()
     yield from report.notes
+    if report.ok or verbose:
+        yield from (f"Proved for every text: {line}" for line in report.proved)
+        yield from (f"Sampled: {line}" for line in report.sampled)
     yield from (f"Left out: {part}" for part in report.left_out)
+    yield from _findings(report, verbose=verbose)
     yield _verdict(report)
 
 
-def _uploaded(report: Any) -> Iterator[str]:
+def _uploaded(report: Any, *, verbose: bool = False) -> Iterator[str]:
     packed, published = report.packed, report.published
     yield f"Packed {packed.family}, {packed.vocab_size:,} ids."
     yield from (note for note in packed.notes if note not in report.before.notes)
-    yield from describe_verified(report.before)
+    yield from describe_verified(report.before, verbose=verbose)
     if not published:
         yield "Nothing was uploaded."
         return
@@ -185,8 +207,9 @@ def _uploaded(report: Any) -> Iterator[str]:
     else:
         by_hash = ", all but weights of which the Hub gave the hash" if packed.model_files else ""
         yield f"Downloaded that commit into an empty cache{by_hash}."
-    *details, verdict = describe_verified(report.after)
-    yield from details if report.after.findings else ()
+    *details, verdict = describe_verified(report.after, verbose=verbose)
+    is_news = any(finding not in report.before.findings for finding in report.after.findings)
+    yield from details if verbose or is_news else ()
     model = f"the model ({_named(packed.model_files)})" if packed.model_files else "no model"
     left = _named(packed.left_behind) or "nothing"
     yield f"{verdict} {'Sent' if published.changed else 'The repo has'} the tokenizer and {model}; left behind: {left}."

@@ -1,97 +1,134 @@
-"""Checks of chats: their ids, their masks, and where generation stops."""
+"""Checks of chats by their ids: against the format of training, and their masks."""
 
+import dataclasses
 import itertools
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from .. import probes
+from ..families.reference import Chat
 from ..report import Check, Finding
 from .differences import mismatch
-from .reader import Reader
-from .repo import Repo
+from .reader import Case, Ids, Reader
+from .template_checks import PLAIN, QUESTION, REPLY, SYSTEM, SYSTEM_REMEDY, OwnTemplate, case_text, smallest_case
 
-_SYSTEM, _QUESTION, _REPLY = "zebra", "quartz", "violin"
-_PLAIN = [{"role": "user", "content": _QUESTION}, {"role": "assistant", "content": _REPLY}]
+Format = Callable[[Chat], tuple[list[int], list[int]]]  # a chat's ids and mask, as in training
 _MASK_REMEDY = "put {% generation %} around exactly what the assistant is trained on, its closing marker included"
-_SYSTEM_REMEDY = "render the system message as training did, or refuse it with raise_exception"
 _MOST_MARKERS = 16
 
 
 def _text(messages: Sequence[Any]) -> str:
-    return json.dumps(messages, ensure_ascii=False)
+    return case_text({"messages": messages})
 
 
-def _has_chats(reader: Reader) -> bool:
+def has_chats(reader: Reader) -> bool:
     """A class may render chats by itself, with no template."""
-    return bool(reader.facts["template"]) or isinstance(reader.chat(_PLAIN), list)
+    return bool(reader.facts["template"]) or isinstance(reader.chat(PLAIN), list)
 
 
-def check_chats(reader: Reader, chats: Sequence[dict[str, Any]], *, required: bool) -> Check:
-    """Compares with the training-time ids and masks. The chats go from the simplest up, and each fault is told once.
+def _in_training(training: Format, case: Case) -> tuple[list[int], list[int]] | None:
+    """The generation prompt is all that comes before a reply. None if the format has no ids for this chat."""
+    with suppress(KeyError):
+        if not case.get("add_generation_prompt"):
+            return training(case["messages"])
+        ids, mask = training([*case["messages"], {"role": "assistant", "content": ""}])
+        return ids[:-1], mask[:-1]
+    return None
+
+
+def _has_a_right_mask(case: Case) -> bool:
+    """transformers marks only the first token of a last character that has several, and stumbles on an empty text."""
+    return all(text and text[-1].isascii() for text in probes.texts_of(case["messages"]))
+
+
+def check_chats(reader: Reader, training: Format, cases: Sequence[Case], *, required: bool, is_exact: bool) -> Check:
+    """Compares with the training-time ids and masks, and tells the smallest chat for each kind of fault.
 
     Unless a chat format is `required`, a repo that has none gets only a warning: it may be for a base model.
     """
-    if not required and not _has_chats(reader):
+    if not required and not has_chats(reader):
         finding = Finding("the repo has no chat template", "add one, if the model was trained on chats", warning=True)
         return reader.check("chats and masks", 0, "chats", [finding])
-    findings: dict[str, Finding] = {}
-    for chat in chats:
-        for finding in _chat_faults(reader, chat["messages"], chat["ids"], chat["mask"]):
-            findings.setdefault(finding.remedy, finding)
-    return reader.check("chats and masks", len(chats), "chats", findings.values())
+
+    def wrong(some: Sequence[Case], column: int) -> list[bool]:
+        right = [_in_training(training, case) for case in some]
+        found = reader.chats(some, ("input_ids", "assistant_masks")[column])
+        return [bool(each and each[column] != ids) for each, ids in zip(right, found, strict=True)]
+
+    def smallest(some: Sequence[Case], column: int) -> tuple[Case, list[int], Ids] | None:
+        if not (case := smallest_case(some, lambda each: wrong(each, column))):
+            return None
+        right = _in_training(training, case)
+        return right and (case, right[column], reader.chats([case], ("input_ids", "assistant_masks")[column])[0])
+
+    is_wrong = wrong(cases, 0)
+    faulty = list(itertools.compress(cases, is_wrong))
+    finished = [case for case in faulty if not case.get("add_generation_prompt")]
+    findings = []
+    if found := smallest([case for case in finished if len(case["messages"]) > 1] or finished, 0):
+        findings.append(_ids_fault(reader, *found))
+    texts = {_text(case["messages"]) for case in finished}
+    if found := smallest([case for case in faulty if _text(case["messages"]) not in texts], 0):
+        remedy = "make add_generation_prompt end with what opens the assistant's turn in training, on every turn"
+        findings.append(
+            mismatch("the generation prompt differs from training", remedy, case_text(found[0]), *found[1:])
+        )
+    sound = (
+        case for case, bad in zip(cases, is_wrong, strict=True) if not bad and not case.get("add_generation_prompt")
+    )
+    if found := smallest([case for case in sound if is_exact or _has_a_right_mask(case)], 1):
+        cause = ": it marks nothing" if isinstance(found[2], list) and not any(found[2]) else ""
+        findings.append(mismatch(f"the assistant mask is wrong{cause}", _MASK_REMEDY, case_text(found[0]), *found[1:]))
+    named = tuple(dataclasses.replace(finding, part="template") for finding in findings)
+    return Check("chats and masks", len(cases), "chats", named, reader.label, "template")
 
 
-def _chat_faults(reader: Reader, messages: list[Any], ids: list[int], mask: list[int]) -> Iterator[Finding]:
-    text = _text(messages)
-    if (found := reader.chat(messages)) != ids:
-        if isinstance(found, list) and messages[0]["role"] == "system" and found == reader.chat(messages[1:]):
-            yield Finding("the chat template drops the system message", _SYSTEM_REMEDY, text, ids, found)
-        else:
-            problem = "BOS is doubled in a chat" if found == ids[:1] + ids else "chat ids differ from training"
-            yield mismatch(problem, "give the chat template the format of the training code", text, ids, found)
-        return
-    if (found := reader.chat_mask(messages)) != mask:
-        cause = ": it marks nothing" if isinstance(found, list) and not any(found) else ""
-        yield mismatch(f"the assistant mask is wrong{cause}", _MASK_REMEDY, text, mask, found)
-    if len(messages) == 2 and 1 in mask:
-        prompt = ids[: mask.index(1)]
-        if (found := reader.chat(messages[:1], prompt=True)) != prompt:
-            remedy = "make add_generation_prompt end with what opens the assistant's turn in training"
-            yield mismatch("the generation prompt differs from training", remedy, _text(messages[:1]), prompt, found)
+def _ids_fault(reader: Reader, case: Case, ids: list[int], found: Ids) -> Finding:
+    messages = case["messages"]
+    if isinstance(found, list) and messages[0]["role"] == "system":
+        other = reader.chat([{"role": "system", "content": SYSTEM}, *messages[1:]])
+        if found == other:
+            return Finding("the chat template drops the system message", SYSTEM_REMEDY, case_text(case), ids, found)
+    problem = "BOS is doubled in a chat" if found == ids[:1] + ids else "chat ids differ from training"
+    return mismatch(problem, "give the chat template the format of the training code", case_text(case), ids, found)
 
 
-def check_template(reader: Reader) -> Check:
+def check_template(reader: Reader, template: str) -> Check:
     """What any chat template owes, whatever its format."""
-    ids, text = reader.chat(_PLAIN), _text(_PLAIN)
+    ids, text = reader.chat(PLAIN), _text(PLAIN)
     if isinstance(ids, str):
-        finding = mismatch("a plain chat fails", "mend the chat template", text, None, ids)
+        finding = mismatch("a plain chat fails", "mend the chat template", text, None, ids, "template")
         return reader.check("chat template", 1, "chats", [finding])
     findings = []
-    if ids[:2] == [reader.facts["bos"]] * 2:
+    if ids[:2] == [reader.facts["special"].get(reader.facts["roles"].get("bos_token"))] * 2:
         findings.append(Finding("BOS is doubled in a chat", "write it once, in the template", text, ids[1:], ids))
-    with_system, other_system = ([{"role": "system", "content": word}, *_PLAIN] for word in (_SYSTEM, _QUESTION))
+    with_system, other_system = ([{"role": "system", "content": word}, *PLAIN] for word in (SYSTEM, QUESTION))
     # A template that refuses a system message loses nothing silently.
     if isinstance(found := reader.chat(with_system), list) and found == reader.chat(other_system):
         problem = "the chat template drops the system message"
-        findings.append(Finding(problem, _SYSTEM_REMEDY, _text(with_system), None, found))
-    if "endgeneration" in reader.facts["template"]:
+        findings.append(Finding(problem, SYSTEM_REMEDY, _text(with_system), None, found))
+    if "endgeneration" in template:
         findings += _mask_faults(reader, ids)
-    return reader.check("chat template", 3, "chats", findings)
+    own = OwnTemplate(reader, template)
+    findings += own.faults(has_end=end_of_turn(reader) is not None)
+    return reader.check(
+        "chat template", 3 + own.count, "chats", [dataclasses.replace(each, part="template") for each in findings]
+    )
 
 
 def _mask_faults(reader: Reader, ids: list[int]) -> Iterator[Finding]:
     """A mask must cover the reply and what ends it, and nothing of the question."""
-    mask = reader.chat_mask(_PLAIN)
+    mask = reader.chat_mask(PLAIN)
     trained = [] if isinstance(mask, str) else list(itertools.compress(ids, mask))
     covered, end = reader.ask("decode", [trained])[0], end_of_turn(reader)
-    if _REPLY not in covered or _QUESTION in covered or (end is not None and end not in trained):
-        yield mismatch(f"the assistant mask is wrong: it covers {covered!r}", _MASK_REMEDY, _text(_PLAIN), None, mask)
+    if REPLY not in covered or QUESTION in covered or (end is not None and end not in trained):
+        yield mismatch(f"the assistant mask is wrong: it covers {covered!r}", _MASK_REMEDY, _text(PLAIN), None, mask)
 
 
 def end_of_turn(reader: Reader) -> int | None:
     """The first added token after the assistant's words, by the repo's own template."""
-    one, other = (reader.chat([_PLAIN[0], {"role": "assistant", "content": word}]) for word in (_REPLY, _SYSTEM))
+    one, other = (reader.chat([PLAIN[0], {"role": "assistant", "content": word}]) for word in (REPLY, SYSTEM))
     if isinstance(one, str) or isinstance(other, str) or one == other:
         return None
     same = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(reversed(one), reversed(other), strict=False))
@@ -117,20 +154,3 @@ def check_typed_markers(reader: Reader) -> Check:
             findings.append(Finding("a typed marker becomes a control token", remedy, name, expected, [i], True))
             break
     return reader.check("typed markers", len(markers), "markers", findings)
-
-
-def check_stop_ids(reader: Reader, repo: Repo, end: int | None) -> Check | None:
-    """None where the repo says nothing about generation, or no control token ends the assistant's turn.
-
-    In a repo with no chat format, which may be a base model's, a missing stop id is only a warning.
-    """
-    name = "generation_config.json" if "generation_config.json" in repo.names else "config.json"
-    config = repo.config(name)
-    if end is None or (name == "config.json" and "eos_token_id" not in config):
-        return None
-    given = config.get("eos_token_id")
-    stops = [i for i in (given if isinstance(given, list) else [given]) if isinstance(i, int)]
-    problem = f"the stop ids in {name} lack the end of the assistant's turn, so generation runs on"
-    marker = reader.ask("spellings", [end])[0][0]
-    finding = Finding(problem, f"add {end} to eos_token_id", marker, [*stops, end], stops, not _has_chats(reader))
-    return reader.check("stop ids", len(stops), "ids", [] if end in stops else [finding])

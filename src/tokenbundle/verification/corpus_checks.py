@@ -13,7 +13,7 @@ from ..redaction import plain_url
 from ..report import Check
 from ..texts import read_texts
 from .id_checks import Sample, check_texts
-from .reader import Reader
+from .sides import Duel
 
 _BATCH_CHARS = 1 << 21
 
@@ -26,20 +26,14 @@ def refuse_empty_corpus(places: Sequence[str | os.PathLike[str]], field: str) ->
 
 
 def check_corpus(
-    files: Sequence[str | os.PathLike[str]],
-    field: str,
-    readers: Sequence[Reader],
-    reference: Reference,
-    pool: Executor,
-    *,
-    any_split: bool,
+    files: Sequence[str | os.PathLike[str]], field: str, duels: Sequence[Duel], reference: Reference, pool: Executor
 ) -> tuple[list[Check], int]:
     """A check for each reader, and the number of texts that the source's library fails on."""
-    totals, failed = [reader.check("corpus", 0, "texts", []) for reader in readers], 0
+    totals, failed = [Check("corpus", 0, "texts", (), duel.other.label) for duel in duels], 0
     for batch in _batches(tqdm(read_texts(files, field=field), "corpus", unit=" texts", leave=False, disable=None)):
         sample = Sample.of(batch, reference)
         failed += len(batch) - len(sample.texts)
-        jobs = [pool.submit(check_texts, "corpus", each, reference, sample, any_split=any_split) for each in readers]
+        jobs = [pool.submit(check_texts, "corpus", duel, reference, sample) for duel in duels]
         totals = [_joined(total, job.result()) for total, job in zip(totals, jobs, strict=True)]
     return totals, failed
 

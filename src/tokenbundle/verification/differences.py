@@ -1,11 +1,11 @@
 """From texts on which two tokenizers differ to the smallest such text, and the likely cause."""
 
 import dataclasses
-import operator
+import itertools
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 
-from ..report import Finding
+from ..report import Finding, Part
 from .reader import Ids
 
 Encode = Callable[[Sequence[str]], Sequence[Ids]]
@@ -32,58 +32,73 @@ def shrink(text: str, differs: Callable[[list[str]], list[bool]]) -> str:
     return text
 
 
-def smallest_difference(
+def shrunk_difference(
     texts: Sequence[str],
     expect: Encode,
     find: Encode,
     problem: str,
     remedy: str,
+    part: Part | None = None,
     *,
     expected: Sequence[Ids] | None = None,
-    differ: Callable[[Ids, Ids], bool] = operator.ne,
+    with_count: bool = False,
 ) -> Finding | None:
-    """Compares `find(texts)` with `expect(texts)`, which `expected` gives if it is known."""
-    verdicts = map(differ, expected or expect(texts), find(texts))
-    if not (wrong := [text for text, is_wrong in zip(texts, verdicts, strict=True) if is_wrong]):
+    """Compares `find(texts)` with `expect(texts)`, which `expected` gives if it is known.
+
+    A text on which the right side fails has no right ids, and shows nothing.
+    """
+
+    def differ(right: Ids, found: Ids) -> bool:
+        return right != found and not isinstance(right, str)
+
+    if not (wrong := list(itertools.compress(texts, map(differ, expected or expect(texts), find(texts))))):
         return None
     text = shrink(min(wrong, key=len), lambda some: list(map(differ, expect(some), find(some))))
-    problem += f" on {len(wrong):,} of {len(texts):,} texts"
-    return mismatch(problem, remedy, text, expect([text])[0], find([text])[0])
+    problem += f" on {len(wrong):,} of {len(texts):,} texts" if with_count else ""
+    return mismatch(problem, remedy, text, expect([text])[0], find([text])[0], part)
 
 
-def mismatch(problem: str, remedy: str, text: str | None, expected: Ids | None, found: Ids | None) -> Finding:
+def mismatch(
+    problem: str, remedy: str, text: str | None, expected: Ids | None, found: Ids | None, part: Part | None = None
+) -> Finding:
     if errors := [side for side in (found, expected) if isinstance(side, str)]:
         problem += f" (it raises {errors[0]})"
     expected_ids, found_ids = (None if isinstance(side, str) else side for side in (expected, found))
-    return Finding(problem, remedy, text, expected_ids, found_ids)
+    return Finding(problem, remedy, text, expected_ids, found_ids, part=part)
 
 
 def spelled(ids: Sequence[int], tokens: Mapping[int, bytes]) -> bytes:
     return b"".join(tokens.get(i, b"\xff") for i in ids)
 
 
-def with_cause(finding: Finding | None, tokens: Mapping[int, bytes]) -> Finding | None:
-    """Names the likely cause of a difference from the source, by what the repo's ids spell in the source's table."""
+def with_cause(
+    finding: Finding | None, tokens: Mapping[int, bytes], pieces: Callable[[str], Sized] | None = None
+) -> Finding | None:
+    """Names the likely cause of a difference, by what the wrong ids spell and by the right pieces."""
     if not finding or finding.text is None or finding.expected is None or finding.found is None:
-        return finding
-    cause, remedy = _cause(finding.text, finding.expected, finding.found, tokens)
-    return dataclasses.replace(finding, problem=f"{finding.problem}: {cause}", remedy=remedy)
+        return finding and dataclasses.replace(finding, remedy=finding.remedy or REBUILD)
+    is_one_piece = None if pieces is None else len(pieces(finding.text)) == 1
+    part, cause, remedy = _cause(finding.text, finding.expected, finding.found, tokens, is_one_piece)
+    return dataclasses.replace(finding, problem=f"{finding.problem}: {cause}", remedy=remedy, part=part)
 
 
-def _cause(text: str, expected_ids: list[int], found_ids: list[int], tokens: Mapping[int, bytes]) -> tuple[str, str]:
+def _cause(
+    text: str, expected_ids: list[int], found_ids: list[int], tokens: Mapping[int, bytes], is_one_piece: bool | None
+) -> tuple[Part, str, str]:
     expected, found = spelled(expected_ids, tokens), spelled(found_ids, tokens)
     if found == expected:
         remedy = "copy the source's split pattern, and all its merges"
-        if len(found_ids) == 2 and len(expected_ids) == 1 and text.strip().isalpha():
-            return "a merge is missing", "restore all the source's merges, in order"
+        if is_one_piece is not False and text.removeprefix(" ").isalpha():
+            return "merges", "a merge is missing or out of order", "restore all the source's merges, in order"
         if text.strip().isnumeric():
-            return "numbers are split or merged differently", remedy
+            return "split pattern", "numbers are split or merged differently", remedy
         if text.isspace() or any(map(str.isspace, text[1:])):
-            return "white space is split or merged differently", remedy
-        return "the text is split or merged differently", remedy
+            return "split pattern", "white space is split or merged differently", remedy
+        return "split pattern", "the text is split or merged differently", remedy
     if found == b" " + expected or expected == b" " + found:
-        return "a prefix space differs", "set add_prefix_space, or the dummy prefix, as it was in training"
+        return "split pattern", "a prefix space differs", "set add_prefix_space, or the dummy prefix, as in training"
     forms = [unicodedata.normalize(form, text) for form in ("NFC", "NFD", "NFKC", "NFKD")]
-    if found.decode("utf-8", "replace").strip() in (*forms, text.lower(), text.strip(), ""):
-        return "the text is normalised", "remove the normaliser, or make it the one used in training"
-    return "the ids stand for other text", f"{TABLE_REMEDY}, and add no normaliser"
+    is_normal_form = found.decode("utf-8", "replace").strip() in (*forms, text.lower(), text.strip(), "")
+    if is_normal_form or (len(text) == 1 and not len(found_ids) == len(expected_ids) == 1):
+        return "normaliser", "the text is normalised in another way", "make the normaliser the one used in training"
+    return "table", "the ids stand for other text", f"{TABLE_REMEDY}, and add no normaliser"

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from ..bundle.manifest import Manifest
@@ -58,17 +58,17 @@ def check_headers(repo: Repo) -> Check:
     return Check("safetensors headers", len(repo.headers), "files", tuple(findings))
 
 
-def refuse_huge_ids(repo: Repo) -> None:
+def refuse_huge_ids(repo: Repo, declared: Iterable[tuple[str, str, int]]) -> None:
     for name in ("vocab.json", "added_tokens.json"):
         tokenizer_json.refuse_huge_ids(repo.config(name).values(), repo.folder / name)
-    for place, _, i in declared_ids(repo):
+    for place, _, i in declared:
         tokenizer_json.refuse_huge_ids([i], repo.folder / place)
 
 
 def declared_ids(repo: Repo) -> list[tuple[str, str, int]]:
     """Each token that a config gives an id outside the table: the place, the token and its id."""
     decoder, stock = repo.config("tokenizer_config.json").get("added_tokens_decoder"), repo.config("tokenizer.json")
-    entries = []
+    entries = [("added_tokens.json", name, i) for name, i in repo.config("added_tokens.json").items() if type(i) is int]
     for key, token in decoder.items() if isinstance(decoder, dict) else ():
         if isinstance(token, dict) and isinstance(token.get("content"), str) and re.fullmatch("[0-9]{1,18}", key):
             entries.append(("tokenizer_config.json", token["content"], int(key)))
@@ -79,4 +79,7 @@ def declared_ids(repo: Repo) -> list[tuple[str, str, int]]:
         for marker in step.get("special_tokens", {}).values():
             pairs = zip(marker["tokens"], marker["ids"], strict=False)
             entries += [("tokenizer.json's post-processor", name, i) for name, i in pairs]
+        entries += [
+            ("tokenizer.json's post-processor", step[key][0], step[key][1]) for key in ("cls", "sep") if key in step
+        ]
     return entries

@@ -2,18 +2,18 @@
 
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..bundle.manifest import Manifest
 from ..families import Reference
-from ..families.reference import attempt, marked_texts
 from ..report import Check, Finding
-from .differences import REBUILD, mismatch, shrink, smallest_difference, spelled, with_cause
-from .reader import Ids, Reader, any_of
-from .table_checks import added_later, beyond_the_table
+from .differences import REBUILD, mismatch, shrink, shrunk_difference, with_cause
+from .reader import Ids, Reader
+from .sides import Duel
 
 FRAMED_TEXTS = ("a", "Hello world", "Hello world " * 1500)
+PAIR = ("a", "the")
 
 
 @dataclass(frozen=True)
@@ -31,50 +31,24 @@ class Sample:
         pairs = [(text, ids) for text, ids in found if not isinstance(ids, str)]
         return Sample([text for text, _ in pairs], [ids for _, ids in pairs])
 
-    def without(self, tokens: Sequence[str]) -> "Sample":
-        if not tokens:
-            return self
-        pattern = any_of(tokens)
-        kept = [not pattern.search(text) for text in self.texts]
+    def usable_in(self, duel: Duel) -> "Sample":
+        kept = list(map(duel.is_usable, self.texts))
         return Sample(list(itertools.compress(self.texts, kept)), list(itertools.compress(self.ids, kept)))
 
 
-def check_texts(name: str, reader: Reader, reference: Reference, sample: Sample, *, any_split: bool = False) -> Check:
-    """With `any_split`, other ids will do if they spell the same bytes."""
-
-    def differ(expected: Ids, found: Ids) -> bool:
-        if expected == found or not any_split or isinstance(expected, str) or isinstance(found, str):
-            return expected != found
-        return spelled(expected, reference.tokens) != spelled(found, reference.tokens)
-
-    sample = sample.without(beyond_the_table(reader, reference))
-    problem = "ids differ from the source's"
-    finding = smallest_difference(
-        sample.texts, reference.encode_all, reader.ordinary, problem, REBUILD, expected=sample.ids, differ=differ
+def check_texts(name: str, duel: Duel, reference: Reference, sample: Sample) -> Check:
+    """`sample` has the right side's ids."""
+    sample, problem = sample.usable_in(duel), duel.differs("ids")
+    finding = shrunk_difference(
+        sample.texts, duel.right.ordinary, duel.other.ordinary, problem, REBUILD, expected=sample.ids, with_count=True
     )
-    return reader.check(name, len(sample.texts), "texts", [with_cause(finding, reference.tokens)])
+    findings = filter(None, [with_cause(finding, reference.tokens)])
+    return Check(name, len(sample.texts), "texts", tuple(findings), duel.other.label)
 
 
-def check_marked(reader: Reader, reference: Reference, *, with_control_tokens: bool) -> Check:
-    """The source's added tokens, in texts."""
-    tokens = reference.all_added() if with_control_tokens else reference.added
-    later = any_of(added_later(reader, reference))
-    texts = [text for text in marked_texts(tokens) if text == reference.accepted(text) and not later.search(text)]
-    encode = reference.marked_encoder(tokens)
-    finding = smallest_difference(
-        texts,
-        lambda some: [attempt(encode, text) for text in some],
-        lambda some: reader.ask("encode", some, {"add_special_tokens": False}),
-        "a text with an added token has other ids than in the source",
-        REBUILD,
-    )
-    return reader.check("added tokens", len(texts), "texts", [finding])
-
-
-def check_recorded(reader: Reader, manifest: Manifest, reference: Reference | None) -> Check:
+def check_recorded(reader: Reader, manifest: Manifest, duel: Duel) -> Check:
     probes = sorted(manifest.probes, key=lambda probe: len(probe["text"]))
-    sample = Sample([probe["text"] for probe in probes], [probe["ids"] for probe in probes])
-    sample = sample.without(beyond_the_table(reader, reference))
+    sample = Sample([probe["text"] for probe in probes], [probe["ids"] for probe in probes]).usable_in(duel)
     problem = f"ids differ from those that {manifest.library} gave at packing"
     findings = [
         mismatch(problem, REBUILD, text, ids, found)
@@ -84,19 +58,25 @@ def check_recorded(reader: Reader, manifest: Manifest, reference: Reference | No
     return reader.check("recorded ids", len(sample.texts), "texts", findings[:1])
 
 
-def check_decoding(reader: Reader, reference: Reference, sample: Sample, *, exact: bool) -> Check:
+def decoding_faults(duel: Duel, cases: Iterable[tuple[str | None, Ids]], *, exact: bool) -> tuple[int, Finding | None]:
     """Unless it must be `exact`, a difference in spaces alone is a warning: many repos "clean them up" on purpose."""
-    controls = {*reference.control_ids.values(), *(() if exact else reference.added)}  # Whisper's class drops some.
-    cases = [(text, ids) for text, ids in zip(sample.texts, sample.ids, strict=True) if controls.isdisjoint(ids)]
-    remedy = "set clean_up_tokenization_spaces to false, and check the id table and the decoder"
+    added = (*duel.right.added.items(), *duel.other.added.items())
+    skipped = {i for i, token in added if token.special or not exact}  # Whisper's class drops some plain ones.
+    kept = [(text, ids) for text, ids in cases if isinstance(ids, list) and skipped.isdisjoint(ids)]
+    rows = [ids for _, ids in kept]
+    remedy = "give it the decoder of training, and the same clean_up_tokenization_spaces"
     findings = []
-    for (text, ids), found in zip(cases, reader.ask("decode", [ids for _, ids in cases]), strict=True):
-        if found != (expected := reference.decode(ids)):
-            is_mild = not exact and found.replace(" ", "") == expected.replace(" ", "")
-            problem = f"the source decodes these ids as {expected!r}, and the repo as {found!r}"
-            findings.append(Finding(problem, remedy, text, ids, warning=is_mild))
-    findings.sort(key=lambda finding: (finding.warning, len(finding.problem)))
-    return reader.check("decoding", len(cases), "texts", findings[:1])
+    for (text, ids), right, found in zip(kept, duel.right.decode(rows), duel.other.decode(rows), strict=True):
+        if found != right:
+            is_mild = not exact and found.replace(" ", "") == right.replace(" ", "")
+            problem = f"{duel.differs('decoder')}: it decodes these ids as {found!r}, not {right!r}"
+            findings.append(Finding(problem, remedy, text, ids, warning=is_mild, part="decoder"))
+    return len(kept), min(findings, key=lambda each: (each.warning, each.text is None, len(each.problem)), default=None)
+
+
+def check_decoding(duel: Duel, sample: Sample, *, exact: bool) -> Check:
+    count, finding = decoding_faults(duel, zip(sample.texts, sample.ids, strict=True), exact=exact)
+    return Check("decoding", count, "texts", (finding,) if finding else (), duel.other.label)
 
 
 def check_round_trip(reader: Reader, texts: Sequence[str]) -> Check:
@@ -105,7 +85,7 @@ def check_round_trip(reader: Reader, texts: Sequence[str]) -> Check:
     def round_trip(some: Sequence[str]) -> list[str]:
         """What comes back of each text, or the error that it raised."""
         rows = reader.ordinary(some)
-        decoded = iter(reader.ask("decode", [ids for ids in rows if isinstance(ids, list)]))
+        decoded = iter(reader.decode([ids for ids in rows if isinstance(ids, list)]))
         return [next(decoded) if isinstance(ids, list) else ids for ids in rows]
 
     def is_lost(some: Sequence[str]) -> list[bool]:
@@ -126,7 +106,7 @@ def check_round_trip(reader: Reader, texts: Sequence[str]) -> Check:
 def check_frame(reader: Reader, frame: Sequence[list[int]] | None, *, promises_bos: bool) -> Check:
     """What a plain call puts around a text, in a batch and alone. `promises_bos` is the repo's `add_bos_token`."""
     bare = reader.ask("encode_each", FRAMED_TEXTS, {"add_special_tokens": False})
-    bos = reader.facts["bos"] if promises_bos else None
+    bos = reader.facts["special"].get(reader.facts["roles"].get("bos_token")) if promises_bos else None
     calls = (reader.called(FRAMED_TEXTS), reader.ask("encode_each", FRAMED_TEXTS, {}))
     findings = [finding for rows in calls for finding in frame_faults(bare, rows, frame, bos)]
     return reader.check("BOS and EOS", 2 * len(FRAMED_TEXTS), "calls", findings[:1])
@@ -139,11 +119,11 @@ def frame_faults(
     remedy = "make the post-processor, add_bos_token and add_eos_token add what training did, once"
     for text, inner, found in zip(FRAMED_TEXTS, bare, framed, strict=True):
         if isinstance(inner, str) or isinstance(found, str):
-            yield mismatch("a plain call fails", "mend the tokenizer's code", text, inner, found)
+            yield mismatch("a plain call fails", "mend the tokenizer's code", text, inner, found, "framing")
             continue
         before, behind = frame or _likely_frame(inner, found, bos)
         if found != (expected := [*before, *inner, *behind]):
-            yield Finding(_frame_fault(expected, found), remedy, text, expected, found)
+            yield Finding(frame_fault(expected, found), remedy, text, expected, found, part="framing")
 
 
 def _likely_frame(inner: list[int], found: list[int], bos: int | None) -> tuple[list[int], list[int]]:
@@ -153,7 +133,7 @@ def _likely_frame(inner: list[int], found: list[int], bos: int | None) -> tuple[
     return before or ([] if bos is None else [bos]), behind
 
 
-def _frame_fault(expected: list[int], found: list[int]) -> str:
+def frame_fault(expected: list[int], found: list[int]) -> str:
     if len(found) == len(expected):
         return "BOS or EOS has another id in a plain call"
     if len(found) < len(expected):
@@ -163,8 +143,13 @@ def _frame_fault(expected: list[int], found: list[int]) -> str:
     return "EOS is doubled" if found[-1:] == found[-2:-1] else "a plain call adds a marker that training did not"
 
 
-def check_trust_changes_nothing(stock: Reader, trusted: Reader, texts: Sequence[str]) -> Check:
-    problem = "ids without trust_remote_code differ from those with it"
-    remedy = "make tokenizer.json agree with the remote code, or remove it so that loading without trust fails"
-    finding = smallest_difference(texts, trusted.called, stock.called, problem, remedy)
-    return stock.check("same ids as with trust", len(texts), "texts", [finding])
+def pair_fault(duel: Duel, right: Sequence[list[int]] | str, found: Sequence[list[int]] | str) -> Finding | None:
+    """Each has the ids and the type ids of PAIR."""
+    if isinstance(right, str) or (not isinstance(found, str) and list(right) == list(found)):
+        return None
+    column = int(not isinstance(found, str) and right[0] == found[0])
+    problem = f"{duel.differs('framing')}, in the {('ids', 'token type ids')[column]} of the pair {PAIR}"
+    remedy = "give the post-processor the template for pairs that training used"
+    return mismatch(
+        problem, remedy, PAIR[0], right[column], found if isinstance(found, str) else found[column], "framing"
+    )

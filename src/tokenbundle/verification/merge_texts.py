@@ -1,62 +1,147 @@
-"""Texts aimed at the merges of a `tokenizer.json` that look wrong.
+"""Which merges or scores look wrong, and texts aimed at them.
 
 A token alone does not show every such fault. With `ignore_merges` it needs no merge, so a missing one shows only inside
-a longer piece; and a merge that is out of order shows only where another competes for one of its halves.
+a longer piece; and a merge that is out of order shows only where another token competes for some of its text.
 """
 
+import bisect
 import itertools
-import json
 import string
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tokenizers import Tokenizer, models
+import numpy as np
 
 from ..families.reference import attempt
+from .parts import Model
 from .texts import text_with
 
-_MOST_SUSPECTS, _MOST_RIVALS = 200, 40
+_MOST_SUSPECTS, _MOST_RIVALS, _MOST_HOSTS, _MOST_CONTESTED = 40, 400, 200, 70_000
 _NEIGHBOURS = [char.encode() for char in string.ascii_lowercase + 'QZ éя中^~"\n\r\t07']
 
 
-def suspect_texts(library: Tokenizer, tokens: Mapping[int, bytes]) -> list[str]:
-    """`tokens` is the source's table. A right file may have suspects too, and then these texts show no difference."""
-    if not isinstance(library.model, models.BPE):
+def out_of_order(values: Sequence[float]) -> list[int]:
+    """The fewest places without which the values never fall."""
+    if np.all(np.diff(values) >= 0):
         return []
-    model = json.loads(library.model.__getstate__())
-    data = {name: tokens[i] for name, i in model["vocab"].items() if i in tokens}
-    found = [
-        joined
-        for name in itertools.islice(filter(data.__contains__, _unbuilt(library, model)), _MOST_SUSPECTS)
-        for other in _NEIGHBOURS
-        for joined in (other + data[name], data[name] + other)
-    ]
-    found += (b"".join(data.get(name, b"") for name in names) for names in _contests(model))
-    return list(filter(None, map(text_with, dict.fromkeys(found))))
+    tails: list[float] = []  # the least last value of a run of each length
+    lengths = []
+    for value in values:
+        lengths.append(length := bisect.bisect_right(tails, value))
+        tails[length : length + 1] = [value]
+    wanted, places = len(tails) - 1, []
+    for at in reversed(range(len(values))):
+        if lengths[at] == wanted:
+            wanted -= 1
+        else:
+            places.append(at)
+    return places[::-1]
 
 
-def _unbuilt(library: Tokenizer, model: dict[str, Any]) -> list[str]:
-    """The tokens that only `ignore_merges` produces."""
-    if not model["ignore_merges"]:
-        return []
-    library.model.ignore_merges = False
-    unbuilt = attempt(lambda: [name for name in model["vocab"] if len(library.model.tokenize(name)) > 1])
-    library.model.ignore_merges = True
-    return [] if isinstance(unbuilt, str) else unbuilt  # The probe texts meet the same error.
+def suspects_of_merges(right: np.ndarray, other: np.ndarray) -> list[int]:
+    """The ids of the tokens whose merges have moved, gone or come."""
+    place = {pair: at for at, pair in enumerate(map(tuple, right[:, :2].tolist()))}
+    rows = other.tolist()
+    shared = [(place.pop((a, b)), whole) for a, b, whole in rows if (a, b) in place]
+    moved = [shared[at][1] for at in out_of_order([at for at, _ in shared])]
+    pairs = set(map(tuple, right[:, :2].tolist()))
+    new = [whole for a, b, whole in rows if (a, b) not in pairs]
+    lost = np.setdiff1d(right[:, 2], other[:, 2]).tolist()
+    return list(dict.fromkeys([*lost, *moved, *(int(right[at, 2]) for at in place.values()), *new]))
 
 
-def _contests(model: dict[str, Any]) -> Iterator[tuple[str, ...]]:
-    """Three tokens in a row, where a merge whose id is out of order has a rival for the middle one."""
-    merges, vocab = model["merges"], model["vocab"]
-    ids = [vocab.get(left + right, 0) for left, right in merges]
-    descents = [at for at in range(len(ids) - 1) if ids[at] > ids[at + 1]][: _MOST_SUSPECTS // 2]
-    if not descents:
-        return
-    before: dict[str, list[str]] = {}
-    behind: dict[str, list[str]] = {}
-    for left, right in merges:
-        before.setdefault(right, []).append(left)
-        behind.setdefault(left, []).append(right)
-    for left, right in (merge for at in descents for merge in merges[at : at + 2]):
-        yield from ((rival, left, right) for rival in before.get(left, [])[:_MOST_RIVALS])
-        yield from ((left, right, rival) for rival in behind.get(right, [])[:_MOST_RIVALS])
+def suspects_of_ranks(names: Mapping[int, str], model: Model, ranks: Sequence[float] | None = None) -> list[int]:
+    """The ids whose merges are not as the ranks imply. If there are none, both merge every piece in the same way.
+
+    `names` are the ranked tokens, and their ids are their ranks unless `ranks` says otherwise. By ranks, the last step
+    to a token is the same wherever it is built, and no other two halves of it ever lie side by side. So it is enough
+    that the merges are in the order of their tokens' ranks, and that within no token they stop where the ranks go on.
+    """
+    assert model.merges is not None
+    wholes = model.merges[:, 2].tolist()
+    suspects = [i for i in wholes if i not in names]
+    wholes = [i for i in wholes if i in names]
+    suspects += [wholes[at] for at in out_of_order([ranks[i] for i in wholes] if ranks else wholes)]
+    ids, library = {name: i for i, name in names.items()}, model.library
+
+    def unbuilt() -> Iterator[int]:
+        for name in names.values():
+            if len(parts := library.tokenize(name)) > 1:
+                joined = (left.value + right.value for left, right in itertools.pairwise(parts))
+                yield from (ids[whole] for whole in joined if whole in ids)
+
+    before, library.ignore_merges = library.ignore_merges, False
+    stopped = attempt(lambda: [*unbuilt()])
+    library.ignore_merges = before
+    return list(dict.fromkeys([*suspects, *(list(names)[:1] if isinstance(stopped, str) else stopped)]))
+
+
+def _rivals(token: bytes, i: int, tokens: Mapping[int, bytes]) -> Iterator[bytes]:
+    """The token, overlapped by others. Those that are nearest in rank come first, and then the commonest."""
+    heads = tuple(token[:size] for size in range(len(token), 0, -1))
+    tails = tuple(token[-size:] for size in range(len(token), 0, -1))
+    before = [j for j, other in tokens.items() if other.endswith(heads)]
+    behind = [j for j, other in tokens.items() if other.startswith(tails)]
+    for rivals in (before, behind):
+        nearest = sorted(rivals, key=lambda j: abs(j - i))[:_MOST_RIVALS]
+        for other in (tokens[j] for j in dict.fromkeys(nearest + rivals[:_MOST_RIVALS])):
+            if rivals is before:
+                yield from (other + token[len(head) :] for head in heads if other.endswith(head))
+            else:
+                yield from (token + other[len(tail) :] for tail in tails if other.startswith(tail))
+
+
+def in_contexts(token: bytes) -> Iterator[bytes]:
+    yield from (token, token * 2, token.strip())
+    yield from (joined for other in _NEIGHBOURS for joined in (other + token, token + other, other + token + other))
+
+
+def as_texts(found: Iterable[bytes]) -> Iterator[str]:
+    """Some tokenizers put a space before each text, so each is also tried without its own."""
+    for text in filter(None, map(text_with, found)):
+        yield from (text, text[1:]) if text[0] == " " else (text,)
+
+
+def suspect_texts(suspects: Sequence[int], tokens: Mapping[int, bytes]) -> Iterator[str]:
+    """A right file may have suspects too, and then these texts show no difference."""
+
+    def aimed() -> Iterator[bytes]:
+        known = [i for i in suspects if tokens.get(i)]
+        yield from (text for i in known for text in (tokens[i], b"q" + tokens[i], tokens[i] + b"q", tokens[i] * 2))
+        hosts: list[int] = []
+        for i in known[:_MOST_SUSPECTS]:
+            token = tokens[i]
+            holders = [j for j, other in tokens.items() if token in other and j != i][:_MOST_HOSTS]
+            yield from (*in_contexts(token), *(text for j in holders for text in (tokens[j], tokens[j] + b"q")))
+            yield from _rivals(token, i, tokens)
+            hosts += holders[: _MOST_SUSPECTS // len(known)]
+        for j in hosts:  # What is built from a late token is late too.
+            yield from _rivals(tokens[j], j, tokens)
+
+    return as_texts(aimed())
+
+
+def _halves(token: bytes, ranks: Mapping[bytes, int]) -> list[bytes]:
+    parts = [token[at : at + 1] for at in range(len(token))]
+    while len(parts) > 2:
+        options = [(ranks[a + b], at) for at, (a, b) in enumerate(itertools.pairwise(parts)) if a + b in ranks]
+        if not options:
+            break
+        at = min(options)[1]
+        parts[at : at + 2] = [parts[at] + parts[at + 1]]
+    return parts
+
+
+def contest_texts(tokens: Mapping[int, bytes]) -> Iterator[str]:
+    """For a tokenizer whose merges cannot be read: each merge beside the last one before it that wants a half of it."""
+    ranks = {token: i for i, token in tokens.items()}
+    as_left: dict[bytes, bytes] = {}  # for each half, the other half of its latest merge
+    as_right: dict[bytes, bytes] = {}
+    found = []
+    for token in itertools.islice((token for token in tokens.values() if 1 < len(token) <= 24), _MOST_CONTESTED):
+        if len(halves := _halves(token, ranks)) == 2:
+            left, right = halves
+            found += [as_right[left] + token] if left in as_right else []
+            found += [token + as_left[right]] if right in as_left else []
+            as_left[left], as_right[right] = right, left
+    texts = list(filter(None, map(text_with, found)))
+    return ("\n".join(texts[at : at + 32]) for at in range(0, len(texts), 32))

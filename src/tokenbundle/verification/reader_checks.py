@@ -1,34 +1,24 @@
 """Everything that one reader is asked, in order."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from .. import probes
-from ..bundle.manifest import Manifest
-from ..families import Family, Reference
 from ..models.tensors import embedding_rows
+from ..remote.bundle_chat import CHAT_TEMPLATE
 from ..report import Check, Finding
-from . import chat_checks, id_checks, table_checks
-from .differences import REBUILD, smallest_difference
-from .id_checks import Sample
-from .reader import Ids, Reader, ReaderError, any_of
+from . import chat_checks, id_checks, table_checks, template_checks
+from .added_checks import check_added
+from .chat_cases import training_chats, words_in
+from .class_checks import pair_of
+from .differences import REBUILD, shrunk_difference
+from .expectations import Expectations
+from .marker_checks import MarkerChecks
+from .origin import DEFAULT
+from .parts import PIECES
+from .reader import Case, Ids, Reader, ReaderError, any_of
 from .repo import Repo
-
-PROBES = "probe texts"
-
-
-@dataclass(frozen=True)
-class Expectations:
-    repo: Repo
-    family: Family | None  # None for a repo that we did not write
-    manifest: Manifest | None
-    reference: Reference | None
-    frame: Sequence[list[int]] | None
-    texts: Sequence[str]  # probes
-    samples: Mapping[str, Sample]  # by the name of their check; empty without a reference
-    declared: Sequence[tuple[str, str, int]]  # the added tokens that the configs list
-    brief: bool  # whether to leave out the whole table and the save
+from .sides import Duel
 
 
 def load(reader: Reader, repo: Repo) -> Check:
@@ -47,53 +37,101 @@ def load(reader: Reader, repo: Repo) -> Check:
     return reader.check("loading", 1, "loads", findings)
 
 
-def compare(reader: Reader, wanted: Expectations, *, any_split: bool) -> Iterator[Check]:
-    """The checks that every reader gets."""
-    reference, manifest = wanted.reference, wanted.manifest
-    if not wanted.brief:
-        yield table_checks.check_table(reader, reference)
+def compare_ids(reader: Reader, wanted: Expectations, *, is_proved: bool) -> Iterator[Check]:
+    """Holds a reader to the source on samples. One whose parts are proved to be the source's gets only the probes."""
+    if not (wanted.source and (reference := wanted.reference)):
+        return
+    duel, checks = Duel(wanted.source, reader), list[Check]()
+    if not (is_proved or wanted.brief):
+        checks.append(id_checks.check_texts("each token's text", duel, reference, wanted.each_token))
+    if all(check.ok for check in checks):
+        checks.append(id_checks.check_texts("probe texts", duel, reference, wanted.probes))
+    yield from checks
+    if not all(check.ok for check in checks):
+        return
+    yield id_checks.check_decoding(duel, wanted.probes, exact=wanted.family is not None)
+    if wanted.pair:
+        yield reader.check("pairs", 1, "pairs", [id_checks.pair_fault(duel, wanted.pair, pair_of(reader))])
+
+
+def compare_added(reader: Reader, wanted: Expectations) -> Iterator[Check]:
+    if not (wanted.source and (reference := wanted.reference)):
+        return
+    is_ours, tokens = bool(wanted.family and reader.mode.trust), wanted.source.added
+    if wanted.family and not wanted.family.finds_control_tokens:
+        tokens = dict(reference.added)
+    elif not (
+        wanted.family or wanted.manifest
+    ):  # Where the source lists none, a repo need not find control tokens in text.
+        tokens = {i: token for i, token in tokens.items() if i in reference.added or i in reader.added}
+    parts = wanted.source.parts
+    is_alike = is_ours or not (parts and parts.model.kind == PIECES)
+    check = check_added(Duel(wanted.source, reader), tokens, reference.tokens, is_read=False, is_alike=is_alike)
+    if check.count:
+        yield reader.check("added tokens", check.count, check.unit, check.findings)
+
+
+def check_each(reader: Reader, wanted: Expectations, *, with_chats: bool) -> Iterator[Check]:
+    """The checks that every reader gets, whatever its ids are held to."""
+    reference, family = wanted.reference, wanted.family
     if reference:
-        for name, sample in wanted.samples.items():
-            yield id_checks.check_texts(name, reader, reference, sample, any_split=any_split)
-        found_in_text = wanted.family is None or wanted.family.finds_control_tokens
-        yield table_checks.check_control_ids(reader, reference, found_in_text=found_in_text)
-        yield id_checks.check_decoding(reader, reference, wanted.samples[PROBES], exact=wanted.family is not None)
-        if reference.added and (wanted.family or manifest):
-            yield id_checks.check_marked(reader, reference, with_control_tokens=found_in_text)
+        yield table_checks.check_control_ids(reader, reference, found_in_text=not family or family.finds_control_tokens)
     else:
         yield id_checks.check_round_trip(reader, wanted.texts)
+    if wanted.manifest and wanted.source:
+        yield id_checks.check_recorded(reader, wanted.manifest, Duel(wanted.source, reader))
     if wanted.declared:
         yield table_checks.check_declared_ids(reader, wanted.declared)
-    if manifest:
-        yield id_checks.check_recorded(reader, manifest, reference)
     promises_bos = wanted.repo.config("tokenizer_config.json").get("add_bos_token") is True
     yield id_checks.check_frame(reader, wanted.frame, promises_bos=promises_bos)
-    if chats := _training_chats(reader, wanted):
-        yield chat_checks.check_chats(reader, chats, required=bool(wanted.family or manifest))
-    elif reader.facts["template"]:
-        yield chat_checks.check_template(reader)
+    if not with_chats:
+        return
+    template = wanted.templates.get(DEFAULT)
+    if wanted.training:
+        # Our code knows nanochat's own template, and only with that one is it held to more than a template can do.
+        is_exact = bool(family and reader.mode.trust) and (template or "").strip() == CHAT_TEMPLATE.strip()
+        cases, required = _chats(reader, wanted, is_exact), bool(family or wanted.manifest or wanted.origin.templates)
+        yield chat_checks.check_chats(reader, wanted.training, cases, required=required, is_exact=is_exact)
+        return
+    followed, has_code = template or wanted.origin.templates.get(DEFAULT), reader.mode.trust
+    if followed and has_code and (not family or family.finds_control_tokens) and chat_checks.has_chats(reader):
+        yield template_checks.check_followed(reader, followed, is_foreign=not family)
 
 
-def _training_chats(reader: Reader, wanted: Expectations) -> list[dict[str, Any]]:
-    """Only our own code is held to the chats that no template can get right."""
-    reference = wanted.reference
-    chats: list[Any] = list(wanted.manifest.chats) if wanted.manifest else []
-    if reference and reference.chat:
-        conversations = list(probes.CHATS)
-        if wanted.family and reader.mode.trust:
-            conversations += [probes.ADJACENT_PARTS, *map(probes.typed_marker_chat, list(reference.control_ids)[:64])]
-        chats += [chat for chat in reference.chat_records(conversations) if chat not in chats]
-    later = any_of(table_checks.added_later(reader, reference))
-    return [chat for chat in chats if not any(map(later.search, probes.texts_of(chat["messages"])))]
+def _chats(reader: Reader, wanted: Expectations, is_exact: bool) -> list[Case]:
+    template, markers = (
+        wanted.templates.get(DEFAULT, ""),
+        list(wanted.reference.control_ids if wanted.reference else ()),
+    )
+    is_known = template == CHAT_TEMPLATE and wanted.family is not None
+    cases = training_chats(words_in([] if is_known else [template]))
+    cases = cases[:: 20 if wanted.brief else 4 if is_known else 1]
+    unfair = any_of([*markers, *table_checks.added_later(reader, wanted.reference)])
+    cases = [case for case in cases if not any(map(unfair.search, probes.texts_of(case["messages"])))]
+    if is_exact:
+        cases += [{"messages": chat} for chat in (probes.ADJACENT_PARTS, *map(probes.typed_marker_chat, markers[:64]))]
+    return cases
 
 
-def check_once(reader: Reader, wanted: Expectations, examples: Sequence[str]) -> Iterator[Check | None]:
-    """The checks that only the first reader gets. None stands for one that does not apply."""
+def check_once(reader: Reader, wanted: Expectations, examples: Sequence[str]) -> Iterator[Check | str | None]:
+    """The checks that only the first reader gets. None stands for one that does not apply, and a str says why not."""
+    template, right = wanted.templates.get(DEFAULT), wanted.origin.templates
+    if (
+        right
+        and not wanted.training
+        and (wanted.templates or not reader.mode.trust or not chat_checks.has_chats(reader))
+    ):
+        yield template_checks.check_against(reader, right, wanted.templates)
+    if template and not wanted.training:
+        yield chat_checks.check_template(reader, template)
+    yield template_checks.check_copies(reader, wanted.repo.folder)
     if reader.facts["template"] or not wanted.family:
         yield chat_checks.check_typed_markers(reader)
-    chats = _training_chats(reader, wanted)
-    end = chats[0]["ids"][-1] if chats else chat_checks.end_of_turn(reader)
-    yield chat_checks.check_stop_ids(reader, wanted.repo, end)
+    end = wanted.training(probes.CHATS[0])[0][-1] if wanted.training else chat_checks.end_of_turn(reader)
+    if template and end is None:
+        yield "That generation stops at the end of a turn: no control token ends one."
+    markers = MarkerChecks(reader, wanted.repo, wanted.origin, end, wanted.listed)
+    yield from (markers.check_roles(), markers.check_stated_ids(), markers.check_stop_ids())
     if rows := embedding_rows(wanted.repo.shapes, wanted.repo.config("config.json")):
         yield _check_rows(reader, rows)
     if examples:
@@ -108,7 +146,9 @@ def _check_rows(reader: Reader, rows: Mapping[str, int]) -> Check:
     if size > rows[fewest]:
         problem = f"the tokenizer has {size:,} ids, more than the {rows[fewest]:,} embedding rows ({fewest})"
         remedy = "call resize_token_embeddings and train the new rows, or remove the added tokens"
-        findings.append(Finding(problem, remedy, reader.ask("decode", [[size - 1]])[0], None, [size - 1]))
+        findings.append(
+            Finding(problem, remedy, reader.ask("decode", [[size - 1]])[0], None, [size - 1], part="markers")
+        )
     return reader.check("embedding rows", len(rows), "sizes", findings)
 
 
@@ -140,7 +180,7 @@ def _check_save(reader: Reader, texts: Sequence[str]) -> Check:
     def reloaded(some: Sequence[str]) -> list[Ids]:
         return of_the_copy(reader.called, some)
 
-    findings = [smallest_difference(texts, reader.called, reloaded, "a save reloads with other ids", remedy)]
+    findings = [shrunk_difference(texts, reader.called, reloaded, "a save reloads with other ids", remedy)]
     findings += [Finding(f"a save does not reload elsewhere: it needs {path}", remedy) for path in unsaved[:1]]
     chat = reader.chat(probes.CHATS[0])
     if isinstance(chat, list) and of_the_copy(reader.chat, probes.CHATS[0]) != chat:

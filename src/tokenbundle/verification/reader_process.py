@@ -1,19 +1,29 @@
 """Runs in a new process, loads a repo as a reader would, and answers questions about it, one JSON line each.
 
-It imports nothing of tokenbundle's, since it may run in an environment without the package.
+It imports nothing of tokenbundle's, since it may run in an environment without the package. With the argument
+`fork` it imports transformers once, and each reader is a copy of it: see `child.Fork`.
 """
 
 import gc
+import hashlib
 import importlib.util
 import json
 import os
 import re
 import runpy
+import signal
+import socket
 import sys
-from collections.abc import Callable
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import Any
+
+FLAGS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
+SETTINGS = ("padding_side", "truncation_side", "model_max_length")
+STAGES = ("normalizer", "pre_tokenizer", "decoder")
 
 
 def message(error: BaseException) -> str:
@@ -56,17 +66,26 @@ class OpenedFiles:
         return [path for path in outside if path not in linked]
 
 
-class Questions:
-    def load(self, folder: str, trust: bool, hidden: list[str]) -> dict[str, Any]:
-        has_engine = bool(importlib.util.find_spec("tokenbundle") and importlib.util.find_spec("tokenbundle._engine"))
-        for name in hidden:
-            sys.modules[name] = None  # type: ignore[assignment]
-        try:
-            import transformers
-        except ImportError as error:
-            raise SystemExit(f"{sys.executable} cannot import transformers ({error}); install it there.") from error
+def import_transformers(hidden: Sequence[str]) -> Any:
+    for name in hidden:
+        sys.modules[name] = None  # type: ignore[assignment]
+    try:
+        import transformers
+        from transformers import AutoTokenizer, PreTrainedTokenizerFast  # noqa: F401
+    except ImportError as error:
+        raise SystemExit(f"{sys.executable} cannot import transformers ({error}); install it there.") from error
+    return transformers
 
-        self.folder, self.trust, self.auto_class = folder, trust, transformers.AutoTokenizer
+
+class Questions:
+    def start(self, hidden: list[str]) -> None:
+        """All that takes time and is none of the repo's doing."""
+        find = importlib.util.find_spec
+        self.has_engine = bool(find("tokenbundle") and find("tokenbundle._engine"))
+        self.transformers = import_transformers(hidden)
+
+    def load(self, folder: str, trust: bool) -> dict[str, Any]:
+        self.folder, self.trust, self.auto_class = folder, trust, self.transformers.AutoTokenizer
         self.opened = OpenedFiles()
         try:
             self.tokenizer = tokenizer = self.auto_class.from_pretrained(folder, trust_remote_code=trust)
@@ -78,15 +97,18 @@ class Questions:
         added = added if isinstance(added, dict) else {}
         named = {name: tokenizer.convert_tokens_to_ids(name) for name in tokenizer.all_special_tokens}
         return {
-            "transformers": transformers.__version__,
+            "transformers": self.transformers.__version__,
             "class": type(tokenizer).__name__,
-            "has_engine": has_engine,
+            "has_engine": self.has_engine,
             "engine": str(getattr(tokenizer, "engine", "")),
             "size": max([*self.vocab.values(), *added], default=-1) + 1 if self.vocab else len(tokenizer),
             "special": named | {token.content: i for i, token in added.items() if token.special},
             "plain_added": {token.content: i for i, token in added.items() if not token.special},
-            "bos": named.get(tokenizer.bos_token),
-            "template": str(tokenizer.chat_template or ""),
+            "added": [[i, *(getattr(token, flag) for flag in FLAGS)] for i, token in added.items()],
+            "roles": {role: name for role, name in tokenizer.special_tokens_map.items() if isinstance(name, str)},
+            "settings": {name: getattr(tokenizer, name, None) for name in SETTINGS},
+            "splits_markers": bool(getattr(tokenizer, "split_special_tokens", False)),
+            "template": bool(tokenizer.chat_template),
             "outside": self.opened.take_outside(folder),
         }
 
@@ -125,20 +147,47 @@ class Questions:
         results = [attempt(lambda item: [convert(item)], item) for item in items]
         return [result[0] if isinstance(result, list) else None for result in results]
 
-    def splits_as_its_file(self) -> bool:
-        """transformers 5's classes build a pre-tokenizer of their own, whatever tokenizer.json holds."""
-        in_file = json.loads(Path(self.folder, "tokenizer.json").read_bytes())["pre_tokenizer"]
-        in_use = attempt(lambda: json.loads(self.tokenizer.backend_tokenizer.pre_tokenizer.__getstate__()))
-        return isinstance(in_use, str) or in_use == in_file
+    def pair(self, first: str, second: str) -> list[list[int]]:
+        found = self.tokenizer(first, second, return_token_type_ids=True)
+        return [list(map(int, found[key])) for key in ("input_ids", "token_type_ids")]
 
-    def chat(self, messages: list[Any], options: dict[str, Any]) -> Any:
-        def render() -> dict[str, Any]:
-            found = self.tokenizer.apply_chat_template(messages, return_dict=True, **options)
+    def stages(self) -> dict[str, Any]:
+        """What a class has built, which in transformers 5 need not be what tokenizer.json holds."""
+        backend = self.tokenizer.backend_tokenizer
+        stages = {name: getattr(backend, name) for name in STAGES}
+        found = {name: None if stage is None else json.loads(stage.__getstate__()) for name, stage in stages.items()}
+        return found | {"model": hashlib.sha256(backend.model.__getstate__()).hexdigest()}
+
+    def description(self) -> str:
+        return self.tokenizer.backend_tokenizer.to_str()
+
+    def chats(self, cases: list[dict[str, Any]], key: str) -> list[Any]:
+        """The `input_ids`, the `assistant_masks` or the `text` of each. A text is in a list, and an error is not."""
+
+        def apply(case: dict[str, Any]) -> list[Any]:
+            options = {name: value for name, value in case.items() if name != "messages"}
+            if key == "text":
+                return [self.tokenizer.apply_chat_template(case["messages"], tokenize=False, **options)]
+            options |= {"return_assistant_tokens_mask": True} if key == "assistant_masks" else {}
+            found = self.tokenizer.apply_chat_template(case["messages"], return_dict=True, **options)
             if isinstance(found, list):  # A class with a method of its own may ignore return_dict.
                 found = {"input_ids": found}
-            return {"ids": list(found["input_ids"]), "mask": found.get("assistant_masks")}
+            return list(found.get(key) or ())
 
-        return attempt(render)
+        return [attempt(apply, case) for case in cases]
+
+    def render(self, cases: list[dict[str, Any]], template: str, variables: dict[str, str]) -> list[Any]:
+        """Each chat's text and the spans that are trained on, by transformers' own sandbox and no tokenizer."""
+        from transformers.utils.chat_template_utils import render_jinja_template
+
+        options = {**variables, "chat_template": template, "return_assistant_tokens_mask": "endgeneration" in template}
+
+        def rendered(case: dict[str, Any]) -> list[Any]:
+            given = options | case
+            texts, spans = render_jinja_template(conversations=[given.pop("messages")], **given)
+            return [texts[0], spans[0] if spans else None]
+
+        return [attempt(rendered, case) for case in cases]
 
     def save_and_reload(self) -> list[str]:
         """Keeps the saved copy for `swap`. Gives the files that it needs and that the save did not write."""
@@ -164,11 +213,10 @@ class Questions:
         return runpy.run_path(path)["answer"](request)
 
 
-def main() -> None:
-    gc.set_threshold(1_000_000)  # At the default, collections take a quarter of this process's time.
+def answer_questions() -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What a repo's code prints must not pass for an answer.
-    requests, sys.stdin = sys.stdin, open(os.devnull)  # noqa: SIM115
+    requests, sys.stdin = open(os.dup(0), encoding="utf-8"), open(os.devnull)  # noqa: SIM115
     questions = Questions()
     for line in requests:
         name, arguments = json.loads(line)
@@ -181,5 +229,54 @@ def main() -> None:
         print(json.dumps(answer, default=str), file=answers, flush=True)
 
 
+def move_to_a_new_folder() -> None:
+    """A copy gets a cache of its own for remote code, so that it finds no file of another's there."""
+    os.chdir(tempfile.mkdtemp(dir=os.getcwd()))
+    os.environ["HF_MODULES_CACHE"] = cache = os.path.abspath("modules")
+    for name, module in list(sys.modules.items()):
+        if name.startswith("transformers.") and module and "HF_MODULES_CACHE" in vars(module):
+            vars(module)["HF_MODULES_CACHE"] = cache
+
+
+def watch(pid: int, control: socket.socket) -> None:
+    """Tells the copy's exit status, and kills it when the other end says so. This never returns."""
+
+    def kill() -> None:
+        attempt(control.recv, 1)
+        attempt(os.kill, pid, signal.SIGKILL)
+
+    threading.Thread(target=kill, daemon=True).start()
+    attempt(control.send, b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    os._exit(0)
+
+
+def wait_to_be_copied() -> None:
+    """Returns only in a copy."""
+    import_transformers(["torch"])
+    gc.freeze()  # A collection would write to every page, and the copies would share none.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    line = socket.socket(fileno=os.dup(0))
+    while descriptors := socket.recv_fds(line, 1, 4)[1]:
+        *streams, control = descriptors
+        if os.fork() == 0:
+            line.close()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            if (pid := os.fork()) == 0:
+                for number, stream in enumerate(streams):
+                    os.dup2(stream, number)
+            for stream in streams:
+                os.close(stream)
+            if pid:
+                watch(pid, socket.socket(fileno=control))
+            os.close(control)
+            return move_to_a_new_folder()
+        for descriptor in descriptors:
+            os.close(descriptor)
+    raise SystemExit
+
+
 if __name__ == "__main__":
-    main()
+    gc.set_threshold(1_000_000)  # At the default, collections take a quarter of this process's time.
+    if sys.argv[1:] == ["fork"]:
+        wait_to_be_copied()
+    answer_questions()

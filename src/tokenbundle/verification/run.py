@@ -1,44 +1,45 @@
-"""Checks a repo as its readers will load it: each way in a new process, against the source's own library."""
+"""Checks a repo: first its files against the source and each other, and then each way of loading it."""
 
 import functools
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from .. import models
 from ..bundle.manifest import Manifest, read_manifest
-from ..bundle.names import CONFIG, MANIFEST, README
+from ..bundle.names import CONFIG, MANIFEST, README, SPECIAL_TOKENS_MAP, STOCK_FILE, TOKENIZER_CONFIG
 from ..errors import BundleError
 from ..families import (
     ENGINE_VARIABLE,
     Family,
     Options,
-    Reference,
     bundle_family,
     read_reference,
     read_source,
+    settings,
     tokenizer_json,
 )
-from ..files import sha256
+from ..families.reference import attempt
 from ..packing import card
 from ..report import Check, Finding, VerifyReport
-from . import file_checks, id_checks, reader_checks, texts
-from .corpus_checks import check_corpus, refuse_empty_corpus
+from . import file_checks, summary
+from .corpus_checks import refuse_empty_corpus
 from .differences import REBUILD
-from .id_checks import Sample
-from .merge_texts import suspect_texts
-from .reader import Mode, Reader, open_reader
-from .reader_checks import PROBES, Expectations
+from .expectations import Expectations
+from .launcher import Launcher
+from .origin import GENERATION_CONFIG, read_origin, templates_in
+from .reader import Mode, Reader, TooSlow
+from .readers import ENGINE, HIDDEN, TRUSTED, UNTRUSTED, Readers
 from .remote_code import RepoCode, inspect_code
 from .repo import Repo
+from .sides import ReferenceSide
+from .source_checks import compare_parts, compare_stock_file
 from .stock_checks import StockFile
 
-HIDDEN, ENGINE, TRUSTED, UNTRUSTED = "with the package hidden", "with the engine", "with trust", "without trust"
 _TOKENIZER_FILE = re.compile(r"token|vocab|s(entence)?piece")
 
 
@@ -52,6 +53,8 @@ class VerifyOptions:
     nanochat_code: Path | None = None
     is_copy: bool = False  # of a bundle that has just passed, so that matching hashes stand for the slowest checks
     source: Options = Options()  # for reading `against`
+    progress: Callable[[str], None] = lambda step: None
+    launcher: Launcher | None = None  # one that several verifications share
 
 
 def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
@@ -60,10 +63,13 @@ def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
         raise BundleError(f"{repo.label}: there is no tokenizer here; name a bundle or a model repo.")
     if options.nanochat_code and not (manifest and manifest.model):
         raise BundleError(f"{repo.label}: it has no packed nanochat model; leave --nanochat-code out.")
-    run = Verification(repo, manifest, options)
-    if code := run.check_files():
-        run.check_loaded(code)
-    return run.report()
+    with ExitStack() as stack:
+        launcher = options.launcher or stack.enter_context(Launcher(options.python))
+        launcher.warm_up()
+        run = Verification(repo, manifest, options)
+        if code := run.check_files():
+            run.check_loaded(code, launcher)
+        return run.report()
 
 
 def _has_our_class(repo: Repo) -> bool:
@@ -83,14 +89,20 @@ class Verification:
         self.notes: list[str] = []
         self.family: Family | None = None  # for a bundle with our remote code
         self.stock: StockFile | None = None
-        self.readers: list[Reader] = []  # those that loaded the repo
-        self.reference: Reference | None = None
+        self.readers: Sequence[Reader] = ()  # those that loaded the repo
+        self.source: ReferenceSide | None = None
+        self.declared: list[tuple[str, str, int]] = []
+        self.templates: dict[str, str] = {}
+        self.is_state_sound = True
         if options.against is not None:
-            is_ours = manifest or _has_our_class(repo)
-            recorded = Options.of_manifest(manifest) if is_ours else None
-            self.reference = read_reference(options.against, options.source, recorded=recorded)
+            options.progress("reading the source")
+            recorded = Options.of_manifest(manifest) if manifest or _has_our_class(repo) else None
+            self.source = ReferenceSide(
+                read_reference(options.against, options.source, recorded=recorded), "the source"
+            )
         elif options.source != Options():
             raise BundleError("the options for a tokenizer describe its source; name that with --against.")
+        self.origin = read_origin(options.against, options.source, manifest)
 
     @property
     def ok(self) -> bool:
@@ -101,16 +113,24 @@ class Verification:
         return VerifyReport(
             target=self.repo.label,
             ok=self.ok,
-            reference=self.reference.library if self.reference else None,
+            reference=self.source.reference.library if self.source else None,
             engine=next((engine for engine in ("native", "portable") if engine in engines), None),
             transformers=self.readers[0].facts["transformers"] if self.readers else None,
             checks=tuple(self.checks),
-            left_out=tuple(self.left_out),
+            left_out=tuple(dict.fromkeys(self.left_out)),
             notes=tuple(self.notes),
+            basis="source"
+            if self.options.against is not None
+            else "manifest"
+            if self.manifest and self.source
+            else None,
+            proved=summary.proved(self.checks),
+            sampled=summary.sampled(self.checks),
         )
 
     def check_files(self) -> RepoCode | None:
         """Gives the repo's code, or None if its files cannot be read."""
+        self.options.progress("reading the repo")
         if self.manifest:
             self.checks.append(file_checks.check_hashes(self.repo, self.manifest))
         else:
@@ -119,14 +139,16 @@ class Verification:
         if self.repo.headers:
             self.checks.append(file_checks.check_headers(self.repo))
         try:
-            self.repo.config("generation_config.json")
+            for name in (GENERATION_CONFIG, SPECIAL_TOKENS_MAP):
+                self.repo.config(name)
             code = inspect_code(self.repo)
             if code.check.count or code.check.findings:
                 self.checks.append(code.check)
-            if "tokenizer.json" in self.repo.names:
-                self.stock = StockFile(self.repo.folder / "tokenizer.json")
+            if STOCK_FILE in self.repo.names:
+                self.stock = StockFile(tokenizer_json.load(self.repo.folder / STOCK_FILE))
                 self.checks.append(self.stock.check_settings())
-            file_checks.refuse_huge_ids(self.repo)
+            self.declared, self.templates = file_checks.declared_ids(self.repo), templates_in(self.repo.folder)
+            file_checks.refuse_huge_ids(self.repo, self.declared)
             if self.model is not None:
                 models.check_sizes(self.repo.config(CONFIG), self.repo.shapes, self.repo.folder / CONFIG)
             # A stranger's class may have the name of one of ours.
@@ -143,48 +165,71 @@ class Verification:
         return code
 
     def check_state(self) -> None:
-        """A bundle's own state is a source too, and its manifest ties that to the original."""
+        """A bundle's own vocabulary is compared with the source. It is a source too, which its manifest vouches for."""
         source = read_source(self.repo.folder)
         self.family = source.family if source.family.auto_name else None
         self.notes += source.notes
+        size, state = len(source.tokenizer), ReferenceSide(source.reference, "the bundle's vocabulary")
+        del source
+        if self.source and self.family:
+            checks = compare_parts(self.source, state, state.parts)
+            self.is_state_sound = all(check.ok for check in checks)
+            self.checks += checks
         if self.manifest:
             changed = Finding("the vocabulary, its merges or its split pattern are not what was packed", REBUILD)
-            findings = () if self.manifest.vocabulary == source.reference.digest() else (changed,)
-            self.checks.append(Check("recorded vocabulary", len(source.tokenizer), "ids", findings))
-        elif not self.reference:
+            findings = () if self.manifest.vocabulary == state.reference.digest() else (changed,)
+            self.checks.append(Check("recorded vocabulary", size, "ids", findings))
+        elif not self.source:
             self.left_out.append("That the saved tokenizer is the one used in training: pass --against SOURCE.")
-        self.reference = self.reference or source.reference
+        self.source = self.source or state
 
     def say_what_the_source_lacks(self) -> None:
-        if not self.reference:
+        if not self.source:
             if self.options.corpus:
                 raise BundleError(f"{self.repo.label}: --corpus needs ids to compare with; pass --against SOURCE.")
             self.left_out.append(
                 "The vocabulary, merges, split pattern, control ids, BOS and chat format as they were in training: "
                 "pass --against SOURCE."
             )
-        elif not self.reference.frame and not self.manifest:
+            return
+        if not self.source.reference.frame and not self.manifest and not self.origin.folder:
             self.left_out.append("BOS and EOS as they were in training: the source does not record them.")
 
-    def check_loaded(self, code: RepoCode) -> None:
+    def check_loaded(self, code: RepoCode, launcher: Launcher) -> None:
         refuse_empty_corpus(self.options.corpus, self.options.field)
         runs_code = code.has_tokenizer_code or self.model is not None
         may_run = self.options.trust_remote_code or not (runs_code and code.foreign)
-        with ExitStack() as stack:
-            pool = stack.enter_context(ThreadPoolExecutor(3))  # Entered first, so readers end before it waits for them.
-            readers = [stack.enter_context(open_reader(m, self.options.python)) for m in self.modes(code, may_run)]
-            loads = pool.map(lambda reader: reader_checks.load(reader, self.repo), readers)
-            wanted = self.expectations()
-            if self.stock:
-                self.checks.append(self.stock.check_markers(self.reference, wanted.frame))
-            if self.stock and not self.family and {"vocab.json", "merges.txt"} <= set(self.repo.names):
-                self.checks.append(self.stock.check_older_files(self.repo.folder, wanted.texts))
-            if self.stock and self.reference:
-                self.checks.append(self.stock.check_ids(self.reference, wanted.samples[PROBES]))
-            for reader, check in zip(readers, loads, strict=True):
-                self.admit(reader, check, code)
-            if self.readers:
-                self.question_readers(wanted, code, pool)
+        if brief := self.options.is_copy and self.ok:
+            self.left_out.append("The parts, each token, and a save: every byte is that of the bundle, which passed.")
+        wanted = Expectations(
+            repo=self.repo,
+            family=self.family,
+            manifest=self.manifest,
+            stock=self.stock,
+            source=self.source,
+            is_its_own_source=self.options.against is None,
+            origin=self.origin,
+            templates=self.templates,
+            stated=self.declared,
+            brief=brief,
+        )
+        if self.source and self.templates and not (self.origin.templates or wanted.training or brief):
+            cause = "pass --against SOURCE" if wanted.is_its_own_source else "the source has none"
+            self.left_out.append(f"The chat template as it was in training: {cause}.")
+        with Readers(launcher, wanted, code, list(self.modes(code, may_run))) as readers:
+            # The examples load with trust, which a bundle with no code of its own must not give to a model's code.
+            is_safe = may_run if self.family else self.manifest and not code.foreign
+            examples = self.card_examples() if is_safe else []
+            readers.start(examples, is_state_sound=self.is_state_sound, has_corpus=bool(self.options.corpus))
+            self.checks += self.check_stock_file(self.stock, wanted) if self.stock else ()
+            self.checks += (compared := list(compare_stock_file(wanted)))
+            self.options.progress("questioning the readers")
+            readers.finish(compared)
+            if self.options.corpus:
+                readers.check_corpus(self.options.corpus, self.options.field)
+            self.checks += readers.checks
+            self.left_out += readers.left_out
+            self.readers = readers.loaded
             if may_run:
                 self.check_weights(readers)
         if may_run:
@@ -195,6 +240,14 @@ class Verification:
                 "read that code, then pass --trust-remote-code."
             )
         self.left_out.append("Everything that runs the repo's code, which is not ours: pass --trust-remote-code.")
+
+    def check_stock_file(self, stock: StockFile, wanted: Expectations) -> Iterator[Check]:
+        self.options.progress(f"comparing {STOCK_FILE}")
+        stated = attempt(settings.added_in, self.repo.config(TOKENIZER_CONFIG))
+        yield stock.check_configs(self.declared, {} if isinstance(stated, str) else stated)
+        if not self.family and {"vocab.json", "merges.txt"} <= set(self.repo.names):
+            yield stock.check_older_files(self.repo.folder)
+        yield stock.check_frame(wanted.frame, self.source.name if self.source else "itself")
 
     def modes(self, code: RepoCode, may_run: bool) -> Iterator[Mode]:
         """The first one runs the model, if there is one. Only it needs torch, which doubles the time to start."""
@@ -211,79 +264,12 @@ class Verification:
                 )
             elif has_engine:
                 yield Mode(ENGINE, True, no_torch)
-        if self.stock or not code.has_tokenizer_code:
+        if self.stock and self.stock.dropout:
+            self.left_out.append("Loading without trust, while dropout makes its ids random.")
+        elif self.stock or not code.has_tokenizer_code:
             yield Mode(UNTRUSTED, False, ("tokenbundle", "torch"))
         else:
             self.left_out.append("Loading without trust: there is no tokenizer.json.")
-
-    def expectations(self) -> Expectations:
-        reference, manifest = self.reference, self.manifest
-        probes, samples = texts.probe_texts(self.tokens()), {}
-        if brief := self.options.is_copy and self.ok:
-            self.left_out.append("Each token, and a save: every byte is that of the bundle, which passed them.")
-        elif reference:
-            samples["each token's text"] = Sample.of(texts.token_texts(reference.tokens), reference)
-            probes += suspect_texts(self.stock.library, reference.tokens) if self.stock else []
-        if reference:
-            samples[PROBES] = Sample.of(probes, reference)
-            probes = list(samples[PROBES].texts)
-        frame: Sequence[list[int]] | None = reference.frame if reference else None
-        if manifest and (frame is None or self.options.against is None):
-            frame = manifest.frame
-        declared = file_checks.declared_ids(self.repo)
-        declared += [(MANIFEST, name, i) for name, i in ((manifest and manifest.added_tokens) or {}).items()]
-        if reference and (manifest or self.family):
-            declared += [("the source", token.content, i) for i, token in reference.added.items()]
-        return Expectations(self.repo, self.family, manifest, reference, frame, probes, samples, declared, brief)
-
-    def tokens(self) -> dict[int, bytes]:
-        """The table that texts are built from."""
-        if self.reference:
-            return dict(self.reference.tokens)
-        return tokenizer_json.token_table(self.stock.library) if self.stock else {}
-
-    def admit(self, reader: Reader, loading: Check, code: RepoCode) -> None:
-        refuses = any("trust_remote_code" in finding.problem for finding in loading.findings)
-        if reader.mode.label == ENGINE and reader.facts.get("engine") == "portable":
-            cause = "this tokenizer does not run on" if reader.facts["has_engine"] else "is not installed"
-            self.left_out.append(f"The native engine, which {cause}: the portable path is in use.")
-        elif reader.mode.label == UNTRUSTED and code.has_tokenizer_code and refuses:
-            self.left_out.append("Loading without trust, which the repo refuses.")
-        else:
-            self.checks.append(loading)
-            if reader.facts:
-                self.readers.append(reader)
-
-    def question_readers(self, wanted: Expectations, code: RepoCode, pool: ThreadPoolExecutor) -> None:
-        first, last = self.readers[0], self.readers[-1]
-        # The examples load with trust, which a bundle with no code of its own must not give to a model's code.
-        is_safe = first.mode.trust if self.family else self.manifest and not code.foreign
-        examples = self.card_examples() if is_safe else []
-        # The repo's own tokenizer.json is no witness to training. Where transformers splits text in another way than
-        # that file, the difference is a warning, as it is with no source.
-        own_file = bool(self.reference and self.reference.rules == self.stock_hash())
-        resplit = own_file and not last.mode.trust and not last.ask("splits_as_its_file")
-
-        def question(reader: Reader) -> list[Check | None]:
-            checks = reader_checks.compare(reader, wanted, any_split=resplit and reader is last)
-            return [*checks, *(reader_checks.check_once(reader, wanted, examples) if reader is first else ())]
-
-        for answers in pool.map(question, self.readers):
-            self.checks += filter(None, answers)
-        if self.stock and not last.mode.trust and (resplit or not self.reference):
-            self.checks.append(self.stock.check_followed(last, wanted.texts))
-        if first.mode.trust and not last.mode.trust:
-            each_token = [] if self.reference else texts.token_texts(self.tokens())
-            self.checks.append(id_checks.check_trust_changes_nothing(last, first, [*wanted.texts, *each_token]))
-        if self.options.corpus and self.reference:
-            corpus, field = self.options.corpus, self.options.field
-            checks, failed = check_corpus(corpus, field, self.readers, self.reference, pool, any_split=resplit)
-            self.checks += checks
-            if failed:
-                self.left_out.append(f"Texts of the corpus that {self.reference.library} itself fails on: {failed:,}.")
-
-    def stock_hash(self) -> str:
-        return sha256(self.repo.folder / "tokenizer.json") if self.stock else ""
 
     def card_examples(self) -> list[str]:
         """The examples in the card that `pack` wrote. No other code in it is run."""
@@ -293,17 +279,24 @@ class Verification:
             self.left_out.append("The model card: it has none of the examples that `pack` writes.")
         return examples
 
-    def check_weights(self, readers: Sequence[Reader]) -> None:
+    def check_weights(self, readers: Readers) -> None:
         if self.model is None:
             if (self.family or self.manifest) and self.repo.shapes:
                 self.left_out.append("Running the model: its weights were not packed from a nanochat checkpoint.")
             return
+        if not (reader := readers.with_torch):
+            self.left_out.append("Running the model, until its tokenizer answers.")
+            return
+        self.options.progress("running the model")
         source = None if self.options.against is None else Path(self.options.against).expanduser()
         if not (source and source.is_dir() and models.find_checkpoint(source, models.ModelOptions())):
             source = None
             self.left_out.append("Each tensor against the checkpoint: pass --against its nanochat directory.")
-        run = functools.partial(readers[0].ask, "run_script")
+        run = functools.partial(reader.ask, "run_script")
         checkout, python = self.options.nanochat_code, self.options.python
-        self.checks += models.check_model(
-            self.repo.folder, self.model, run, source=source, nanochat_code=checkout, python=python
-        )
+        try:
+            self.checks += models.check_model(
+                self.repo.folder, self.model, run, source=source, nanochat_code=checkout, python=python
+            )
+        except TooSlow as late:
+            self.checks.append(reader.check("time limit", 1, "limits", [late.finding]))

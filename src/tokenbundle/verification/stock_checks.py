@@ -1,34 +1,72 @@
 """Checks of `tokenizer.json` by itself, as `tokenizers` reads it. transformers hides some of its faults."""
 
 import dataclasses
+import itertools
 import json
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer, models
 
-from ..families import Reference, tokenizer_json
-from ..families.reference import attempt
+from ..bundle.names import STOCK_FILE
+from ..families import tokenizer_json
+from ..families.reference import attempt, cutter
+from ..remote.bundle_parts import Added
 from ..report import Check, Finding
-from .differences import CONTROL_REMEDY, REBUILD, mismatch, smallest_difference, with_cause
-from .id_checks import FRAMED_TEXTS, Sample, frame_faults
-from .reader import Ids, Reader
-from .texts import token_texts
+from .differences import mismatch
+from .id_checks import FRAMED_TEXTS, PAIR, frame_faults
+from .part_checks import PartChecks
+from .parts import Parts, of_library
+from .reader import Ids
+from .sides import Duel
+from .table_checks import declared_faults
 
 _MAX_SHOWN_IDS = 1 << 16
+_OLDER = "vocab.json and merges.txt"
 
 
 class StockFile:
-    """`library` applies no padding or truncation; `settings` has those that the file holds."""
+    """A side. `library` applies no padding, truncation or dropout; `settings` has those that the file holds."""
 
-    def __init__(self, path: Path) -> None:
-        self.library: Tokenizer = tokenizer_json.load(path)
-        self.settings = {"truncation": self.library.truncation, "padding": self.library.padding}
-        tokenizer_json.make_plain(self.library)
+    label = None
+
+    def __init__(self, library: Tokenizer, name: str = STOCK_FILE) -> None:
+        self.library, self.name = library, name
+        self.settings = {"truncation": library.truncation, "padding": library.padding}
+        self.dropout = getattr(library.model, "dropout", None)
+        if self.dropout:
+            library.model.dropout = None
+        tokenizer_json.make_plain(library)
+        self.added = {i: tokenizer_json.added_token(token) for i, token in library.get_added_tokens_decoder().items()}
+        self._lock = threading.Lock()  # Whether it finds control tokens is a setting of the library's.
+
+    @cached_property
+    def parts(self) -> Parts:
+        return of_library(self.library)
 
     def ordinary(self, texts: Sequence[str]) -> list[Ids]:
-        return [self._encode(text, add_special_tokens=False) for text in texts]
+        with self._lock:
+            return [self._encode(text, add_special_tokens=False) for text in texts]
+
+    def marked(self, texts: Sequence[str]) -> list[Ids]:
+        with self._lock:
+            self.library.encode_special_tokens = False
+            found = [self._encode(text, add_special_tokens=False) for text in texts]
+            self.library.encode_special_tokens = True
+        return found
+
+    def called(self, texts: Sequence[str]) -> list[Ids]:
+        return [self._encode(text, add_special_tokens=True) for text in texts]
+
+    def pair(self) -> list[list[int]] | str:
+        found = attempt(self.library.encode, *PAIR)
+        return found if isinstance(found, str) else [found.ids, found.type_ids]
+
+    def decode(self, rows: Sequence[list[int]]) -> list[str]:
+        return [attempt(self.library.decode, ids) for ids in rows]
 
     def _encode(self, text: str, *, add_special_tokens: bool) -> Ids:
         return attempt(lambda: self.library.encode(text, add_special_tokens=add_special_tokens).ids)
@@ -41,7 +79,21 @@ class StockFile:
                 remedy = f'set "{key}" to null; a save after a call with {key} writes it there'
                 show = self._truncated if key == "truncation" else self._padded
                 findings.append(mismatch(problem, remedy, *show(setting)))
-        return Check("tokenizer.json", len(self.settings), "settings", tuple(findings))
+        if self.dropout:
+            problem = f"tokenizer.json has BPE dropout left on ({self.dropout:g}), so the ids change from call to call"
+            findings.append(
+                mismatch(problem, 'set "dropout" in its "model" to null', *self._dropped(), "model settings")
+            )
+        return Check("tokenizer.json", len(self.settings) + 1, "settings", tuple(findings))
+
+    def _dropped(self) -> tuple[str | None, Ids | None, Ids | None]:
+        """A short text, with its ids and those of a call in which a merge was dropped."""
+        texts = ["the"] * 100 + ["Hello world, the other one"] * 1000
+        right = self.ordinary(texts)
+        self.library.model.dropout = self.dropout
+        found = self.ordinary(texts)
+        self.library.model.dropout = None
+        return next((row for row in zip(texts, right, found, strict=True) if row[1] != row[2]), (None, None, None))
 
     def _truncated(self, setting: dict[str, Any]) -> tuple[str | None, Ids | None, Ids | None]:
         """A short text that the limit cuts, with its whole and its cut ids."""
@@ -66,73 +118,56 @@ class StockFile:
         self.library.no_padding()
         return "a", plain, padded
 
-    def check_ids(self, reference: Reference, sample: Sample) -> Check:
-        added = self.library.get_added_tokens_decoder().items()
-        later = [token.content for i, token in added if i not in reference.tokens]
-        sample = sample.without([*later, *reference.plain_added()])
-        problem = "tokenizer.json's ids differ from the source's"
-        finding = smallest_difference(
-            sample.texts, reference.encode_all, self.ordinary, problem, REBUILD, expected=sample.ids
+    def check_frame(self, frame: Sequence[list[int]] | None, right: str) -> Check:
+        """transformers may replace the file's post-processor with one from its config."""
+        faults = list(frame_faults(self.ordinary(FRAMED_TEXTS), self.called(FRAMED_TEXTS), frame, None))[:1]
+        named = tuple(dataclasses.replace(each, problem=f"in tokenizer.json, {each.problem}") for each in faults)
+        # A post-processor puts the same ids around every text.
+        return Check(
+            f"framing of tokenizer.json, against {right}",
+            1,
+            "frames",
+            named,
+            None,
+            "framing",
+            frame is not None and not named,
         )
-        findings = filter(None, [with_cause(finding, reference.tokens)])
-        return Check("tokenizer.json alone", len(sample.texts), "texts", tuple(findings))
 
-    def check_markers(self, reference: Reference | None, frame: Sequence[list[int]] | None) -> Check:
-        """transformers may replace the file's control tokens and post-processor with those of its config."""
-        framed = [self._encode(text, add_special_tokens=True) for text in FRAMED_TEXTS]
-        findings = list(frame_faults(self.ordinary(FRAMED_TEXTS), framed, frame, None))[:1]
-        if reference:
-            findings += list(self._control_faults(reference))[:3]
-        named = (dataclasses.replace(each, problem=f"in tokenizer.json, {each.problem}") for each in findings)
-        count = len(self.library.get_added_tokens_decoder())
-        return Check("control tokens in tokenizer.json", count, "ids", tuple(named))
+    def check_configs(self, declared: Sequence[tuple[str, str, int]], stated: Mapping[int, Added]) -> Check:
+        """That it has each token that a config lists, and finds it in text as `stated` in tokenizer_config.json."""
+        loaded = [self.library.token_to_id(name) for _, name, _ in declared]
+        findings = declared_faults(declared, loaded, " from tokenizer.json alone")
+        unlike = ((i, token) for i, token in stated.items() if i not in self.added or self.added[i][:4] != token[:4])
+        findings += itertools.islice(
+            filter(None, itertools.starmap(self._found_otherwise, unlike)), 0 if findings else 1
+        )
+        return Check("tokenizer.json and the configs", len(declared), "ids", tuple(findings))
 
-    def _control_faults(self, reference: Reference) -> Iterator[Finding]:
-        added = {token.content: (i, token) for i, token in self.library.get_added_tokens_decoder().items()}
-        for name, i in reference.control_ids.items():
-            found, token = added.get(name, (i, None))
-            if found != i:
-                yield Finding(
-                    f"the control token {name!r} does not have the id {i}", CONTROL_REMEDY, name, [i], [found]
-                )
-            elif token and reference.chat and (token.lstrip or token.rstrip or token.single_word):
-                text = f"a{name}b" if token.single_word else f" {name} "
-                expected = [*reference.encode(text[0]), i, *reference.encode(text[-1])]
-                self.library.encode_special_tokens = False
-                ids = self._encode(text, add_special_tokens=False)
-                self.library.encode_special_tokens = True
-                problem = f"the control token {name!r} depends on the text beside it, which changes chats"
-                yield mismatch(problem, "set its lstrip, rstrip and single_word to false", text, expected, ids)
+    def _found_otherwise(self, i: int, token: Added) -> Finding | None:
+        problem = f"tokenizer_config.json and tokenizer.json find the added token {token.content!r} in different ways"
+        remedy = "list it in both files, with the lstrip, rstrip and single_word of training"
+        as_stated, as_listed = cutter({i: token}, None), cutter({i: self.added[i]} if i in self.added else {}, None)
+        for text in (token.content, f"a{token.content}b", f"a {token.content} b"):
+            rows = [self.ordinary([part])[0] if isinstance(part, str) else [part] for part in as_stated(text)]
+            right, (found,) = [each for ids in rows if isinstance(ids, list) for each in ids], self.marked([text])
+            if as_stated(text) != as_listed(text) and right != found:
+                return mismatch(problem, remedy, text, right, found, "added tokens")
+        return None
 
-    def check_older_files(self, folder: Path, probes: Sequence[str]) -> Check:
+    def check_older_files(self, folder: Path) -> Check:
         """Slow tokenizers and converters read `vocab.json` and `merges.txt`, while transformers prefers this file."""
-        name, remedy = "vocab.json and merges.txt", "save all three files again from the right tokenizer"
+        remedy = "save all three files again from the right tokenizer"
         older = attempt(models.BPE.read_file, str(folder / "vocab.json"), str(folder / "merges.txt"))
-        model = json.loads(self.library.model.__getstate__())
-        if isinstance(older, str) or "merges" not in model:
-            finding = Finding(f"{name} were not compared: they are not in GPT-2's format", remedy, warning=True)
-            return Check(name, 0, "ids", (finding,))
-        vocab, merges = older
-        if vocab == model["vocab"] and list(map(list, merges)) == model["merges"]:
-            return Check(name, len(vocab), "ids")
-
-        def with_older_model(texts: Sequence[str]) -> Sequence[Ids]:
-            return [attempt(lambda text: twin.encode(text, add_special_tokens=False).ids, text) for text in texts]
-
         settings = json.loads(self.library.to_str())
+        if isinstance(older, str) or "merges" not in settings["model"]:
+            finding = Finding(f"{_OLDER} were not compared: they are not in GPT-2's format", remedy, warning=True)
+            return Check(_OLDER, 0, "ids", (finding,))
+        vocab, merges = older
+        if vocab == settings["model"]["vocab"] and list(map(list, merges)) == settings["model"]["merges"]:
+            return Check(_OLDER, len(vocab), "ids")
         settings["model"] |= {"vocab": vocab, "merges": merges}
         if isinstance(built := attempt(Tokenizer.from_str, json.dumps(settings)), str):
-            return Check(name, len(vocab), "ids", (Finding(f"{name} do not load: {built}", remedy),))
-        tokenizer_json.make_plain(twin := built)
-        texts = [*probes, *token_texts(tokenizer_json.token_table(self.library))]
-        problem = f"{name} give other ids than tokenizer.json"
-        found = smallest_difference(texts, self.ordinary, with_older_model, problem, remedy)
-        return Check(name, len(vocab), "ids", (found,) if found else ())
-
-    def check_followed(self, reader: Reader, texts: Sequence[str]) -> Check:
-        """Only a warning: without a source, there is no telling which of the two is right."""
-        problem = f"{reader.facts['class']} of transformers {reader.facts['transformers']} differs from tokenizer.json"
-        remedy = 'if the file is right, set "tokenizer_class" to "PreTrainedTokenizerFast", which follows it'
-        finding = smallest_difference(texts, self.ordinary, reader.ordinary, problem, remedy)
-        findings = [finding and dataclasses.replace(finding, warning=True)]
-        return reader.check("same ids as tokenizer.json", len(texts), "texts", findings)
+            return Check(_OLDER, len(vocab), "ids", (Finding(f"{_OLDER} do not load: {built}", remedy, part="table"),))
+        twin = StockFile(built, _OLDER)
+        found = [each for check in PartChecks(Duel(self, twin), self.parts, twin.parts) for each in check.findings]
+        return Check(_OLDER, len(vocab), "ids", tuple(dataclasses.replace(each, remedy=remedy) for each in found))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from ..families import Reference
 from ..remote.bundle_bpe import MAX_IDS
-from ..report import Check, Finding
+from ..report import Check, Finding, Part
 from .differences import CONTROL_REMEDY, REBUILD, TABLE_REMEDY, mismatch
 from .reader import Reader
 from .texts import text_with
@@ -21,7 +21,9 @@ def check_table(reader: Reader, reference: Reference | None) -> Check:
         first = wrong[0]
         text = text_with(reference.tokens[first]) if reference else None
         problem += f" ({len(wrong):,} of them; the first is {first}, spelled {names[first]!r})"
-        return Finding(problem, remedy, text or names[first], [first], [] if instead is None else [instead])
+        return Finding(
+            problem, remedy, text or names[first], [first], [] if instead is None else [instead], part="table"
+        )
 
     findings = []
     if shared := [i for i in present if converted[i] != i]:
@@ -41,7 +43,7 @@ def _wrong_ids(reader: Reader, reference: Reference, names: Mapping[int, str], i
     """A repo that spells nearly all tokens as we do is held to all spellings, and any other to what they decode to."""
     if len(set(reference.spellings.values()).intersection(names.values())) > 0.99 * len(ids):
         return [i for i in ids if names[i] != reference.spellings[i]]
-    texts = reader.ask("decode", [[i] for i in ids])
+    texts = reader.decode([[i] for i in ids])
     return [i for i, text in zip(ids, texts, strict=True) if text.strip(" ") != reference.decode([i]).strip(" ")]
 
 
@@ -54,12 +56,6 @@ def added_later(reader: Reader, reference: Reference | None) -> list[str]:
     return [name for name, i in added.items() if i not in known and name not in reference.control_ids]
 
 
-def beyond_the_table(reader: Reader, reference: Reference | None) -> list[str]:
-    """The plain added tokens that the reference's `encode` may not know."""
-    in_source = reference.plain_added() if reference else []
-    return [*added_later(reader, reference), *in_source]
-
-
 def check_control_ids(reader: Reader, reference: Reference, *, found_in_text: bool) -> Check:
     names, ids = list(reference.control_ids), list(reference.control_ids.values())
     spellings, converted = reader.ask("spellings", ids)[0], reader.ask("ids_of", names)
@@ -69,7 +65,9 @@ def check_control_ids(reader: Reader, reference: Reference, *, found_in_text: bo
         is_typed = found_in_text and name in reader.facts["special"]
         if own_id != i or spelling != name or (is_typed and found != [i]):
             problem = f"the control token {name!r} does not have the id {i}"
-            findings.append(mismatch(problem, CONTROL_REMEDY, name, [i], found if own_id in (i, None) else [own_id]))
+            findings.append(
+                mismatch(problem, CONTROL_REMEDY, name, [i], found if own_id in (i, None) else [own_id], "added tokens")
+            )
     del findings[3:]
     if later := added_later(reader, reference):
         problem = f"tokens were added after training ({len(later):,}), and texts that hold them were not compared"
@@ -77,13 +75,22 @@ def check_control_ids(reader: Reader, reference: Reference, *, found_in_text: bo
     return reader.check("control tokens", len(names), "ids", findings)
 
 
-def check_declared_ids(reader: Reader, declared: Sequence[tuple[str, str, int]]) -> Check:
+def declared_faults(
+    declared: Sequence[tuple[str, str, int]], loaded: Sequence[int | None], where: str
+) -> list[Finding]:
     """`declared` has a file, a token and the id that the file gives it. Libraries renumber these without a word."""
-    loaded = reader.ask("ids_of", [name for _, name, _ in declared])
     remedy = "make the files agree, and put an id that follows a gap into the model's own vocabulary"
-    findings = [
-        Finding(f"{file} gives {name!r} the id {i}, but it loads as {found}", remedy, name, [i], [found])
-        for (file, name, i), found in zip(declared, loaded, strict=True)
-        if found != i
-    ]
-    return reader.check("declared ids", len(declared), "ids", findings[:3])
+    findings = []
+    for (file, name, i), found in zip(declared, loaded, strict=True):
+        if found != i:
+            problem = (
+                f"{file} gives {name!r} the id {i}, but it loads as {'no token' if found is None else found}{where}"
+            )
+            part: Part = "framing" if "post-processor" in file else "added tokens"
+            findings.append(Finding(problem, remedy, name, [i], [] if found is None else [found], part=part))
+    return findings[:3]
+
+
+def check_declared_ids(reader: Reader, declared: Sequence[tuple[str, str, int]]) -> Check:
+    loaded = reader.ask("ids_of", [name for _, name, _ in declared])
+    return reader.check("declared ids", len(declared), "ids", declared_faults(declared, loaded, ""))

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from .. import probes
 
@@ -20,11 +20,18 @@ def text_with(token: bytes) -> str | None:
     return None
 
 
+def words_of(tokens: Mapping[int, bytes]) -> list[str]:
+    return list(filter(None, map(text_with, tokens.values())))
+
+
+def joined(words: Sequence[str]) -> list[str]:
+    return [" ".join(words[at : at + 64]) for at in range(0, len(words), 64)]
+
+
 def token_texts(tokens: Mapping[int, bytes]) -> list[str]:
     """Each token alone, and each within a longer piece, where only merges can build it."""
-    alone = list(filter(None, map(text_with, tokens.values())))
-    doubled = [text + text.lstrip(" ") for text in alone]
-    return alone + [" ".join(doubled[at : at + 64]) for at in range(0, len(doubled), 64)]
+    alone = words_of(tokens)
+    return alone + joined([text + text.lstrip(" ") for text in alone])
 
 
 def probe_texts(tokens: Mapping[int, bytes]) -> list[str]:

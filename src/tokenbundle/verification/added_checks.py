@@ -1,0 +1,111 @@
+"""Compares the added tokens of two tokenizers: their ids, their flags, and how each is found among other text."""
+
+import itertools
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from ..remote.bundle_parts import Added
+from ..report import Check, Finding
+from .differences import mismatch, shrunk_difference
+from .reader import any_of
+from .sides import Duel
+
+_NEIGHBOURS = ("", " ", "  ", "\n", "\t", "a", "the ", " the", "1", "_", ".", "é", "中", "\u3000")
+_MOST_TOKENS, _MOST_SUSPECTS = 3000, 50
+
+
+def _in_every_context(name: str, others: Iterable[str]) -> Iterator[str]:
+    yield from (f"{before}{name}{behind}" for before, behind in itertools.product(_NEIGHBOURS, repeat=2))
+    yield from (name.lower(), name.upper(), unicodedata.normalize("NFD", name), name.replace("<", "＜"), name[:-1])
+    for other in others:
+        yield from (name + other, other + name, f"{name} {other}", f"{other}\n{name}")
+
+
+def _texts(tokens: Mapping[int, Added], suspects: Iterable[str]) -> list[str]:
+    """Each token in a few contexts. Suspects, and the first and last of each kind, in all."""
+    names = [token.content for _, token in sorted(tokens.items())]
+    kinds: dict[tuple[object, ...], list[str]] = {}
+    for _, token in sorted(tokens.items()):
+        kinds.setdefault(token[1:], []).append(token.content)
+    chosen = [
+        *itertools.islice(suspects, _MOST_SUSPECTS),
+        *(name for each in kinds.values() for name in (each[0], each[-1])),
+    ]
+    found = [
+        text for name in dict.fromkeys(chosen) for text in _in_every_context(name, [name, *names[:2], *names[-1:]])
+    ]
+    for name in names[:: len(names) // _MOST_TOKENS + 1]:
+        found += (f"a{name}b", f"the {name} end", f"{name}\nok{name}{name} ")
+    return list(dict.fromkeys(found))
+
+
+def _cause(i: int, token: Added, other: Mapping[int, Added]) -> str:
+    if (own := other.get(i)) and own.content == token.content:
+        flags = [
+            f"{flag} is {str(getattr(own, flag)).lower()}"
+            for flag in Added._fields
+            if getattr(own, flag) != getattr(token, flag)
+        ]
+        return f"for {token.content!r}, {' and '.join(flags)}"
+    return (
+        f"{token.content!r} does not have the id {i}"
+        if token.content in (each.content for each in other.values())
+        else f"{token.content!r} is missing"
+    )
+
+
+def check_added(
+    duel: Duel, tokens: Mapping[int, Added], table: Collection[int], *, is_read: bool, is_alike: bool = True
+) -> Check:
+    """`tokens` are those of the right side that the other owes, and `table` has the right side's ordinary ids.
+
+    `is_read` says that the other side does just what its list says, so that equal lists are proof. Sides that are not
+    `is_alike` treat the text beside a token by rules of their own, and only tokens with other flags are tried there.
+    """
+    other = duel.other.added
+    changed = {i: token for i, token in tokens.items() if other.get(i) != token}
+    # A new token with a new id was added after training, and is meant to change the texts that hold it.
+    known = {token.content for token in duel.right.added.values()}
+    new = {i: token for i, token in other.items() if token.content not in known}
+    promoted = [token.content for i, token in new.items() if i in table]
+    if is_read and is_alike and not changed and not new:
+        return duel.proof("added tokens", len(tokens), "tokens")
+    if not is_alike:
+        changed = {i: token for i, token in changed.items() if i not in other or other[i][:4] != token[:4]}
+    later = any_of(token.content for i, token in new.items() if i not in table and i not in tokens)
+    suspects = [*(token.content for token in changed.values()), *promoted]
+    texts = [
+        text
+        for text in _texts(tokens if is_alike else changed, suspects)
+        if duel.accepts(text) and not later.search(text)
+    ]
+
+    problem, remedy = (
+        duel.differs("added tokens"),
+        "list each added token with the id and the flags that it had in training",
+    )
+    found = shrunk_difference(texts, duel.right.marked, duel.other.marked, problem, remedy, "added tokens")
+    if found and found.text is not None:
+        causes = [
+            _cause(i, token, other) for i, token in changed.items() if token.content.lower() in found.text.lower()
+        ]
+        causes += [f"the ordinary token {name!r} has become one" for name in promoted if name in found.text]
+        found = Finding(
+            ": ".join([found.problem, *causes[:1]]),
+            remedy,
+            found.text,
+            found.expected,
+            found.found,
+            part="added tokens",
+        )
+    return duel.sampling("added tokens", len(texts), found or (_control_fault(duel, changed) if is_read else None))
+
+
+def _control_fault(duel: Duel, changed: Mapping[int, Added]) -> Finding | None:
+    for i, token in changed.items():
+        if (own := duel.other.added.get(i)) and own.content == token.content and own.special != token.special:
+            problem = f"{duel.differs('added tokens')}: {_cause(i, token, duel.other.added)}, "
+            problem += "which changes what skip_special_tokens and split_special_tokens do"
+            right, found = (side.ordinary([token.content])[0] for side in (duel.right, duel.other))
+            return mismatch(problem, 'set its "special" as in training', token.content, right, found, "added tokens")
+    return None

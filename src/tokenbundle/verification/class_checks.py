@@ -1,0 +1,142 @@
+"""Checks of the transformers class that loads a repo without trust. It may build other parts than its files hold."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from ..families.reference import attempt
+from ..report import Check, Finding
+from . import texts
+from .added_checks import check_added
+from .differences import mismatch
+from .id_checks import FRAMED_TEXTS, PAIR, decoding_faults, frame_fault, pair_fault
+from .part_checks import PartChecks, search_alone
+from .parts import Parts, of_library, of_stages
+from .reader import Reader, ReaderError
+from .sides import Duel
+from .stock_checks import StockFile
+
+FOLLOW_THE_FILE = 'if the file is right, set "tokenizer_class" to "PreTrainedTokenizerFast", which follows it'
+_RARE_IN_TEXTS, _RARE_IN_TOKENS, _MOST_TOKENS = 0.25, 0.01, 5000
+# The keys of tokenizer_config.json by which an author, and not the class's habit, has set a part.
+_KEYS = {
+    "framing": ("add_bos_token", "add_eos_token"),
+    "normaliser": ("do_lower_case", "strip_accents", "tokenize_chinese_chars"),
+}
+
+
+def parts_of(reader: Reader, known: Sequence[Parts | None]) -> Parts | None:
+    """None if the class is not built on `tokenizers`. A model that is among the `known` is not read again."""
+    with suppress(ReaderError):
+        stages = reader.ask("stages")
+        for parts in filter(None, known):
+            if parts.model.digest == stages["model"]:
+                return of_stages(parts.model, stages)
+        if not isinstance(library := attempt(Tokenizer.from_str, reader.ask("description")), str):
+            return of_library(library)
+    return None
+
+
+def pair_of(reader: Reader) -> list[list[int]] | str:
+    try:
+        return reader.ask("pair", *PAIR)
+    except ReaderError as error:
+        return str(error)
+
+
+def _compare(
+    right: Reader | StockFile, known: Parts | None, reader: Reader, parts: Parts | None, probes: Sequence[str]
+) -> Iterator[Check]:
+    """Part by part, with the framing, and decoding as each side really does it."""
+    duel, names = Duel(right, reader), known.model.names if known else {}
+    tokens = (
+        {i: known.data_of(name) for i, name in names.items() if i not in right.added} if known and not parts else {}
+    )
+    checks = list(PartChecks(duel, known, parts)) if known and parts else [search_alone(duel, known, tokens)]
+    yield from checks
+    if not all(check.ok or check.part == "split pattern" for check in checks):
+        return
+    is_read = parts is not None and not reader.facts["splits_markers"]
+    if (added := check_added(duel, right.added, names, is_read=is_read)).ok or all(check.ok for check in checks):
+        yield added
+    text, remedy = FRAMED_TEXTS[0], "make the post-processor, add_bos_token and add_eos_token add what training did"
+    (expected,), (found,) = right.called([text]), reader.called([text])
+    if expected != found and right.marked([text]) == reader.marked([text]):
+        cause = (
+            frame_fault(expected, found) if isinstance(expected, list) and isinstance(found, list) else "a call fails"
+        )
+        yield duel.sampling(
+            "framing", 1, mismatch(f"{duel.differs('framing')}: {cause}", remedy, text, expected, found, "framing")
+        )
+    elif expected == found:
+        fault = pair_fault(duel, right.pair() if isinstance(right, StockFile) else pair_of(right), pair_of(reader))
+        yield duel.sampling("framing", 2, fault) if fault or not parts else duel.proof("framing", 2, "frames")
+    if isinstance(right, Reader) and all(check.ok for check in checks):
+        count, fault = duel.search(probes, None, duel.differs("ids"), "give it the tokenizer_config.json of training")
+        yield reader.check("probe texts", count, "texts", [fault])
+        count, fault = decoding_faults(duel, zip(probes, right.ordinary(probes), strict=True), exact=True)
+        yield reader.check("decoding", count, "texts", [fault])
+
+
+def against_the_sources_class(
+    source: Reader, known: Parts | None, reader: Reader, parts: Parts | None, probes: Sequence[str]
+) -> Iterator[Check]:
+    """Both folders name one class, so all that their configs change shows here."""
+    yield from _compare(source, known, reader, parts, probes)
+    findings = [
+        Finding(
+            f"{name} is {own!r}, and in the source it is {right!r}",
+            "set it as in training, unless you meant it",
+            warning=True,
+        )
+        for name, right in source.facts["settings"].items()
+        if (own := reader.facts["settings"][name]) != right
+    ]
+    yield reader.check("settings", len(source.facts["settings"]), "settings", findings)
+
+
+def against_its_file(
+    stock: StockFile,
+    reader: Reader,
+    parts: Parts | None,
+    probes: Sequence[str],
+    config: Mapping[str, Any],
+    *,
+    is_strict: bool,
+) -> Iterator[Check]:
+    """Unless it `is_strict`, nothing says which is right, and a habit of the class's that seldom shows is a warning."""
+    for check in _compare(stock, stock.parts, reader, parts, probes):
+        findings = []
+        for finding in check.findings:
+            problem, is_grave = finding.problem, is_strict or finding.part in ("table", "merges", "scores")
+            is_grave |= any(key in config for key in _KEYS.get(finding.part or "", ())) and "pair" not in problem
+            if finding.part not in ("added tokens", "framing", "decoder"):
+                extent, is_common = _extent(stock, reader, probes)
+                problem, is_grave = f"{problem}; {extent}", is_grave or is_common
+            elif finding.part == "added tokens":
+                is_grave |= (
+                    reader.facts["splits_markers"]
+                    or "ordinary token" in problem
+                    and not (finding.text or "").startswith(("<", "["))
+                )
+            elif finding.part == "decoder":
+                is_grave |= stock.parts.is_byte_level
+            findings.append(dataclasses.replace(finding, problem=problem, remedy=FOLLOW_THE_FILE, warning=not is_grave))
+        yield dataclasses.replace(check, findings=tuple(findings))
+
+
+def _extent(stock: StockFile, reader: Reader, probes: Sequence[str]) -> tuple[str, bool]:
+    """How often the ids differ, in words, and whether that is grave: text is lost, or it happens all the time."""
+    names = list(stock.parts.model.names.values())
+    words = texts.words_of(dict(enumerate(map(stock.parts.data_of, names[:: len(names) // _MOST_TOKENS + 1]))))
+    pairs, tokens = (
+        [pair for pair in zip(stock.ordinary(some), reader.ordinary(some), strict=True) if pair[0] != pair[1]]
+        for some in (probes, words)
+    )
+    rows = [[ids if isinstance(ids, list) else [] for ids in pair] for pair in pairs]
+    loses = stock.parts.is_byte_level and any(len(set(stock.decode(pair))) > 1 for pair in rows)
+    extent = f"ids differ on {len(pairs):,} of {len(probes):,} probe texts" + ", and text is lost or changed" * loses
+    return extent, loses or len(pairs) > _RARE_IN_TEXTS * len(probes) or len(tokens) > _RARE_IN_TOKENS * len(words)

@@ -1,0 +1,105 @@
+"""What the files and the readers of a repo are held to. Each thing is worked out when it is first needed."""
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tiktoken import Encoding
+from tokenizers import Tokenizer
+
+from ..bundle.manifest import Manifest
+from ..bundle.names import MANIFEST, STOCK_FILE
+from ..families import Family, Reference, tokenizer_json
+from ..families.nanochat import render_chat
+from ..families.reference import attempt
+from ..families.saved import frame_in
+from . import texts
+from .chat_checks import Format
+from .id_checks import PAIR, Sample
+from .origin import Origin
+from .repo import Repo
+from .sides import ReferenceSide
+from .stock_checks import StockFile
+
+
+@dataclass(frozen=True)
+class Expectations:
+    repo: Repo
+    family: Family | None  # None for a repo that has no remote code of ours
+    manifest: Manifest | None
+    stock: StockFile | None
+    source: ReferenceSide | None
+    is_its_own_source: bool  # or has none
+    origin: Origin
+    templates: Mapping[str, str]  # the repo's own
+    stated: Sequence[tuple[str, str, int]]  # each file that gives a token an id, with the token and the id
+    brief: bool  # whether to leave out what the hashes of a copy stand for
+
+    @property
+    def reference(self) -> Reference | None:
+        return self.source.reference if self.source else None
+
+    @cached_property
+    def _tokens(self) -> Mapping[int, bytes]:
+        if self.reference:
+            return self.reference.tokens
+        return tokenizer_json.token_table(self.stock.library) if self.stock else {}
+
+    @cached_property
+    def probes(self) -> Sample:
+        """With no source, it has no ids."""
+        found = texts.probe_texts(self._tokens)[:: 8 if self.brief else 1]
+        return Sample.of(found, self.reference) if self.reference else Sample(found, ())
+
+    @property
+    def texts(self) -> Sequence[str]:
+        return self.probes.texts
+
+    @cached_property
+    def each_token(self) -> Sample:
+        assert self.reference
+        return Sample.of(texts.token_texts(self._tokens), self.reference)
+
+    @cached_property
+    def frame(self) -> Sequence[list[int]] | None:
+        frame = self.reference.frame if self.reference else None
+        return self.manifest.frame if self.manifest and (frame is None or self.is_its_own_source) else frame
+
+    @cached_property
+    def pair(self) -> list[list[int]] | None:
+        """The ids and type ids of PAIR by the source's post-processor, unless an option or a config overrules that."""
+        reference, folder = self.reference, self.origin.folder
+        if not (reference and self.frame and any(self.frame) and isinstance(library := reference.original, Tokenizer)):
+            return None
+        if library.post_processor is None and folder and (folder / STOCK_FILE).is_file():
+            tokenizer_json.make_plain(library := tokenizer_json.load(folder / STOCK_FILE))
+        if attempt(frame_in, library) != tuple(self.frame) or isinstance(found := attempt(library.encode, *PAIR), str):
+            return None
+        inner = [i for i, is_marker in zip(found.ids, found.special_tokens_mask, strict=True) if not is_marker]
+        return [found.ids, found.type_ids] if inner == [i for text in PAIR for i in reference.encode(text)] else None
+
+    @cached_property
+    def training(self) -> Format | None:
+        """The chat format of training, where that is code. A manifest with chats holds an edited template to it too."""
+        reference, has_recorded_chats = self.reference, self.manifest and self.manifest.chats
+        if reference and has_recorded_chats and self.is_its_own_source and isinstance(reference.original, Encoding):
+            return functools.partial(render_chat, reference.original)
+        return reference.chat if reference else None
+
+    @cached_property
+    def declared(self) -> list[tuple[str, str, int]]:
+        """As `stated`, with those of the manifest and of a bundle's source."""
+        recorded = (self.manifest and self.manifest.added_tokens) or {}
+        found = [*self.stated, *((MANIFEST, name, i) for name, i in recorded.items())]
+        if self.reference and (self.manifest or self.family):
+            found += [("the source", token.content, i) for i, token in self.reference.added.items()]
+        return found
+
+    @cached_property
+    def listed(self) -> Collection[int] | None:
+        """The ids that some file gives a token. None if only somebody else's code knows."""
+        if not (self.stock or self.family):
+            return None
+        added = (i for side in (self.stock, self.source) if side for i in side.added)
+        return {*self._tokens, *added, *(i for _, _, i in self.declared)}

@@ -1,0 +1,192 @@
+"""Holds every marker and id that a config states against the others, the tokenizer and the source."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from ..bundle.names import CONFIG, SPECIAL_TOKENS_MAP, TOKENIZER_CONFIG
+from ..families.settings import content_of
+from ..report import Check, Finding
+from .chat_checks import has_chats
+from .origin import GENERATION_CONFIG, Origin, ids_in, roles_in
+from .reader import Reader
+from .repo import Repo
+
+_ROLES = ("bos", "eos", "pad", "sep", "unk", "cls", "mask")
+_OTHER_KEYS = ("decoder_start_token_id", "forced_bos_token_id", "forced_eos_token_id")
+_LOOKS_LIKE_A_MARKER = re.compile(r"[<[].+[>\]]")
+
+
+class MarkerChecks:
+    """`end` is the token that ends the assistant's turn. `listed` has the ids that some file gives a token."""
+
+    def __init__(
+        self, reader: Reader, repo: Repo, origin: Origin, end: int | None, listed: Collection[int] | None
+    ) -> None:
+        self.reader, self.repo, self.origin, self.end, self.listed = reader, repo, origin, end, listed
+        self.roles: Mapping[str, str] = reader.facts["roles"]
+        self.ids: Mapping[str, int | None] = {
+            role: reader.facts["special"].get(name) for role, name in self.roles.items()
+        }
+        config = repo.config(CONFIG)
+        inner = config.get("text_config")
+        inner = (
+            {key: value for key, value in inner.items() if config.get(key) is None} if isinstance(inner, dict) else {}
+        )
+        self.configs: dict[str, Mapping[str, Any]] = {
+            CONFIG: config | inner,
+            GENERATION_CONFIG: repo.config(GENERATION_CONFIG),
+        }
+
+    def name_of(self, i: int) -> str | None:
+        return self.reader.ask("spellings", [i])[0][0] if i < self.reader.facts["size"] else None
+
+    def id_of(self, name: str) -> list[int]:
+        return [i for i in self.reader.ask("ids_of", [name]) if isinstance(i, int) and self.name_of(i) == name]
+
+    def check_roles(self) -> Check:
+        findings = [
+            *self._roles_in_two_files(),
+            *self._roles_without_tokens(),
+            *self._roles_of_the_source(),
+            *self._padding(),
+        ]
+        return self.reader.check("markers", len(self.roles), "markers", findings)
+
+    def _roles_in_two_files(self) -> Iterator[Finding]:
+        one, other = (roles_in(self.repo.config(name)) for name in (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP))
+        for role in (role for role in one if other.get(role, one[role]) != one[role]):
+            problem = f"{role} is {one[role]!r} in {TOKENIZER_CONFIG}, and {other[role]!r} in {SPECIAL_TOKENS_MAP}"
+            remedy = "name the marker of training in both, since readers differ in which they take"
+            yield Finding(problem, remedy, other[role], self.id_of(one[role]), self.id_of(other[role]), part="markers")
+
+    def _roles_without_tokens(self) -> Iterator[Finding]:
+        """transformers makes a control token of whatever has a role, with a new id if need be."""
+        for file in (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP):
+            config = self.repo.config(file)
+            named = list(roles_in(config).items())
+            for key in ("additional_special_tokens", "extra_special_tokens"):
+                named += [
+                    (key, str(content_of(each))) for each in (config[key] if isinstance(config.get(key), list) else ())
+                ]
+            for role, name in named:
+                i = self.reader.facts["special"].get(name)
+                ids = self.id_of(name) if i is None else [i]
+                if self.listed is not None and not (ids and ids[0] in self.listed):
+                    problem = f"{file} names {name!r} as {role}, and no file has such a token"
+                    yield Finding(
+                        problem, "name one of the vocabulary's control tokens", name, None, ids, part="markers"
+                    )
+                    return
+
+    def _roles_of_the_source(self) -> Iterator[Finding]:
+        """A PAD of its own is the remedy for one that is EOS."""
+        for role, name in self.origin.roles.items():
+            if self.roles.get(role) != name:
+                own, is_mended = (
+                    self.roles.get(role),
+                    role == "pad_token" and name == self.origin.roles.get("eos_token"),
+                )
+                problem = f"{role} is {'not set' if own is None else repr(own)}, and in the source it is {name!r}"
+                found = self.id_of(own) if own else []
+                yield Finding(
+                    problem,
+                    f"set {role} as in training",
+                    name,
+                    self.id_of(name),
+                    found,
+                    bool(is_mended and own),
+                    "markers",
+                )
+
+    def _padding(self) -> Iterator[Finding]:
+        if self.end is not None and self.ids.get("pad_token") == self.end:
+            problem = "PAD is the token that ends a turn, so a collator that masks PAD never trains the model to stop"
+            remedy = "for fine-tuning, name another control token as pad_token, and in the configs"
+            yield Finding(problem, remedy, self.roles["pad_token"], None, [self.end], True, "markers")
+
+    def check_stated_ids(self) -> Check | None:
+        keys = [*(f"{role}_token_id" for role in _ROLES), *_OTHER_KEYS]
+        stated = [(file, key, i) for file, config in self.configs.items() for key in keys for i in ids_in(config, key)]
+        findings = [finding for each in stated if (finding := self._no_marker(*each))]
+        if all(finding.warning for finding in findings):
+            findings += [finding for role in _ROLES for finding in self._other_marker(role)]
+        return self.reader.check("ids in the configs", len(stated), "ids", findings) if stated else None
+
+    def _no_marker(self, file: str, key: str, i: int) -> Finding | None:
+        """A model may also stop at a line end."""
+        name, own = self.name_of(i), self.ids.get(key.removesuffix("_id"))
+        if i in self.reader.added or i in self.ids.values() or (name and _LOOKS_LIKE_A_MARKER.fullmatch(name)):
+            return None
+        text = None if name is None else self.reader.decode([[i]])[0]
+        what = (
+            f"past the table of {self.reader.facts['size']:,} ids" if name is None else f"the ordinary token {text!r}"
+        )
+        is_mild = (
+            key == "eos_token_id" and own in ids_in(self.configs[file], key) and text is not None and text.isspace()
+        )
+        remedy = f"set it to {'a control token, or null' if own is None else own}"
+        return Finding(
+            f"{file} has {i} as its {key}, which is {what}",
+            remedy,
+            text,
+            None if own is None else [own],
+            [i],
+            is_mild,
+            "markers",
+        )
+
+    def _other_marker(self, role: str) -> Iterator[Finding]:
+        key, own = f"{role}_token_id", self.ids.get(f"{role}_token")
+        stated = {file: ids for file, config in self.configs.items() if (ids := ids_in(config, key))}
+        first, last = stated.get(CONFIG), stated.get(GENERATION_CONFIG)
+        if first and last and not set(first) & set(last):
+            problem = f"{key} is {first} in {CONFIG}, and {last} in {GENERATION_CONFIG}"
+            # A model that was tuned for chat often keeps the base model's EOS in config.json, which nothing reads then.
+            is_mild = (
+                role == "eos"
+                and own in last
+                and self.end in last
+                and tuple(last) != tuple(first)
+                and not self.origin.stops
+            )
+            yield Finding(
+                problem, "give both the id of training", self.name_of(last[0]), first, last, is_mild, "markers"
+            )
+        elif (given := last or first) and own is not None and own not in given:
+            file, name = GENERATION_CONFIG if last else CONFIG, self.name_of(given[0])
+            problem = f"{file} has {key} {given} ({name!r}), and the tokenizer {own} ({self.name_of(own)!r})"
+            # A tokenizer with no PAD of its own often pads with EOS, whatever the model's config has.
+            pads_with_eos = role == "pad" and own == self.ids.get("eos_token") and bool(self.repo.headers)
+            is_mild = pads_with_eos or (role == "eos" and self.end in given)
+            yield Finding(problem, f"set it to {own}, or mend {role}_token", name, [own], given, is_mild, "markers")
+
+    def check_stop_ids(self) -> Check | None:
+        """None where the repo says nothing about generation, or nothing says where it is to stop.
+
+        In a repo with no chat format, which may be a base model's, a missing end of the turn is only a warning.
+        """
+        file = GENERATION_CONFIG if GENERATION_CONFIG in self.repo.names else CONFIG
+        config = self.configs[file]
+        if (self.end is None and not self.origin.stops) or (
+            file == CONFIG and not self.origin.stops and "eos_token_id" not in config
+        ):
+            return None
+        if file not in self.repo.names:
+            return None
+        stops, findings = ids_in(config, "eos_token_id"), []
+        if self.end is not None and self.end not in stops and (file != CONFIG or "eos_token_id" in config):
+            problem = f"the stop ids in {file} lack the end of the assistant's turn, so generation runs on"
+            remedy, is_mild = f"add {self.end} to eos_token_id", not has_chats(self.reader)
+            findings.append(
+                Finding(problem, remedy, self.name_of(self.end), [*stops, self.end], stops, is_mild, "markers")
+            )
+        elif lost := [i for i in self.origin.stops if i not in stops]:
+            problem, remedy = (
+                f"the stop ids in {file} lack {lost[0]}, which the source stops at",
+                "add it to eos_token_id",
+            )
+            findings.append(
+                Finding(problem, remedy, self.name_of(lost[0]), list(self.origin.stops), stops, part="markers")
+            )
+        return self.reader.check("stop ids", len(stops), "ids", findings)

@@ -1,0 +1,93 @@
+"""What the configs in a folder state: markers, stop ids and chat templates. The folder is a repo's, or its source's."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..bundle.manifest import Manifest
+from ..bundle.names import CONFIG, SPECIAL_TOKENS_MAP, TEMPLATE, TOKENIZER_CONFIG
+from ..errors import BundleError
+from ..families import Options, bundle_family, settings
+from ..families.defaults import input_files
+from ..families.finding import family_of
+from ..files import read_bounded
+
+GENERATION_CONFIG = "generation_config.json"
+DEFAULT = "default"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a source states besides its vocabulary. Where it is silent, the repo is free."""
+
+    folder: Path | None = None
+    roles: Mapping[str, str] = field(default_factory=dict)
+    templates: Mapping[str, str] = field(default_factory=dict)
+    stops: tuple[int, ...] = ()
+
+
+def roles_in(config: Mapping[str, Any]) -> dict[str, str]:
+    named = {role: settings.content_of(config.get(role)) for role in settings.ROLES}
+    return {role: name for role, name in named.items() if isinstance(name, str) and name}
+
+
+def ids_in(config: Mapping[str, Any], key: str) -> list[int]:
+    """A negative id stands for none."""
+    given = config.get(key)
+    return [i for i in (given if isinstance(given, list) else [given]) if type(i) is int and i >= 0]
+
+
+def templates_in_config(folder: Path) -> dict[str, str]:
+    given = settings.json_in(folder, TOKENIZER_CONFIG).get("chat_template")
+    if isinstance(given, list):
+        given = {each.get("name"): each.get("template") for each in given if isinstance(each, dict)}
+    named = given if isinstance(given, dict) else {DEFAULT: given}
+    return {str(name): text for name, text in named.items() if text and isinstance(text, str)}
+
+
+def templates_in_files(folder: Path) -> dict[str, str]:
+    """As transformers reads them, with universal newlines."""
+    found = {}
+    for name in (name for name in settings.file_names(folder) if name.endswith(".jinja")):
+        try:
+            text = read_bounded(folder / name).decode()
+        except UnicodeDecodeError as error:
+            raise BundleError(f"{folder / name}: byte {error.start} is not UTF-8; save it as UTF-8.") from error
+        found[DEFAULT if name == TEMPLATE else Path(name).stem] = re.sub("\r\n?", "\n", text)
+    return found
+
+
+def templates_in(folder: Path) -> dict[str, str]:
+    """By their names. The files win over the config."""
+    return templates_in_files(folder) or templates_in_config(folder)
+
+
+def _of_folder(folder: Path) -> Origin:
+    roles = roles_in(settings.json_in(folder, SPECIAL_TOKENS_MAP)) | roles_in(
+        settings.json_in(folder, TOKENIZER_CONFIG)
+    )
+    generation = settings.json_in(folder, GENERATION_CONFIG) or settings.json_in(folder, CONFIG)
+    return Origin(folder, roles, templates_in(folder), tuple(ids_in(generation, "eos_token_id")))
+
+
+def read_origin(source: str | os.PathLike[str] | None, given: Options, manifest: Manifest | None) -> Origin:
+    """The options, given now or at packing, have the last word."""
+    folder = found[0] if source is not None and (found := input_files(source)) else None
+    is_beside_a_pickle = folder and family_of(folder).takes_checkpoints and not bundle_family(folder)
+    origin = _of_folder(folder) if folder and not is_beside_a_pickle else Origin()
+    options, roles, templates = given.over(Options.of_manifest(manifest)), dict(origin.roles), origin.templates
+    if manifest:  # Its model need not be the source's, and a checkpoint that is tuned for chat has an EOS of its own.
+        origin = dataclasses.replace(origin, stops=())
+        roles = {
+            role: name for role, name in roles.items() if not (manifest.model and role in ("eos_token", "pad_token"))
+        }
+        templates = {name: text.removeprefix("\ufeff") for name, text in templates.items()}
+    if source is not None:
+        roles |= {f"{role}_token": name for role, name in options.markers.items()}
+        if template := getattr(options, "chat_template", None):
+            templates = {DEFAULT: template}
+    return dataclasses.replace(origin, roles=roles, templates=templates)

@@ -1,0 +1,251 @@
+"""Runs each way of loading a repo, side by side, and decides what each is held to."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+
+from ..bundle.names import CONFIG, TOKENIZER_CONFIG
+from ..families import settings
+from ..report import Check
+from . import class_checks, corpus_checks, reader_checks
+from .differences import TABLE_REMEDY, mismatch
+from .expectations import Expectations
+from .id_checks import FRAMED_TEXTS
+from .launcher import Launcher
+from .part_checks import PartChecks, search_alone
+from .parts import Parts
+from .reader import Mode, Reader, ReaderError, TooSlow
+from .remote_code import RepoCode
+from .sides import Duel
+from .stock_checks import StockFile
+from .table_checks import check_table
+from .texts import words_of
+
+HIDDEN, ENGINE, TRUSTED, UNTRUSTED = "with the package hidden", "with the engine", "with trust", "without trust"
+_SOURCE = Mode("the source", False, ("tokenbundle", "torch"), "the source's")
+_MOST_IDS_AT_ONCE = 300_000  # With more, readers take turns, to save memory.
+
+
+@dataclass
+class _Session:
+    """One reader, and what it has shown."""
+
+    mode: Mode
+    stack: ExitStack
+    reader: Reader | None = None  # while it can be asked
+    facts_of: Reader | None = None  # if it loaded the repo
+    is_held_to_the_source: bool = True
+    checks: list[Check] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+
+
+class Readers(ExitStack):
+    """`start` sets them going, and `finish` waits for them. In between, the caller compares `tokenizer.json`."""
+
+    def __init__(self, launcher: Launcher, wanted: Expectations, code: RepoCode, modes: Sequence[Mode]) -> None:
+        super().__init__()
+        self.launcher, self.wanted, self.code, self.stock = launcher, wanted, code, wanted.stock
+        self._sessions = [_Session(mode, self.enter_context(ExitStack())) for mode in modes]
+        self._takes_turns = bool(wanted.reference and len(wanted.reference.tokens) > _MOST_IDS_AT_ONCE)
+        self._pool = self.enter_context(ThreadPoolExecutor(3))
+        self.push(lambda error, *_: launcher.stop() if error else None)  # Or the pool would wait for its readers.
+        self._jobs: list[Future[None]] = []
+        self._file_checks: Future[Sequence[Check]] = Future()
+        self.callback(self._file_checks.cancel)
+        self._keeps_readers = False
+
+    @property
+    def checks(self) -> list[Check]:
+        return [check for session in self._sessions for check in session.checks]
+
+    @property
+    def left_out(self) -> list[str]:
+        return [line for session in self._sessions for line in session.left_out]
+
+    @property
+    def loaded(self) -> list[Reader]:
+        return [session.facts_of for session in self._sessions if session.facts_of]
+
+    @property
+    def with_torch(self) -> Reader | None:
+        return self._sessions[0].reader
+
+    def start(self, examples: Sequence[str], *, is_state_sound: bool, has_corpus: bool) -> None:
+        self._examples, self._is_state_sound, self._keeps_readers = examples, is_state_sound, has_corpus
+        if not self._takes_turns:
+            self._jobs = [self._pool.submit(self._run, session) for session in self._sessions]
+
+    def finish(self, file_checks: Sequence[Check]) -> None:
+        """`file_checks` compared `tokenizer.json` with the source."""
+        self._file_checks.set_result(file_checks)
+        for job in self._jobs:
+            job.result()
+        for session in self._sessions if self._takes_turns else ():
+            self._run(session)
+            has_model = session is self._sessions[0] and self.wanted.manifest and self.wanted.manifest.model
+            if not (self._keeps_readers or has_model):
+                session.stack.close()
+                session.reader = None
+
+    def _run(self, session: _Session) -> None:
+        session.reader = reader = session.stack.enter_context(self.launcher.reader(session.mode))
+        try:
+            if self._admit(session, reader):
+                session.facts_of = reader
+                self._note(session, self._questions(session, reader))
+        except TooSlow as late:
+            session.reader = None
+            session.checks.append(reader.check("time limit", 1, "limits", [late.finding]))
+            session.left_out.append(f"The other checks {reader.label}, since that reader was stopped.")
+
+    @staticmethod
+    def _note(session: _Session, results: Iterable[Check | str | None]) -> None:
+        for result in filter(None, results):
+            if isinstance(result, str):
+                session.left_out.append(result)
+            else:
+                session.checks.append(result)
+
+    def _admit(self, session: _Session, reader: Reader) -> bool:
+        loading = reader_checks.load(reader, self.wanted.repo)
+        refuses = any("trust_remote_code" in finding.problem for finding in loading.findings)
+        if reader.label == ENGINE and reader.facts.get("engine") == "portable":
+            cause = "this tokenizer does not run on" if reader.facts["has_engine"] else "is not installed"
+            session.left_out.append(f"The native engine, which {cause}: the portable path is in use.")
+        elif reader.label == UNTRUSTED and self.code.has_tokenizer_code and refuses:
+            session.left_out.append("Loading without trust, which the repo refuses.")
+        else:
+            session.checks.append(loading)
+            return bool(reader.facts)
+        return False
+
+    def _questions(self, session: _Session, reader: Reader) -> Iterator[Check | str | None]:
+        wanted = self.wanted
+        if is_code := reader.mode.trust and self.code.has_tokenizer_code:
+            yield from self._of_code(reader)
+        else:
+            yield from self._of_a_class(session, reader)
+            tables = [check for check in (*self._file_checks.result(), *session.checks) if check.part == "table"]
+            if not (wanted.brief or (wanted.source and tables and all(check.proved for check in tables))):
+                yield check_table(reader, wanted.reference)
+        # Wrong ids would show in every chat too, and the template would get the blame.
+        earlier = [*session.checks, *(() if is_code else self._file_checks.result())]
+        parts = {finding.part for check in earlier for finding in check.findings if not finding.warning}
+        has_right_ids = parts <= {"framing", "decoder"} and (self._is_state_sound or not is_code)
+        if wanted.training and not has_right_ids:
+            yield "The ids of chats, until those of plain text are right."
+        yield from reader_checks.check_each(reader, wanted, with_chats=has_right_ids)
+        if session is self._sessions[0]:
+            yield from reader_checks.check_once(reader, wanted, self._examples)
+
+    def _of_code(self, reader: Reader) -> Iterator[Check | str]:
+        """Remote code has no parts to read. Ours has its vocabulary's, and anybody else's gets the search alone."""
+        wanted, stock = self.wanted, self.stock
+        tables = [] if wanted.brief else [check_table(reader, wanted.reference)]
+        yield from tables
+        if not self._is_state_sound:
+            yield "The ids that the remote code gives, until its vocabulary is mended."
+        elif wanted.source and not all(check.ok for check in tables):
+            duel, words = Duel(wanted.source, reader), words_of(wanted.source.reference.tokens)
+            problem = f"{duel.differs('table')}: the ids stand for other text"
+            yield duel.sampling("table", *duel.search(words, "table", problem, TABLE_REMEDY))
+        elif wanted.source:
+            checks = list(reader_checks.compare_ids(reader, wanted, is_proved=False))
+            if not wanted.family and all(check.ok for check in checks):
+                checks.append(
+                    search_alone(Duel(wanted.source, reader), wanted.source.parts, wanted.source.reference.tokens)
+                )
+            yield from checks
+            yield from reader_checks.compare_added(reader, wanted) if all(check.ok for check in checks) else ()
+        if stock and not wanted.family and not (wanted.source and wanted.frame):
+            self._file_checks.result()
+            yield self._same_with_trust(reader, stock)
+
+    def _same_with_trust(self, reader: Reader, stock: StockFile) -> Check:
+        problem = "ids without trust_remote_code differ from those with it"
+        remedy = "make tokenizer.json agree with the remote code, or remove it so that loading without trust fails"
+        text, count, findings = FRAMED_TEXTS[0], 1, []
+        if not self.wanted.source:
+            names = stock.parts.model.names
+            tokens = {i: stock.parts.data_of(name) for i, name in sorted(names.items()) if i not in stock.added}
+            search = search_alone(Duel(reader, stock), stock.parts, tokens)
+            count, findings = (
+                search.count,
+                [dataclasses.replace(each, problem=problem, remedy=remedy) for each in search.findings],
+            )
+        if not findings and (right := reader.called([text])[0]) != (found := stock.called([text])[0]):
+            findings = [mismatch(problem, remedy, text, right, found, "framing")]
+        return reader.check("same ids as without trust", count, "texts", findings)
+
+    def _of_a_class(self, session: _Session, reader: Reader) -> Iterator[Check | str]:
+        """A class is held to its own tokenizer.json, and to the same class on the source, or else to the source."""
+        wanted, stock = self.wanted, self.stock
+        with ExitStack() as stack:
+            twin = self._class_on_the_source(reader, stack)
+            file_checks = self._file_checks.result()
+            if not all(check.ok for check in file_checks):
+                session.is_held_to_the_source = False
+                yield f"The ids that {reader.name} gives, until tokenizer.json is mended."
+                return
+            known = [] if wanted.brief else [side.parts for side in (stock, wanted.source) if side]
+            parts = None if wanted.brief else class_checks.parts_of(reader, known)
+            checks: list[Check] = []
+            if twin:
+                session.is_held_to_the_source = False
+                twin_parts = class_checks.parts_of(twin, [parts, *known])
+                checks += class_checks.against_the_sources_class(twin, twin_parts, reader, parts, wanted.texts)
+        if stock and not wanted.brief and all(check.ok for check in checks):
+            config, is_strict = wanted.repo.config(TOKENIZER_CONFIG), bool(wanted.source and not twin)
+            checks += class_checks.against_its_file(stock, reader, parts, wanted.texts, config, is_strict=is_strict)
+        elif not (stock or twin):
+            checks += self._against_the_source(reader, parts)
+        yield from checks
+        if session.is_held_to_the_source and all(check.ok for check in checks):
+            is_proved = parts is not None and all(
+                check.proved for check in (*file_checks, *checks) if check.part == "merges"
+            )
+            yield from (sampled := list(reader_checks.compare_ids(reader, wanted, is_proved=is_proved)))
+            yield from reader_checks.compare_added(reader, wanted) if all(check.ok for check in sampled) else ()
+
+    def _against_the_source(self, reader: Reader, parts: Parts | None) -> Iterator[Check]:
+        if source := self.wanted.source:
+            duel = Duel(source, reader)
+            if source.parts and parts:
+                yield from PartChecks(duel, source.parts, parts)
+            else:
+                yield search_alone(duel, source.parts, source.reference.tokens)
+
+    def _class_on_the_source(self, reader: Reader, stack: ExitStack) -> Reader | None:
+        """The source's folder as transformers loads it, if it was made for that, and takes the same class."""
+        wanted, folder = self.wanted, self.wanted.origin.folder
+        if not (folder and wanted.reference) or wanted.manifest or wanted.family or settings.own_code(folder):
+            return None
+        if wanted.reference.library != "tokenizers" or not any(
+            (folder / name).is_file() for name in (TOKENIZER_CONFIG, CONFIG)
+        ):
+            return None
+        twin = stack.enter_context(self.launcher.reader(_SOURCE))
+        with suppress(ReaderError, TooSlow):
+            twin.load(folder)
+        return twin if twin.facts.get("class") == reader.facts["class"] else None
+
+    def check_corpus(self, files: Sequence[str | os.PathLike[str]], field: str) -> None:
+        """A class that is held to the source's class, whose habits it shares, is stood in for by its file."""
+        source = self.wanted.source
+        sessions = [each for each in self._sessions if each.reader and each.facts_of]
+        if not (source and sessions):
+            return
+        sides = [each.reader if each.is_held_to_the_source or not self.stock else self.stock for each in sessions]
+        duels = [Duel(source, side) for side in sides if side]
+        try:
+            checks, failed = corpus_checks.check_corpus(files, field, duels, source.reference, self._pool)
+        except TooSlow as late:
+            checks, failed = [Check("time limit", 1, "limits", (late.finding,))], 0
+        sessions[-1].checks += checks
+        if failed:
+            sessions[-1].left_out.append(
+                f"Texts of the corpus that {source.reference.library} itself fails on: {failed:,}."
+            )

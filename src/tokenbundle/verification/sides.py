@@ -1,0 +1,117 @@
+"""The tokenizers that are compared, behind one interface: the source, a file, or a reader."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Literal, Protocol
+
+from ..families import Reference
+from ..families.reference import Encode, attempt
+from ..remote.bundle_parts import Added
+from ..report import Check, Finding, Part
+from .differences import shrunk_difference
+from .parts import Parts, of_reference
+from .reader import Ids, any_of
+
+_BATCH_TEXTS = 10_000
+
+
+class Side(Protocol):
+    @property
+    def name(self) -> str:
+        """For messages."""
+
+    @property
+    def label(self) -> str | None:
+        """That of its reader, if it is one."""
+
+    @property
+    def added(self) -> Mapping[int, Added]: ...
+
+    def ordinary(self, texts: Sequence[str]) -> list[Ids]:
+        """Nothing is added, and no control token is recognised."""
+
+    def marked(self, texts: Sequence[str]) -> list[Ids]:
+        """Nothing is added, and added tokens are recognised."""
+
+    def decode(self, rows: Sequence[list[int]]) -> list[str]: ...
+
+
+class ReferenceSide:
+    """A source, or a bundle's own vocabulary, as its library reads it."""
+
+    label = None
+
+    def __init__(self, reference: Reference, name: str) -> None:
+        self.reference, self.name = reference, name
+        self.added = reference.all_added()
+
+    @cached_property
+    def parts(self) -> Parts | None:
+        return of_reference(self.reference)
+
+    def ordinary(self, texts: Sequence[str]) -> list[Ids]:
+        return self.reference.encode_all(texts)
+
+    @cached_property
+    def _marked(self) -> Encode:
+        return self.reference.marked_encoder(self.added)
+
+    def marked(self, texts: Sequence[str]) -> list[Ids]:
+        return [attempt(self._marked, text) for text in texts]
+
+    def decode(self, rows: Sequence[list[int]]) -> list[str]:
+        return [attempt(self.reference.decode, ids) for ids in rows]
+
+
+class Duel:
+    """Two sides, of which the first is taken to be right."""
+
+    def __init__(self, right: Side, other: Side) -> None:
+        self.right, self.other = right, other
+        self.known_faults: list[Callable[[str], bool]] = []  # whether a fault that has been found shows in a text
+        self._reference = right.reference if isinstance(right, ReferenceSide) else None
+        # A plain added token is found in ordinary text too. Where the sides differ in one, that is another check's.
+        plain = [{(i, token) for i, token in side.added.items() if not token.special} for side in (right, other)]
+        unseen = [
+            name for side in (right, other) if isinstance(side, ReferenceSide) for name in side.reference.plain_added()
+        ]
+        self._confusing = any_of([*(token.content for _, token in plain[0] ^ plain[1]), *unseen])
+
+    def usable(self, texts: Iterable[str]) -> Iterable[str]:
+        """The texts on which both owe the same ordinary ids."""
+        accepted = map(self._reference.accepted, texts) if self._reference else texts
+        return filter(self.is_usable, accepted)
+
+    def accepts(self, text: str) -> bool:
+        return not self._reference or self._reference.accepted(text) == text
+
+    def is_usable(self, text: str) -> bool:
+        return not self._confusing.search(text)
+
+    def search(self, texts: Iterable[str], part: Part | None, problem: str, remedy: str) -> tuple[int, Finding | None]:
+        """How many texts were tried, and the smallest difference in ordinary ids, from the first batch that has one."""
+        count, usable = 0, iter(self.usable(texts))
+        while batch := list(itertools.islice(usable, min(64 + 2 * count, _BATCH_TEXTS))):
+            count += len(batch)
+            if found := shrunk_difference(batch, self._right_ids, self.other.ordinary, problem, remedy, part):
+                return count, found
+        return count, None
+
+    def _right_ids(self, texts: Sequence[str]) -> list[Ids]:
+        rows = zip(texts, self.right.ordinary(texts), strict=True)
+        return ["known" if any(shows(text) for shows in self.known_faults) else ids for text, ids in rows]
+
+    def differs(self, part: Part | Literal["ids"]) -> str:
+        """How a finding about this part starts."""
+        verb = "differ from those" if part.endswith("s") else "differs from that"
+        return f"the {part} of {self.other.name} {verb} of {self.right.name}"
+
+    def name(self, part: Part) -> str:
+        return f"{part} of {self.other.name}, against {self.right.name}"
+
+    def proof(self, part: Part, count: int, unit: str) -> Check:
+        return Check(self.name(part), count, unit, (), self.other.label, part, proved=True)
+
+    def sampling(self, part: Part, count: int, *findings: Finding | None, unit: str = "texts") -> Check:
+        return Check(self.name(part), count, unit, tuple(filter(None, findings)), self.other.label, part)

@@ -1,0 +1,52 @@
+"""Says in a few lines what a verification has proved, and what it has only sampled."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import get_args
+
+from ..report import Check, Part
+
+_UNITS = ("texts", "code points", "chats")
+
+
+def listed(names: Iterable[str]) -> str:
+    *others, last = dict.fromkeys(names)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def proved(checks: Sequence[Check]) -> tuple[str, ...]:
+    """One line for each set of tokenizers, with the parts that are the same in all of them."""
+    groups: dict[str, list[list[str]]] = {}
+    for check in checks:
+        if check.proved and check.part:  # Its name is "PART of ONE, against OTHER".
+            names = check.name.partition(" of ")[2].split(", against ")[::-1]
+            earlier = groups.setdefault(check.part, [])
+            joined = [name for group in earlier if set(group) & set(names) for name in group]
+            earlier[:] = [*(group for group in earlier if not set(group) & set(names)), [*joined, *names]]
+    parts: dict[str, list[str]] = {}
+    for part in get_args(Part):
+        for group in groups.get(part, ()):
+            parts.setdefault(listed(group), []).append(part)
+    return tuple(f"{subjects} have the same {listed(names)}." for subjects, names in parts.items())
+
+
+def _amounts(checks: Iterable[Check]) -> str:
+    counts: Counter[str] = Counter()
+    for check in checks:
+        # The probe texts serve several checks.
+        counts[check.unit] += check.count * (check.name not in ("decoding", "save and reload"))
+    found = [f"{counts[unit]:,} {unit}" for unit in _UNITS if counts[unit]]
+    return listed(found) if found else ""
+
+
+def sampled(checks: Sequence[Check]) -> tuple[str, ...]:
+    """What was compared by a search, and then what each reader was tried on."""
+    tried = [check for check in checks if check.ok and not check.proved and check.count and check.unit in _UNITS]
+    searches = [check for check in tried if ", against " in check.name]
+    lines = [f"the {check.name}, on {_amounts([check])}." for check in searches if not check.findings]
+    others = [check for check in tried if check not in searches]
+    readers = {
+        check.reader: _amounts(c for c in others if c.reader == check.reader) for check in others if check.reader
+    }
+    amounts = [f"{reader}, on {amount}" for reader, amount in readers.items() if amount]
+    return (*lines, *([f"the repo as it loads {'; '.join(amounts)}."] if amounts else []))
