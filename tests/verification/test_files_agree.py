@@ -65,6 +65,8 @@ def test_a_class_that_often_splits_otherwise_than_its_file(name, stock_repo, ver
     """Both put rules of their own in the place of the file's. The first loses the spaces."""
     assert transformers.__version__ >= "5"
     write(stock_repo / "tokenizer_config.json", tokenizer_class=name, eos_token="<|bos|>", unk_token="<|bos|>")
+    with edited(stock_repo / "tokenizer.json") as stock:
+        stock["model"]["vocab"]["<|bos|>"] = stock["added_tokens"][0]["id"]
     library, loaded = Tokenizer.from_file(str(stock_repo / "tokenizer.json")), AutoTokenizer.from_pretrained(stock_repo)
     for against in (None, stock_repo):
         found = finding(verify(stock_repo, against=against), f"split pattern of transformers' {name} differs")
