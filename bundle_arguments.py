@@ -2,18 +2,16 @@
 """Turns the arguments of transformers' calls into a `Call`, and that call's outputs into what transformers returns."""
 
 import functools
-import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from transformers import BatchEncoding, PreTrainedTokenizerBase
+from transformers import BatchEncoding
 
 from .bundle_calls import Call, Column, Padding, Truncation, only_texts
 from .bundle_offsets import Located, Side, locate_rows, locate_texts, located_columns
-from .bundle_parts import ChatFormat, ChatOptions, Rows
+from .bundle_parts import Rows
 from .bundle_private import TransformersHooks, lazy_batch
 
 NO_PAIRS = "this tokenizer takes no text pair; use apply_chat_template, or join the two texts."
@@ -121,25 +119,22 @@ class Request:
         columns = self._columns(call.rows(texts, limit))
         return self._result(columns, functools.partial(locate_texts, call, texts), is_single)
 
-    def encode_chats(
-        self, chat_format: ChatFormat, conversations: Sequence[object], options: ChatOptions, *, with_masks: bool
-    ) -> BatchEncoding:
+    def encode_chats(self, rows: Rows, masks: Rows | None, sides: Callable[[], Sequence[Side]]) -> BatchEncoding:
+        """Cuts and pads encoded chats. `sides` gives what they were encoded from, if offsets are asked for."""
         if "overflowing_tokens" in self._wanted:
             raise ValueError("a conversation cannot overflow into further rows; leave return_overflowing_tokens out.")
         call = self._call
-        runs = chat_format.runs(conversations, options, call.table)
-        rows, masks = call.chat_rows(runs)
 
         def locate_chats() -> list[Located]:
-            return locate_texts(call, [runs.items[start:end] for start, end in pairwise([0, *runs.ends])])
+            return locate_texts(call, sides())
 
         columns = self._columns(rows)
         if "offsets_mapping" in self._wanted:
             columns["offset_mapping"] = [row.offsets for row in locate_chats()]
-        if with_masks:  # They are cut and padded as the ids are, but with zeros.
+        if masks is not None:  # They are cut and padded as the ids are, but with zeros.
             with_zeros = replace(call, padding=call.padding._replace(token_id=0) if call.padding else None)
             columns["assistant_masks"] = self._shaped(with_zeros, masks, call.truncate(masks), ())["input_ids"]
-        return self._result(columns, locate_chats, is_single=not options.is_batch)
+        return self._result(columns, locate_chats, is_single=not self._is_batch)
 
     def _needs_located_rows(self, batch: Sequence[object]) -> bool:
         call = self._call
@@ -169,34 +164,3 @@ class Request:
         if self._tensors == "pt":
             data = _with_torch_tensors(data)
         return lazy_batch(data, locate, n_sequences, self._tensors)
-
-
-@functools.cache
-def _chat_defaults() -> dict[str, object]:
-    """The installed transformers' own arguments after the conversation, in order: they differ between versions."""
-    parameters = list(inspect.signature(PreTrainedTokenizerBase.apply_chat_template).parameters.values())[2:]
-    return {p.name: p.default for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD}
-
-
-def chat_arguments(args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, Any]:
-    """Every argument of `apply_chat_template` by its name."""
-    defaults = _chat_defaults()
-    return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
-
-
-def messages_of(conversation: object) -> object:
-    """A conversation is a list of messages, or has one under the name `messages`."""
-    if type(conversation) is list:
-        return conversation
-    if isinstance(conversation, Mapping):
-        return conversation.get("messages")
-    return getattr(conversation, "messages", conversation)
-
-
-def conversations_in(argument: object) -> tuple[list[object], bool]:
-    """The messages of each conversation that `apply_chat_template` was given, and whether they came as a batch."""
-    if isinstance(argument, list | tuple) and argument:
-        first = argument[0]
-        if isinstance(first, list | tuple) or hasattr(first, "messages"):
-            return list(map(messages_of, argument)), True
-    return [messages_of(argument)], False

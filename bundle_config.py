@@ -13,6 +13,7 @@ from transformers import PreTrainedTokenizerBase
 
 from .bundle_files import json_bytes
 from .bundle_parts import Added, Framing, Item, Table
+from .bundle_template import stored_template
 
 TEMPLATE_NAME = "chat_template.jinja"
 ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
@@ -130,9 +131,10 @@ def config_files(
     config["auto_map"] = {"AutoTokenizer": [auto_name, auto_name]}
     config["tokenizer_class"] = "PreTrainedTokenizerFast" if has_stock_file else auto_name.split(".")[1]
 
-    files = {}
-    if isinstance(tokenizer.chat_template, str):
-        files[TEMPLATE_NAME] = tokenizer.chat_template.encode()
-    elif tokenizer.chat_template:
-        config["chat_template"] = [{"name": name, "template": text} for name, text in tokenizer.chat_template.items()]
+    files, template = {}, stored_template(tokenizer.chat_template)
+    if isinstance(template, str):
+        files[TEMPLATE_NAME] = template.encode()
+        config["chat_template"] = template  # for readers that look nowhere else. For all others the file wins.
+    elif template:
+        config["chat_template"] = [{"name": name, "template": text} for name, text in template.items()]
     return files | {"tokenizer_config.json": json_bytes(config), "special_tokens_map.json": json_bytes(special_tokens)}

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from .bundle_calls import Call, Column, Padding, Truncation
 from .bundle_markers import WHITE_SPACE
-from .bundle_parts import Item, Span
+from .bundle_parts import CutText, Item, Span
 
-Side = str | Sequence[Item]  # one half of a pair: a text, a list of words, or a chat's items
+Side = str | CutText | Sequence[Item]  # one half of a pair: a text, a list of words, or a chat's items
 _SEQUENCE_IDS = {"$A": 0, "$B": 1}
 
 
@@ -116,11 +116,12 @@ def _stretch_of(call: Call, side: Side, kind: str) -> Stretch:
     offsets: list[Span] = []
     words: list[int] = []
     at = 0
-    for part_index, part in enumerate([side] if isinstance(side, str) else side):
+    parts: Sequence[Item] = [side.text] if isinstance(side, CutText) else [side] if isinstance(side, str) else side
+    for part_index, part in enumerate(parts):
         if call.is_split_into_words:
             at = 0  # Offsets count from the start of each word.
         part_start = at
-        for item, size in _items_of(call, part):
+        for item, size in side.parts if isinstance(side, CutText) else _items_of(call, part):
             if isinstance(item, int):
                 item_ids, spans, word_starts = [item], [(0, size)], [0]
             else:

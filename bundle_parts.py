@@ -29,6 +29,13 @@ class Added(NamedTuple):
     special: bool = True
 
 
+class CutText(NamedTuple):
+    """A text as ordinary parts and ids, each with the number of characters that it takes up."""
+
+    text: str
+    parts: list[tuple[Item, int]]
+
+
 class Rows(Protocol):
     """Rows of ids: the engine's flat array, or lists."""
 
@@ -105,6 +112,12 @@ class Table(Protocol):
 
     def markers(self, *, control_tokens: bool, later_special_tokens: bool) -> Markers:
         """Finds the plain added tokens, and those special ones that are asked for."""
+
+    def new_markers(self, tokens: Mapping[int, Added]) -> Markers:
+        """Finds just these."""
+
+    def in_place_of(self, part: str, text: str, *, follows: bool = False, precedes: bool = False) -> str:
+        """`text`, to be encoded where a part of a cut text was. It may follow or precede more of that part."""
 
 
 class Stream(Protocol):

@@ -149,6 +149,12 @@ class SPieceTable(TokenTable):
         left_to_us = {i: token for i, token in tokens.items() if not self.is_found_by_model(i)}
         return _JoiningMarkers(super().new_markers(left_to_us), self.separators())
 
+    def in_place_of(self, part: str, text: str, *, follows: bool = False, precedes: bool = False) -> str:
+        made = Joined(text)
+        made.follows = follows or getattr(part, "follows", False)
+        made.precedes = precedes or getattr(part, "precedes", False)
+        return made if made.follows or made.precedes else str(text)
+
 
 def text_of(model: SentencePieceProcessor, ids: list[int], spelled: Mapping[int, str], skipped: Collection[int]) -> str:
     """The library drops control tokens, so it is given the runs between those that are `spelled` out."""

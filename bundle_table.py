@@ -94,3 +94,6 @@ class TokenTable:
 
     def new_markers(self, tokens: Mapping[int, Added]) -> Markers:
         return MarkerFinder(tokens, normalizer(self.normal_form) if self.normal_form else None)
+
+    def in_place_of(self, part: str, text: str, *, follows: bool = False, precedes: bool = False) -> str:
+        return text

@@ -5,6 +5,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,18 @@ import numpy as np
 from tokenizers import AddedToken, Tokenizer
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
-from .bundle_arguments import NO_PAIRS, Request, chat_arguments, conversations_in
+from .bundle_arguments import NO_PAIRS, Request
 from .bundle_calls import Call
 from .bundle_config import TEMPLATE_NAME, apply_config, as_added, config_files, framing_of
 from .bundle_files import code_files, parse_json, read_bytes, set_aside, write_files
 from .bundle_library import stock_json
 from .bundle_offsets import locate_texts
 from .bundle_parts import ChatFormat, ChatOptions, Codec, Decoder, FilePath, Rows, Stream, Table
+from .bundle_portable import ListRows
 from .bundle_private import HUB_OPTIONS, LazyBatch, TransformersHooks, UnpaddedBatch, find_file
 from .bundle_table import checked_ids, plain
+from .bundle_template import ChatCall, Renderer, control_tokens, shown_template, stored_template, warn_of_empty_masks
+from .bundle_template_ids import TemplateEncoder
 
 _FRAME_OPTIONS = {"add_special_tokens", "split_special_tokens"}
 _USUAL_INPUTS = ["input_ids", "attention_mask"]
@@ -35,6 +39,7 @@ class _Derived:
         self.decoders: dict[bool, Decoder] = {}
         self.added_tokens: dict[int, AddedToken] | None = None
         self.backend: Tokenizer | None = None
+        self.template_encoder: TemplateEncoder | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickles as an empty one: `datasets` hashes a tokenizer's `__dict__`, before and after use."""
@@ -169,7 +174,7 @@ class BundleTokenizer(TransformersHooks):
         return len(self) - size
 
     def _unknown_id(self, token: str) -> int | None:
-        return self.unk_token_id
+        return self.table.ids.get(str(self.unk_token)) if self.unk_token else None
 
     def convert_tokens_to_ids(self, tokens: Any) -> Any:
         if tokens is None:
@@ -261,7 +266,7 @@ class BundleTokenizer(TransformersHooks):
     def encode_with_options(self, text: object, text_pair: object, options: Mapping[str, Any]) -> BatchEncoding:
         """Any call, once transformers has worked out its padding and truncation strategies."""
         if options.get("sanitize_control_tokens"):
-            raise ValueError("sanitize_control_tokens works only with this tokenizer's own chat template.")
+            raise ValueError("sanitize_control_tokens is for chats; for a plain text pass split_special_tokens=True.")
         call = self.plain_call(bool(options.get("add_special_tokens", True)), options.get("split_special_tokens"))
         return Request(self, call, options).encode(text, text_pair, takes_pairs=self.takes_pairs)
 
@@ -332,32 +337,63 @@ class BundleTokenizer(TransformersHooks):
 
     # Chats
 
+    @property
+    def chat_template(self) -> Any:
+        return shown_template(vars(self).get("chat_template"))
+
+    @chat_template.setter
+    def chat_template(self, template: object) -> None:
+        self.__dict__["chat_template"] = stored_template(template)
+
     def chat_rows(self, conversations: Sequence[object]) -> tuple[Rows, Rows]:
         """For each list of messages, a row of ids in the chat format and a row that is 1 where they are trained on."""
         if self.chat_format is None:
             raise ValueError(f"{type(self).__name__} has no chat format; use apply_chat_template.")
         return self.plain_call(False, True).chat_rows(self.chat_format.runs(conversations, ChatOptions(), self.table))
 
+    def _template_encoder(self) -> TemplateEncoder:
+        derived = self._derived
+        if derived.template_encoder is None:
+            unknown_id = None if self.unk_token in (self.bos_token, self.eos_token) else self.unk_token_id
+            control_ids = control_tokens(self, self.table.added)
+            derived.template_encoder = TemplateEncoder(self.plain_call(False), control_ids, unknown_id)
+        return derived.template_encoder
+
+    def _chat_request(self, call: ChatCall) -> Request:
+        options = self.with_strategies(call.options) | {"is_batch": call.is_batch}
+        return Request(self, self.plain_call(False, True), options)
+
+    def _by_format(self, chat_format: ChatFormat, call: ChatCall) -> Any:
+        names = ("add_generation_prompt", "continue_final_message", "tools", "documents")
+        options = ChatOptions(**{name: call.arguments[name] for name in names}, is_batch=call.is_batch)
+        if not call.tokenizes:
+            texts = chat_format.texts(call.conversations, options)
+            return texts if call.is_batch else texts[0]
+        runs = chat_format.runs(call.conversations, options, self.table)
+        rows, masks = self.plain_call(False, True).chat_rows(runs)
+        return self._chat_request(call).encode_chats(
+            rows, masks if call.with_masks else None, lambda: [runs.items[a:b] for a, b in pairwise([0, *runs.ends])]
+        )
+
+    def _by_template(self, source: str, call: ChatCall) -> Any:
+        stock = functools.partial(PreTrainedTokenizerBase.apply_chat_template, self)
+        if not call.tokenizes:
+            return call.texts(stock, source)
+        encoder = self._template_encoder()
+        renderer = Renderer(stock, source, call.arguments, self.special_tokens_map, encoder.added_names)
+        ids, masks, cuts = encoder.encode(call.chats(renderer, encoder.spellings), with_masks=call.with_masks)
+        return self._chat_request(call).encode_chats(ListRows(ids), ListRows(masks) if masks else None, cuts.copy)
+
     @functools.wraps(PreTrainedTokenizerBase.apply_chat_template, assigned=())  # for its signature
     def apply_chat_template(self, conversation: object, *args: object, **kwargs: object) -> Any:
-        """As in transformers, but with the chat format's ids. Any other template takes transformers' own path."""
-        chat_format, given = self.chat_format, chat_arguments(args, kwargs)
-        if not chat_format or not chat_format.handles(self.get_chat_template(given["chat_template"], given["tools"])):
-            return super().apply_chat_template(conversation, *args, **kwargs)
-        conversations, is_batch = conversations_in(conversation)
-        prompt, unclosed = given["add_generation_prompt"], given["continue_final_message"]
-        with_masks = given["return_assistant_tokens_mask"]
-        if unclosed and (prompt or with_masks):
-            raise ValueError("continue_final_message goes with neither add_generation_prompt nor an assistant mask.")
-        if with_masks and not (given["return_dict"] and given["tokenize"]):
-            raise ValueError("return_assistant_tokens_mask=True needs return_dict=True and tokenize=True.")
-        chat_options = ChatOptions(prompt, unclosed, given["tools"], given["documents"], is_batch)
-        if not given["tokenize"]:
-            texts = chat_format.texts(conversations, chat_options)
-            return texts if is_batch else texts[0]
-
-        options = {key: given[key] for key in ("padding", "truncation", "max_length", "return_tensors")}
-        options |= given["tokenizer_kwargs"] or {}
-        request = Request(self, self.plain_call(False, True), self.with_strategies(options))
-        result = request.encode_chats(chat_format, conversations, chat_options, with_masks=with_masks)
-        return result if given["return_dict"] else result["input_ids"]
+        """As in transformers, but a typed marker stays text, and a mask needs no tags in the template."""
+        call = ChatCall(PreTrainedTokenizerBase.apply_chat_template, conversation, args, kwargs)
+        source, chat_format = call.source(self), self.chat_format
+        if chat_format and chat_format.handles(source) and (call.sanitizes or not call.tokenizes):
+            result = self._by_format(chat_format, call)
+        else:
+            result = self._by_template(source, call)
+        if call.with_masks:
+            masks = result["assistant_masks"]
+            warn_of_empty_masks(masks if call.is_batch or call.options["return_tensors"] else [masks])
+        return result["input_ids"] if call.tokenizes and not call.gives_dict else result

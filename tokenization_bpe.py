@@ -30,11 +30,16 @@ if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
     from .bundle_calls import Call  # noqa: F401
     from .bundle_codec import ByteCodec  # noqa: F401
     from .bundle_config import config_files  # noqa: F401
+    from .bundle_jinja import Template  # noqa: F401
     from .bundle_markers import MarkerFinder  # noqa: F401
     from .bundle_offsets import Located  # noqa: F401
     from .bundle_pickle import pickled_state  # noqa: F401
     from .bundle_portable import PortableEncoder  # noqa: F401
     from .bundle_private import TransformersHooks  # noqa: F401
+    from .bundle_template import Renderer  # noqa: F401
+    from .bundle_template_ids import TemplateEncoder  # noqa: F401
+    from .bundle_tracing import Traced  # noqa: F401
+    from .bundle_turns import Turns  # noqa: F401
 
 FORMAT_VERSION = 1
 STATE_NAME, RANKS_PATH = "tokenizer/bpe.json", f"tokenizer/{RANKS_NAME}"

@@ -17,10 +17,15 @@ if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
     from .bundle_calls import Call  # noqa: F401
     from .bundle_config import config_files  # noqa: F401
     from .bundle_engine import Engine  # noqa: F401
+    from .bundle_jinja import Template  # noqa: F401
     from .bundle_library import stock_json  # noqa: F401
     from .bundle_markers import MarkerFinder  # noqa: F401
     from .bundle_offsets import Located  # noqa: F401
     from .bundle_private import TransformersHooks  # noqa: F401
+    from .bundle_template import Renderer  # noqa: F401
+    from .bundle_template_ids import TemplateEncoder  # noqa: F401
+    from .bundle_tracing import Traced  # noqa: F401
+    from .bundle_turns import Turns  # noqa: F401
 
 VERSION = "printable-ascii-v1"
 VOCAB_NAME = "character_vocab.json"
@@ -114,6 +119,6 @@ class CharacterTokenizer(BundleTokenizer):
         return super().decode(kwargs.get("token_ids", ids), skip_special_tokens)
 
     def _unknown_id(self, token: str) -> int:
-        if self.unk_token is None:
+        if self.unk_token not in self.table.ids:
             raise ValueError(f"{token!r} is not a token of {VERSION}.")
         return self.unk_token_id

@@ -26,9 +26,14 @@ if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
     from .bundle_arguments import Request  # noqa: F401
     from .bundle_calls import Call  # noqa: F401
     from .bundle_codec import ByteCodec  # noqa: F401
+    from .bundle_jinja import Template  # noqa: F401
     from .bundle_library import stock_json  # noqa: F401
     from .bundle_offsets import Located  # noqa: F401
     from .bundle_private import TransformersHooks  # noqa: F401
+    from .bundle_template import Renderer  # noqa: F401
+    from .bundle_template_ids import TemplateEncoder  # noqa: F401
+    from .bundle_tracing import Traced  # noqa: F401
+    from .bundle_turns import Turns  # noqa: F401
 
 MAX_RUN_BYTES = 256
 SPLITTING_KEYS = ("add_prefix_space", "bundle_pre_tokenizer", "bundle_normal_form")

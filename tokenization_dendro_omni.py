@@ -1,15 +1,18 @@
 # SPDX-License-Identifier: MIT
 """Dendro's tokenizer: UTF-8 bytes with nothing learned. Byte b is id b + 3, after `<pad>`, `<bos>` and `<eos>`.
 
-This file stands alone. `DendroByteTokenizer` is a transformers class where transformers is installed, and otherwise a
-small class with the same calls. Both take their ids from `_Bytes`.
+This file stands alone, but for chats. `DendroByteTokenizer` is a transformers class where transformers is installed,
+and otherwise a small class with the same calls. Both take their ids from `_Bytes`.
 """
 
 import codecs
 import copy
+import functools
 import json
 import logging
 import os
+import re
+import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -20,6 +23,18 @@ try:
     from transformers import BatchEncoding, PreTrainedTokenizerFast
 except ImportError:
     PreTrainedTokenizerFast = None
+
+try:  # Without these files chats take transformers' own path. transformers 4 copies only the files that this one names.
+    from .bundle_jinja import Template  # noqa: F401
+    from .bundle_parts import Span  # noqa: F401
+    from .bundle_template import shown_template, stored_template
+    from .bundle_template_stock import StockChats
+    from .bundle_tracing import Traced  # noqa: F401
+    from .bundle_turns import Turns  # noqa: F401
+
+    _HAS_CHATS = True
+except ImportError:
+    _HAS_CHATS = False
 
 FilePath = str | os.PathLike[str]
 
@@ -362,11 +377,20 @@ class _Bytes:
         named = {role: token for role, token in roles.items() if token}
         tables = {VOCAB_NAME: _VOCAB, "tokenizer_config.json": config, "special_tokens_map.json": named}
         files = {name: json.dumps(data, indent=2, sort_keys=True).encode() + b"\n" for name, data in tables.items()}
-        files[Path(__file__).name] = Path(__file__).read_bytes()
-        return [_write(Path(folder, name), data) for name, data in files.items()]
+        return [_write(Path(folder, name), data) for name, data in (files | _code_files()).items()]
 
 
 _BYTE_OPTIONS = set(_Bytes._call_bytes.__kwdefaults__ or ())
+
+
+def _code_files() -> dict[str, bytes]:
+    """This file and those that it names. If they are not beside it, it must not name them, or loaders would stop."""
+    here, sibling = Path(__file__), re.compile(rb"(?m)^    from \.(\w+) import .*")
+    code = here.read_bytes()
+    paths = [here.with_name(f"{name.decode()}.py") for name in sibling.findall(code)]
+    if all(path.is_file() for path in paths):
+        return {path.name: path.read_bytes() for path in (here, *paths)}
+    return {here.name: sibling.sub(b"    raise ImportError", code)}
 
 
 def _write(path: Path, data: bytes) -> str:
@@ -461,6 +485,7 @@ class _Additions:
         self.names = [*_VOCAB, *(token.content for token in later)]
         self.data = _DATA + [token.content.encode() for token in later]
         self.ordinary_data = _ORDINARY_DATA + [b"" if token.special else token.content.encode() for token in later]
+        self.chats: StockChats | None = None
         self.idle_backends: list[Tokenizer] = []  # copies that no call is using
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -560,6 +585,25 @@ if PreTrainedTokenizerFast is not None:
                 known = self._known_additions = _Additions(self.added_tokens_decoder)
             return known
 
+        @property
+        def chat_template(self) -> Any:
+            template = vars(self).get("chat_template")
+            return shown_template(template) if _HAS_CHATS else template
+
+        @chat_template.setter
+        def chat_template(self, template: object) -> None:
+            self.__dict__["chat_template"] = stored_template(template) if _HAS_CHATS else template
+
+        @functools.wraps(PreTrainedTokenizerFast.apply_chat_template, assigned=())  # for its signature
+        def apply_chat_template(self, conversation: object, *args: object, **kwargs: object) -> Any:
+            """As in transformers, but a typed marker stays text, and a mask needs no tags in the template."""
+            if not _HAS_CHATS:
+                warnings.warn("this file lacks its bundle_*.py files, so typed markers become tokens.", stacklevel=2)
+                return super().apply_chat_template(conversation, *args, **kwargs)
+            additions = self._additions()
+            additions.chats = additions.chats or StockChats(self)
+            return additions.chats.apply(self, conversation, *args, **kwargs)
+
         def __call__(self, text: object = None, text_pair: object = None, *args: object, **options: Any) -> Any:
             additions, settings = self._additions(), self._present_settings()
             is_plain = options.keys() <= _BYTE_OPTIONS and self.model_input_names == _Bytes.model_input_names
@@ -653,11 +697,13 @@ if PreTrainedTokenizerFast is not None:
             }
             if listed := [t.content for i, t in sorted(added.items()) if t.special and t.content not in roles.values()]:
                 more["additional_special_tokens"] = listed
-            if self.chat_template:
-                more["chat_template"] = self.chat_template
+            if template := vars(self).get("chat_template"):
+                more["chat_template"] = template
             stock = json.loads(self.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
             stock_text = json.dumps(stock, ensure_ascii=False, separators=(",", ":"))
             saved = [_write(Path(save_directory, "tokenizer.json"), stock_text.encode())]
+            if isinstance(template, str):  # Readers take this file before the config.
+                saved.append(_write(Path(save_directory, "chat_template.jinja"), template.encode()))
             saved += self._write_bundle(save_directory, roles, more)
             if push_to_hub:
                 options = {key: kwargs[key] for key in ("commit_message", "private", "token") if key in kwargs}

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from transformers import PreTrainedTokenizerFast
 
-from .bundle_arguments import messages_of
 from .bundle_calculator import Calculator
 from .bundle_chat import (
     ASSISTANT_END,
@@ -23,13 +22,16 @@ from .bundle_parts import FilePath
 from .bundle_rank_codec import RankCodec, check_pattern
 from .bundle_ranks import ENCODING_NAME, RANKS_NAME, parse_pickle, parse_rank_files
 from .bundle_reply import IDS_KEY, before_stop, read_reply
+from .bundle_template import messages_of
 from .bundle_tokenizer import BundleTokenizer
 
 if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
+    from .bundle_arguments import Request  # noqa: F401
     from .bundle_bpe import BytePairCodec  # noqa: F401
     from .bundle_calls import Call  # noqa: F401
     from .bundle_codec import ByteCodec  # noqa: F401
     from .bundle_engine import Engine  # noqa: F401
+    from .bundle_jinja import Template  # noqa: F401
     from .bundle_library import stock_json  # noqa: F401
     from .bundle_markers import MarkerFinder  # noqa: F401
     from .bundle_offsets import Located  # noqa: F401
@@ -37,7 +39,10 @@ if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
     from .bundle_portable import PortableEncoder  # noqa: F401
     from .bundle_private import TransformersHooks  # noqa: F401
     from .bundle_table import TokenTable  # noqa: F401
-    from .configuration_nanochat import NanoChatConfig  # noqa: F401
+    from .bundle_template_ids import TemplateEncoder  # noqa: F401
+    from .bundle_tracing import Traced  # noqa: F401
+    from .bundle_turns import Turns  # noqa: F401
+    from .configuration_nanochat import NanoChatGPTConfig  # noqa: F401
 
 __all__ = ["SPECIAL_TOKENS", "NanoChatTokenizer"]
 

@@ -25,6 +25,7 @@ def add_options(command: argparse.ArgumentParser) -> None:
     for role in ("bos", "eos"):
         action = argparse.BooleanOptionalAction
         group.add_argument(f"--add-{role}", action=action, help=f"whether a plain call adds {role.upper()}")
+    group.add_argument("--chat-template", metavar="FILE|chatml", help="the Jinja template for chats")
     group.add_argument("--no-dummy-prefix", action="store_true", help="SentencePiece: put no space before a text")
 
 

@@ -11,6 +11,7 @@ from ..remote.bundle_parts import Added
 from .family import Source
 from .options import Options
 from .reference import Frame, Reference, frame_of
+from .templates import with_template
 
 _LOOKS_LIKE_A_MARKER = re.compile(r"[<[].+[>\]]")
 
@@ -90,8 +91,9 @@ def with_options(source: Source, options: Options, place: object) -> Source:
             raise BundleError(f"{place}: only SentencePiece has a dummy prefix; leave --no-dummy-prefix out.")
         source = source.without_dummy_prefix(source)
     if not source.family.auto_name:
-        return source  # With no class of ours to set, its reader has written the options into its files.
+        # With no class of ours to set, its reader has written the options into its files.
+        return with_template(source, options, place)
     before = source.reference.frame or frame_of(source.tokenizer)
     if options.special or options.markers:
         source = _with_tokens(source, options, place)
-    return _with_frame(source, before, options, place)
+    return with_template(_with_frame(source, before, options, place), options, place)

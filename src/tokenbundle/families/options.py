@@ -1,4 +1,4 @@
-"""What a user may say about a source: its pattern, its control tokens and its markers."""
+"""What a user may say about a source: its pattern, its control tokens, its markers and its chat template."""
 
 import dataclasses
 import json
@@ -14,6 +14,7 @@ from ..errors import BundleError
 from ..files import read_bounded
 from ..remote.bundle_bpe import MAX_IDS, MAX_TOKEN_BYTES
 from .patterns import pattern_of
+from .template_file import read_template
 
 Special = tuple[str, int | None]  # a control token, and its id if one is given
 _WITH_ID = re.compile(r"(.+)=([0-9]{1,18})", re.DOTALL)
@@ -29,6 +30,7 @@ class TokenKeywords(TypedDict, total=False):
     pad: str | None
     add_bos: bool | None
     add_eos: bool | None
+    chat_template: str | os.PathLike[str] | None
 
 
 class Keywords(TokenKeywords, total=False):
@@ -48,6 +50,7 @@ class Options:
     add_bos: bool | None = None
     add_eos: bool | None = None
     no_dummy_prefix: bool = False
+    chat_template: str | None = None  # its text
 
     @staticmethod
     def of(keywords: Mapping[str, Any]) -> "Options":
@@ -58,6 +61,8 @@ class Options:
         special = _checked(_in_file(Path(file).expanduser()), str(file), {}) if file is not None else {}
         texts = [listed] if isinstance(listed, str) else listed
         tokens = texts.items() if isinstance(texts, Mapping) else map(_in_text, texts)
+        if (template := given.get("chat_template")) is not None:
+            given["chat_template"] = read_template(template)
         options = Options(special=_checked(tokens, "--special", special), **given)
         if options.pattern is not None:
             pattern_of(options.pattern)

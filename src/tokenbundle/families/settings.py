@@ -1,6 +1,5 @@
 """What a folder's configs say of its tokenizer, as arguments for one of our classes."""
 
-import codecs
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,6 +11,7 @@ from ..files import read_json
 from ..remote.bundle_bpe import MAX_IDS
 from ..remote.bundle_files import read_bytes
 from ..remote.bundle_parts import Added
+from .template_file import template_text
 
 ROLES = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token")
 NAMED_TEMPLATES = "additional_chat_templates"
@@ -125,18 +125,13 @@ def declared(folder: Path) -> dict[str, Any]:
     if added:
         config["added_tokens_decoder"] = as_decoder(added)
     templates = {
-        "default" if name == TEMPLATE else Path(name).stem: _text(folder / name)
+        "default" if name == TEMPLATE else Path(name).stem: template_text(read_bytes(folder / name))
         for name in file_names(folder)
         if name.endswith(".jinja")
     }
     if templates:
         config["chat_template"] = templates["default"] if list(templates) == ["default"] else templates
     return config
-
-
-def _text(path: Path) -> str:
-    """As transformers reads it, with universal newlines."""
-    return re.sub("\r\n?", "\n", read_bytes(path).removeprefix(codecs.BOM_UTF8).decode())
 
 
 def check_carried(tokenizer: Any, config: Mapping[str, Any], place: Path) -> None:

@@ -14,7 +14,7 @@ from tokenizers import AddedToken, Tokenizer
 
 from .. import probes
 from ..bundle.manifest import read_manifest
-from ..bundle.names import ADDED_TOKENS, SPECIAL_TOKENS_MAP, STOCK_FILE, TOKENIZER_CONFIG
+from ..bundle.names import ADDED_TOKENS, SPECIAL_TOKENS_MAP, STOCK_FILE, TEMPLATE, TOKENIZER_CONFIG
 from ..errors import BundleError
 from ..remote.bundle_files import json_bytes, write_files
 from ..remote.bundle_library import post_processor_of
@@ -25,6 +25,8 @@ from .markers import chosen_frame, marker_id
 from .options import Options
 from .reference import attempt
 from .saved import GENERIC_CLASS, VOCABULARY_FILES, Saved, compact_json, frame_in, frames_alike, loaded, read_saved
+from .stock_chats import with_exact_chats
+from .template_file import template_text
 
 _BACKEND_LOCK = threading.Lock()  # transformers keeps a call's settings in the backend, which has threads of its own.
 
@@ -90,6 +92,19 @@ def _with_markers(saved: Saved, files: dict[str, bytes], options: Options) -> di
     return kept | {STOCK_FILE: compact_json(description), TOKENIZER_CONFIG: json_bytes(config)}
 
 
+def _with_template(files: dict[str, bytes], template: str | None) -> dict[str, bytes]:
+    """Puts the template that was asked for, or else the folder's only one, into its own file and into the config."""
+    others = {name: data for name, data in files.items() if not name.endswith(".jinja")}
+    if template is None and files.keys() - others.keys() == {TEMPLATE}:
+        template = template_text(files[TEMPLATE])
+    config = json.loads(files[TOKENIZER_CONFIG])
+    if template is None:
+        return files
+    has_copy = config.get("chat_template") == template
+    config_data = files[TOKENIZER_CONFIG] if has_copy else json_bytes(config | {"chat_template": template})
+    return others | {TEMPLATE: template.encode(), TOKENIZER_CONFIG: config_data}
+
+
 def of_saved(saved: Saved, options: Options, *, cause: str | None = None) -> Source:
     """`cause` says why no other family takes it. A bundle has none, and keeps its `tokenizer.json`."""
     files, remarks = dict(saved.files), list(saved.remarks)
@@ -105,7 +120,8 @@ def of_saved(saved: Saved, options: Options, *, cause: str | None = None) -> Sou
             files[TOKENIZER_CONFIG] = json_bytes(config | {"tokenizer_class": saved.class_name})
     if options.special or options.markers or (options.add_bos, options.add_eos) != (None, None):
         files = _with_markers(saved, files, options)
-    tokenizer = saved.tokenizer if files == saved.files else loaded(files, saved.place)
+    files = _with_template(files, options.chat_template)
+    tokenizer = with_exact_chats(saved.tokenizer if files == saved.files else loaded(files, saved.place))
     tokenizer.engine, tokenizer.encode_arrays = "portable", functools.partial(_encode_arrays, tokenizer)
 
     text = files[STOCK_FILE].decode()

@@ -1,0 +1,324 @@
+# SPDX-License-Identifier: MIT
+"""Chats by any Jinja template: their text, who wrote each part of it, and what is trained on."""
+
+import functools
+import inspect
+import json
+import re
+import sys
+import warnings
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .bundle_jinja import compiled_template, with_line_numbers
+from .bundle_parts import Span
+from .bundle_tracing import GIVEN, OWN, UNSURE, Run, as_data, traced, traced_data
+from .bundle_turns import Messages, Turns
+
+_TAG = re.compile(r"\{%-?\s*generation\s*-?%\}")
+_FOR_TRL = "{#+ The tokenizer finds the assistant's turns itself, as if they had {% generation %} tags. #}"
+_ROLE = re.compile(r"\w{1,64}")
+_USUAL_ROLES = frozenset(("system", "user", "assistant", "tool"))
+
+
+class _ShownToTrl(str):
+    """A template with a comment behind it. It still equals the template, so that TRL knows those that it ships."""
+
+    template: str
+
+    def __eq__(self, other: object) -> bool:
+        return self.template == other or str.__eq__(self, other) is True
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.template)
+
+
+def shown_template(template: Any) -> Any:
+    """TRL asks for masks only if the template's text has a tag. Other programs get the template as it is."""
+    if "trl" not in sys.modules or not template:
+        return template
+    if isinstance(template, dict):
+        return {name: shown_template(each) for name, each in template.items()}
+    if _TAG.search(template):
+        return template
+    shown = _ShownToTrl(template.removesuffix("\n").removesuffix("\r") + _FOR_TRL)  # Jinja drops one last line end.
+    shown.template = template
+    return shown
+
+
+def stored_template(template: Any) -> Any:
+    if isinstance(template, dict) and any(type(each) is _ShownToTrl for each in template.values()):
+        return {name: stored_template(each) for name, each in template.items()}
+    return template.template if type(template) is _ShownToTrl else template
+
+
+class Chat(NamedTuple):
+    text: str
+    typed: list[Span]  # the caller's text
+    trained: list[Span]
+    unsure: list[Span]  # where the template's text and the caller's cannot be told apart
+
+
+def overlaps(spans: Sequence[Span], start: int, end: int) -> bool:
+    """`spans` are in order, and none is empty."""
+    before = bisect_left(spans, (end,))
+    return before > 0 and spans[before - 1][1] > start
+
+
+def control_tokens(tokenizer: Any, added: Mapping[int, Any]) -> dict[int, str]:
+    """The special tokens, and those that the config lists in `chat_control_tokens`, as transformers 5 has it."""
+    listed = getattr(tokenizer, "chat_control_tokens", None) or tokenizer.init_kwargs.get("chat_control_tokens") or ()
+    return {i: token.content for i, token in added.items() if token.special or token.content in listed}
+
+
+class Spellings:
+    """Finds the spellings of control tokens that the caller has had a hand in."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = frozenset(names)
+        self._lengths = sorted({len(name) for name in names})
+        self._head = re.compile("(?=" + ("|".join(sorted({re.escape(name[:2]) for name in names})) or "(?!)") + ")")
+
+    def _found(self, text: str, start: int, end: int) -> Iterator[Span]:
+        """Those that overlap this stretch of the text."""
+        reach = self._lengths[-1] if self._lengths else 0
+        for head in self._head.finditer(text, max(start - reach + 1, 0), end + 1):
+            at = head.start()
+            for length in self._lengths:
+                if at < end and at + length > start and text[at : at + length] in self._names:
+                    yield at, at + length
+
+    def disguised(
+        self, chat: Chat, stand_ins: dict[str, str] | None = None, used: Collection[str] = ()
+    ) -> tuple[str, dict[int, str]]:
+        """The text with one of the caller's characters changed in each of them, and a table that changes it back.
+
+        Several chats may share their `stand_ins`, if all of their characters are given as `used`.
+        """
+        stand_ins, used, chars = {} if stand_ins is None else stand_ins, used or set(chat.text), list(chat.text)
+        unused = (char for char in map(chr, range(0x10FFFD, 0xFFFF, -1)) if char not in used)
+        for start, end in chat.typed:
+            for found, _ in self._found(chat.text, start, end):
+                char = chat.text[max(found, start)]
+                if char not in stand_ins:
+                    stand_ins[char] = next(each for each in unused if each not in stand_ins.values())
+                chars[max(found, start)] = stand_ins[char]
+        return "".join(chars), {ord(stand_in): char for char, stand_in in stand_ins.items()}
+
+    def check_sure(self, chat: Chat, given: object) -> None:
+        """A token in mixed text is the template's only if nothing that the caller gave could have begun it."""
+        data = json.dumps(given, ensure_ascii=False, default=str)
+        strings = "".join(re.findall(r'"((?:[^"\\]|\\.)*)"', data))
+        for span in chat.unsure:
+            for start, end in self._found(chat.text, *span):
+                if chat.text[start] in strings:
+                    raise ValueError(
+                        f"the chat template puts its own text and a message's through one filter, so that "
+                        f"{chat.text[start:end]!r} may be either's; write the two out one after the other."
+                    )
+
+
+def _is_plain(messages: Sequence[Any]) -> bool:
+    for message in messages:
+        if type(message) is not dict or len(message) != 2:
+            return False
+        if type(message.get("role")) is not str or type(message.get("content")) is not str:
+            return False
+    return True
+
+
+def _traced_message(message: object, index: int) -> dict[str, Any]:
+    """A role is the template's own text if it is one word, since some templates build their markers from it."""
+    message = as_data(message)
+    if not isinstance(message, Mapping):
+        raise ValueError(f"message {index} is a {type(message).__name__}; give a dict with 'role' and 'content'.")
+    fields = {key if key in ("role", "content") else traced_data(key, index): value for key, value in message.items()}
+    return {
+        key: str.__str__(value)
+        if key == "role" and isinstance(value, str) and _ROLE.fullmatch(value)
+        else traced_data(value, index)
+        for key, value in fields.items()
+    }
+
+
+def _stretches(runs: Sequence[Run]) -> Chat:
+    typed: list[Span] = []
+    trained: list[Span] = []
+    unsure: list[Span] = []
+    at = 0
+    for text, origin, is_tagged in runs:
+        start, at = at, at + len(text)
+        if origin != OWN and text:
+            (unsure if origin == UNSURE else typed).append((start, at))
+        if is_tagged and text:
+            trained.append((trained.pop()[0] if trained and trained[-1][1] == start else start, at))
+    return Chat("".join([run[0] for run in runs]), typed, trained, unsure)
+
+
+class Renderer:
+    """A template with the arguments of one call. `stock` is transformers' own `apply_chat_template`."""
+
+    def __init__(
+        self,
+        stock: Callable[..., Any],
+        source: str,
+        arguments: Mapping[str, Any],
+        markers: Mapping[str, object],
+        added_tokens: Collection[str],
+    ) -> None:
+        self._stock, self._source, self._arguments = stock, source, arguments
+        self._template = compiled_template(source)
+        self._with_prompt = arguments.get("add_generation_prompt", False)
+        self._added_tokens = added_tokens
+        self._turns: Turns | None = None
+        variables = {name: value for name, value in arguments.items() if name != "continue_final_message"}
+        if any(isinstance(value, list | tuple | Mapping) for value in variables.values()):
+            variables |= self._as_stock_has_it([{"role": "user", "content": ""}], variables, list(variables)) or {}
+        self._given = variables
+        self._variables = dict(markers) | {
+            name: value if name.endswith("_token") else traced_data(value, GIVEN) for name, value in variables.items()
+        }
+
+    def _as_stock_has_it(self, messages: object, variables: Mapping[str, object], names: Sequence[str]) -> Any:
+        """Each version of transformers prepares the data in its own way, so it is asked. None if that is not JSON."""
+        listed = ", ".join(f"{name!r}: {name}" for name in names if name.isidentifier())
+        try:
+            text = self._stock(messages, chat_template=f"{{{{ {{{listed}}} | tojson }}}}", tokenize=False, **variables)
+        except TypeError as error:
+            if "JSON" in str(error) or "keys must be" in str(error):
+                return None
+            raise
+        return json.loads(text)
+
+    def _runs(self, messages: Messages, with_prompt: bool) -> list[Run]:
+        return self._template.runs({**self._variables, "messages": messages, "add_generation_prompt": with_prompt})
+
+    def _traced(self, messages: Any) -> list[dict[str, Any]]:
+        if not isinstance(messages, list | tuple) or not messages:
+            raise ValueError("message 0 is missing: a conversation is a list of messages.")
+        if _is_plain(messages):
+            return [
+                {**message, "content": traced(message["content"], index)}
+                if message["role"] in _USUAL_ROLES
+                else _traced_message(message, index)
+                for index, message in enumerate(messages)
+            ]
+        if not any(isinstance(message, str | list | int | None) for message in messages):
+            messages = (self._as_stock_has_it(list(messages), {}, ["messages"]) or {"messages": messages})["messages"]
+        return [_traced_message(message, index) for index, message in enumerate(messages)]
+
+    def _unclosed(self, messages: Any, traced_messages: Messages) -> Chat:
+        """transformers knows where `continue_final_message` cuts the text. An empty message may not be written."""
+        with with_line_numbers():
+            text = self._stock(list(messages), chat_template=self._source, tokenize=False, **self._arguments)
+        *earlier, last = traced_messages
+        field = self._arguments["continue_final_message"]
+        field = field if isinstance(field, str) else "content"
+        longer = {**last, field: traced(f"{last[field]}x", len(earlier))} if isinstance(last.get(field), str) else last
+        for final in (last, longer):
+            chat = _stretches(self._runs([*earlier, final], False))
+            if chat.text.startswith(text):
+                typed, unsure = ([(a, min(b, len(text))) for a, b in spans if a < len(text)] for spans in chat[1::2])
+                return Chat(text, typed, [], unsure)
+        raise ValueError(f"message {len(earlier)} cannot be continued, since the template rewrites it as it grows.")
+
+    def _trained(self, messages: Messages, runs: list[Run], tagged: list[Span]) -> list[Span]:
+        if self._template.has_tags:
+            replies = (index for index, message in enumerate(messages) if message.get("role") == "assistant")
+            if not tagged and (index := next(replies, None)) is not None:
+                raise ValueError(
+                    f"message {index} is the assistant's, but the chat template's {{% generation %}} tags mark "
+                    "nothing; put them around what the assistant writes, or take them out."
+                )
+            return tagged
+        if self._turns is None:
+            text = self._source + "".join(value for value in self._variables.values() if isinstance(value, str))
+            markers = [name for name in self._added_tokens if name in text and name.strip()]
+            self._turns = Turns(self._runs, markers, prompt_is_fixed=self._template.prompt_is_fixed)
+        return self._turns.spans(messages, runs, with_prompt=self._with_prompt)
+
+    def chat(self, messages: object, spellings: Spellings | None, *, with_mask: bool) -> Chat:
+        """With no `spellings`, all of the text counts as the template's own."""
+        traced_messages = self._traced(messages)
+        if self._arguments.get("continue_final_message"):
+            chat = self._unclosed(messages, traced_messages)
+        else:
+            runs = self._runs(traced_messages, self._with_prompt)
+            chat = _stretches(runs)
+            if with_mask:
+                chat = Chat(chat.text, chat.typed, self._trained(traced_messages, runs, chat.trained), chat.unsure)
+        if spellings and chat.unsure:
+            spellings.check_sure(chat, (traced_messages, self._given))
+        return chat if spellings else chat._replace(typed=[])
+
+
+def warn_of_empty_masks(masks: Any) -> None:
+    """`masks` has a row for each conversation."""
+    if (empty := next((number for number, mask in enumerate(masks) if 1 not in mask), None)) is not None:
+        cause = "it has no message from the assistant, or max_length has cut that off"
+        warnings.warn(f"the assistant mask of conversation {empty} is all zeros: {cause}.", stacklevel=2)
+
+
+@functools.cache
+def _defaults_of(function: Callable[..., Any]) -> dict[str, object]:
+    """Its arguments after the conversation, in order."""
+    parameters = list(inspect.signature(function).parameters.values())[2:]
+    return {p.name: p.default for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD}
+
+
+class ChatCall:
+    """A call of `apply_chat_template`. `function` is the installed transformers' own: versions differ in defaults."""
+
+    def __init__(self, function: Callable[..., Any], conversation: Any, args: Sequence[object], kwargs: Any) -> None:
+        defaults = _defaults_of(function)
+        given = {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
+        self.options = {key: given[key] for key in ("padding", "truncation", "max_length", "return_tensors")}
+        self.options |= given["tokenizer_kwargs"] or {}
+        self.sanitizes = given.pop("sanitize_control_tokens", None) is not False
+        self._template = given["chat_template"]
+        self.tokenizes, self.gives_dict = given["tokenize"], given["return_dict"]
+        self.with_masks = given["return_assistant_tokens_mask"]
+        for_template = ("tools", "documents", "add_generation_prompt", "continue_final_message")
+        self.arguments = {key: value for key, value in given.items() if key in for_template or key not in defaults}
+
+        first = conversation[0] if isinstance(conversation, list | tuple) and conversation else None
+        self.is_batch = isinstance(first, list | tuple) or hasattr(first, "messages")
+        self.conversations = list(map(messages_of, conversation if self.is_batch else [conversation]))
+        if given["continue_final_message"] and (given["add_generation_prompt"] or self.with_masks):
+            raise ValueError("continue_final_message goes with neither add_generation_prompt nor an assistant mask.")
+        if self.with_masks and not (self.gives_dict and self.tokenizes):
+            raise ValueError("return_assistant_tokens_mask=True needs return_dict=True and tokenize=True.")
+
+    def source(self, tokenizer: Any) -> str:
+        return stored_template(tokenizer.get_chat_template(self._template, self.arguments["tools"]))
+
+    def texts(self, stock: Callable[..., Any], source: str) -> Any:
+        conversations = self.conversations if self.is_batch else self.conversations[0]
+        with with_line_numbers():
+            return stock(conversations, chat_template=source, tokenize=False, **self.arguments)
+
+    def chats(self, renderer: Renderer, spellings: Spellings) -> list[Chat]:
+        chats = []
+        for number, messages in enumerate(self.conversations):
+            try:
+                chats.append(renderer.chat(messages, spellings if self.sanitizes else None, with_mask=self.with_masks))
+            except ValueError as error:
+                if not self.is_batch or type(error) is not ValueError:
+                    raise
+                raise ValueError(f"conversation {number}: {error}") from None
+        if self.options.get("split_special_tokens"):  # as in transformers: the template's markers too
+            return [chat._replace(typed=[(0, len(chat.text))]) for chat in chats]
+        return chats
+
+
+def messages_of(conversation: object) -> object:
+    """A conversation is a list of messages, or has one under the name `messages`."""
+    if type(conversation) is list:
+        return conversation
+    if isinstance(conversation, Mapping):
+        return conversation.get("messages")
+    return getattr(conversation, "messages", conversation)
