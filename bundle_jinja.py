@@ -4,6 +4,8 @@
 Every way in which a template can make one string of others is sent through bundle_tracing.py.
 """
 
+from __future__ import annotations
+
 import functools
 import json
 import operator
@@ -12,13 +14,14 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
 
-from .bundle_tracing import CONTAINERS, Run, added, called, derived, joined, runs_of, tagged
+from .bundle_tracing import CONTAINERS, Run, Value, added, called, derived, joined, runs_of, tagged
 
 try:
     from jinja2 import TemplateError, nodes
     from jinja2.ext import Extension, loopcontrols
+    from jinja2.parser import Parser
+    from jinja2.runtime import Context
     from jinja2.sandbox import ImmutableSandboxedEnvironment
     from jinja2.utils import Namespace
     from jinja2.visitor import NodeTransformer
@@ -28,7 +31,7 @@ except ImportError:  # As in transformers, only chat templates need it.
 MAX_SECONDS = 20
 _DEADLINE = "the deadline"  # a variable that no template can name
 # These give what they were given, or a part of it, or no text at all.
-_KEEPING = {
+_AnyING = {
     *("attr", "batch", "count", "d", "default", "dictsort", "first", "float", "groupby", "int", "items", "last"),
     *("length", "list", "map", "max", "min", "random", "reject", "rejectattr", "reverse", "select", "selectattr"),
     *("slice", "sort", "unique"),
@@ -36,19 +39,19 @@ _KEEPING = {
 _DICT_NAMES = frozenset(dir(dict))
 
 
-def _text_of(value: Any) -> Any:
+def _text_of(value: Value) -> Value:
     return value if isinstance(value, str) or not isinstance(value, CONTAINERS) else derived(str, value)
 
 
-def _concatenated(operands: tuple[Any, ...]) -> str:
+def _concatenated(operands: tuple[Value, ...]) -> str:
     return joined([str(_text_of(operand)) for operand in operands])
 
 
-def _traced_filter(function: Callable[..., Any]) -> Callable[..., Any]:
+def _traced_filter(function: Callable[..., Value]) -> Callable[..., Value]:
     takes_context = hasattr(function, "jinja_pass_arg")
 
     @functools.wraps(function)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
+    def wrapper(*args: Value, **kwargs: Value) -> Value:
         bound = functools.partial(function, args[0]) if takes_context else function
         subject, *rest = args[takes_context:]
         return derived(bound, list(subject) if isinstance(subject, Iterator) else subject, *rest, **kwargs)
@@ -57,7 +60,7 @@ def _traced_filter(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _to_json(
-    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+    value: Value, ensure_ascii: bool = False, indent: Value = None, separators: Value = None, sort_keys: bool = False
 ) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
@@ -66,7 +69,7 @@ def _raise(message: object) -> None:
     raise TemplateError(message)  # type: ignore[arg-type]
 
 
-def _namespace(*args: Any, **kwargs: Any) -> Any:
+def _namespace(*args: Value, **kwargs: Value) -> Value:
     for name in dict(*args, **kwargs):
         _check_field(name)
     return Namespace(*args, **kwargs)
@@ -81,7 +84,7 @@ def _check_field(name: object) -> None:
 class _GenerationTag(Extension):
     tags = {"generation"}
 
-    def parse(self, parser: Any) -> Any:
+    def parse(self, parser: Parser) -> nodes.Node:
         line = next(parser.stream).lineno
         body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
         return nodes.FilterBlock(body, nodes.Filter(None, " tagged", [], [], None, None)).set_lineno(line)
@@ -95,7 +98,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         extensions = [_GenerationTag, loopcontrols]
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=extensions, finalize=_text_of)
         stock = {**self.filters, "tojson": _to_json}
-        self.filters = {name: each if name in _KEEPING else _traced_filter(each) for name, each in stock.items()}
+        self.filters = {name: each if name in _AnyING else _traced_filter(each) for name, each in stock.items()}
         self.filters |= {" tagged": tagged, " added": added, " concatenated": _concatenated}
         self.filters["trim"] = lambda value, chars=None: called(_as_text(value), "strip", chars)
         self.filters["string"] = _as_text
@@ -106,24 +109,24 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.globals |= {"raise_exception": _raise, "strftime_now": lambda form: datetime.now().strftime(form)}
         self.globals |= {"namespace": _namespace, "dict": _Dict()}
 
-    def _join(self, items: Any, d: Any = "", attribute: Any = None) -> str:
+    def _join(self, items: Value, d: Value = "", attribute: Value = None) -> str:
         for key in () if attribute is None else str(attribute).split("."):
             items = [self.getitem(item, int(key) if key.isdigit() else key) for item in items]
         return called(_concatenated((d,)), "join", [_concatenated((item,)) for item in items])
 
-    def getattr(self, obj: Any, attribute: str) -> Any:
+    def getattr(self, obj: Value, attribute: str) -> Value:
         if type(obj) is dict and attribute not in _DICT_NAMES:  # Jinja gets here by way of an exception.
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
         return super().getattr(obj, attribute)
 
-    def call_binop(self, context: Any, symbol: str, left: Any, right: Any) -> Any:
+    def call_binop(self, context: Context, symbol: str, left: Value, right: Value) -> Value:
         function = operator.mul if symbol == "*" else operator.mod
         return function(left, right) if type(left) is type(right) is int else derived(function, left, right)
 
-    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, context: Context, function: Value, /, *args: Value, **kwargs: Value) -> Value:
         if time.monotonic() > context.resolve(_DEADLINE):
             raise TemplateError(f"it has run for {MAX_SECONDS} s; look for a loop that does not end")
-        method = getattr(function, "__wrapped__", function)  # The sandbox wraps `format`.
+        method: Value = getattr(function, "__wrapped__", function)  # The sandbox wraps `format`.
         whole = getattr(method, "__self__", None)
         if not isinstance(whole, str):
             return super().call(context, function, *args, **kwargs)
@@ -134,7 +137,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return derived(lambda text, *rest, **named: find(text, name)(*rest, **named), whole, *args, **kwargs)
 
 
-def _as_text(value: Any) -> str:
+def _as_text(value: Value) -> str:
     return value if isinstance(value, str) else _concatenated((value,))
 
 
@@ -143,28 +146,28 @@ class _Dict:
 
     fromkeys = staticmethod(dict.fromkeys)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> dict[Any, Any]:
+    def __call__(self, /, *args: Value, **kwargs: Value) -> dict[Value, Value]:
         return dict(*args, **kwargs)
 
 
 class _Rewriter(NodeTransformer):
     """Sends `+` and `~` through filters that keep origins."""
 
-    def _call(self, name: str, operands: list[Any], node: Any) -> Any:
+    def _call(self, name: str, operands: list[nodes.Expr], node: nodes.Node) -> nodes.Node:
         together = nodes.Tuple([self.visit(operand) for operand in operands], "load")
         return nodes.Filter(together, name, [], [], None, None).set_lineno(node.lineno)
 
-    def visit_Add(self, node: Any) -> Any:
+    def visit_Add(self, node: nodes.Add) -> nodes.Node:
         operands, left = [node.right], node.left
         while isinstance(left, nodes.Add):
             operands.append(left.right)
             left = left.left
         return self._call(" added", [left, *reversed(operands)], node)
 
-    def visit_Concat(self, node: Any) -> Any:
+    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
         return self._call(" concatenated", node.nodes, node)
 
-    def visit_NSRef(self, node: Any) -> Any:
+    def visit_NSRef(self, node: nodes.NSRef) -> nodes.Node:
         _check_field(node.attr)
         return node
 
@@ -183,7 +186,7 @@ def with_line_numbers() -> Iterator[None]:
         raise
 
 
-def _prompt_is_fixed(tree: Any) -> bool:
+def _prompt_is_fixed(tree: nodes.Template) -> bool:
     """Whether all that `add_generation_prompt` decides is some text at the end that no message can change."""
     changing = {"messages", *(name.name for name in tree.find_all(nodes.Name) if name.ctx != "load")}
     changing |= {macro.name for macro in tree.find_all(nodes.Macro)}

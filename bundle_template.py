@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 from .bundle_jinja import compiled_template, with_line_numbers
 from .bundle_parts import Span
-from .bundle_tracing import GIVEN, OWN, UNSURE, Run, as_data, traced, traced_data
+from .bundle_tracing import GIVEN, OWN, UNSURE, Run, Value, as_data, traced, traced_data
 from .bundle_turns import Messages, Turns
 
+Stock = Callable[..., Value]  # transformers' own `apply_chat_template`
 _TAG = re.compile(r"\{%-?\s*generation\s*-?%\}")
 _FOR_TRL = "{#+ The tokenizer finds the assistant's turns itself, as if they had {% generation %} tags. #}"
 _ROLE = re.compile(r"\w{1,64}")
@@ -37,7 +38,7 @@ class _ShownToTrl(str):
         return hash(self.template)
 
 
-def shown_template(template: Any) -> Any:
+def shown_template(template: Value) -> Value:
     """TRL asks for masks only if the template's text has a tag. Other programs get the template as it is."""
     if "trl" not in sys.modules or not template:
         return template
@@ -50,7 +51,7 @@ def shown_template(template: Any) -> Any:
     return shown
 
 
-def stored_template(template: Any) -> Any:
+def stored_template(template: Value) -> Value:
     if isinstance(template, dict) and any(type(each) is _ShownToTrl for each in template.values()):
         return {name: stored_template(each) for name, each in template.items()}
     return template.template if type(template) is _ShownToTrl else template
@@ -69,7 +70,7 @@ def overlaps(spans: Sequence[Span], start: int, end: int) -> bool:
     return before > 0 and spans[before - 1][1] > start
 
 
-def control_tokens(tokenizer: Any, added: Mapping[int, Any]) -> dict[int, str]:
+def control_tokens(tokenizer: Any, added: Mapping[int, Value]) -> dict[int, str]:
     """The special tokens, and those that the config lists in `chat_control_tokens`, as transformers 5 has it."""
     listed = getattr(tokenizer, "chat_control_tokens", None) or tokenizer.init_kwargs.get("chat_control_tokens") or ()
     return {i: token.content for i, token in added.items() if token.special or token.content in listed}
@@ -122,7 +123,7 @@ class Spellings:
                     )
 
 
-def _is_plain(messages: Sequence[Any]) -> bool:
+def _is_plain(messages: Sequence[Value]) -> bool:
     for message in messages:
         if type(message) is not dict or len(message) != 2:
             return False
@@ -131,7 +132,7 @@ def _is_plain(messages: Sequence[Any]) -> bool:
     return True
 
 
-def _traced_message(message: object, index: int) -> dict[str, Any]:
+def _traced_message(message: object, index: int) -> dict[str, Value]:
     """A role is the template's own text if it is one word, since some templates build their markers from it."""
     message = as_data(message)
     if not isinstance(message, Mapping):
@@ -160,13 +161,13 @@ def _stretches(runs: Sequence[Run]) -> Chat:
 
 
 class Renderer:
-    """A template with the arguments of one call. `stock` is transformers' own `apply_chat_template`."""
+    """A template with the arguments of one call."""
 
     def __init__(
         self,
-        stock: Callable[..., Any],
+        stock: Stock,
         source: str,
-        arguments: Mapping[str, Any],
+        arguments: Mapping[str, Value],
         markers: Mapping[str, object],
         added_tokens: Collection[str],
     ) -> None:
@@ -183,7 +184,7 @@ class Renderer:
             name: value if name.endswith("_token") else traced_data(value, GIVEN) for name, value in variables.items()
         }
 
-    def _as_stock_has_it(self, messages: object, variables: Mapping[str, object], names: Sequence[str]) -> Any:
+    def _as_stock_has_it(self, messages: object, variables: Mapping[str, object], names: Sequence[str]) -> Value:
         """Each version of transformers prepares the data in its own way, so it is asked. None if that is not JSON."""
         listed = ", ".join(f"{name!r}: {name}" for name in names if name.isidentifier())
         try:
@@ -197,7 +198,7 @@ class Renderer:
     def _runs(self, messages: Messages, with_prompt: bool) -> list[Run]:
         return self._template.runs({**self._variables, "messages": messages, "add_generation_prompt": with_prompt})
 
-    def _traced(self, messages: Any) -> list[dict[str, Any]]:
+    def _traced(self, messages: Value) -> list[dict[str, Value]]:
         if not isinstance(messages, list | tuple) or not messages:
             raise ValueError("message 0 is missing: a conversation is a list of messages.")
         if _is_plain(messages):
@@ -211,7 +212,7 @@ class Renderer:
             messages = (self._as_stock_has_it(list(messages), {}, ["messages"]) or {"messages": messages})["messages"]
         return [_traced_message(message, index) for index, message in enumerate(messages)]
 
-    def _unclosed(self, messages: Any, traced_messages: Messages) -> Chat:
+    def _unclosed(self, messages: Value, traced_messages: Messages) -> Chat:
         """transformers knows where `continue_final_message` cuts the text. An empty message may not be written."""
         with with_line_numbers():
             text = self._stock(list(messages), chat_template=self._source, tokenize=False, **self._arguments)
@@ -256,7 +257,7 @@ class Renderer:
         return chat if spellings else chat._replace(typed=[])
 
 
-def warn_of_empty_masks(masks: Any) -> None:
+def warn_of_empty_masks(masks: Value) -> None:
     """`masks` has a row for each conversation."""
     if (empty := next((number for number, mask in enumerate(masks) if 1 not in mask), None)) is not None:
         cause = "it has no message from the assistant, or max_length has cut that off"
@@ -264,7 +265,7 @@ def warn_of_empty_masks(masks: Any) -> None:
 
 
 @functools.cache
-def _defaults_of(function: Callable[..., Any]) -> dict[str, object]:
+def _defaults_of(function: Stock) -> dict[str, object]:
     """Its arguments after the conversation, in order."""
     parameters = list(inspect.signature(function).parameters.values())[2:]
     return {p.name: p.default for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD}
@@ -273,7 +274,7 @@ def _defaults_of(function: Callable[..., Any]) -> dict[str, object]:
 class ChatCall:
     """A call of `apply_chat_template`. `function` is the installed transformers' own: versions differ in defaults."""
 
-    def __init__(self, function: Callable[..., Any], conversation: Any, args: Sequence[object], kwargs: Any) -> None:
+    def __init__(self, function: Stock, conversation: Value, args: Sequence[object], kwargs: Value) -> None:
         defaults = _defaults_of(function)
         given = {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
         self.options = {key: given[key] for key in ("padding", "truncation", "max_length", "return_tensors")}
@@ -296,7 +297,7 @@ class ChatCall:
     def source(self, tokenizer: Any) -> str:
         return stored_template(tokenizer.get_chat_template(self._template, self.arguments["tools"]))
 
-    def texts(self, stock: Callable[..., Any], source: str) -> Any:
+    def texts(self, stock: Stock, source: str) -> Value:
         conversations = self.conversations if self.is_batch else self.conversations[0]
         with with_line_numbers():
             return stock(conversations, chat_template=source, tokenize=False, **self.arguments)

@@ -6,7 +6,7 @@ the same turns. Hiding markers in the caller's text would not do: a template can
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, ItemsView, KeysView, Mapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from dataclasses import fields, is_dataclass
 from datetime import date
 from itertools import chain
@@ -19,6 +19,7 @@ OWN = -1
 GIVEN = -2  # tools, documents and variables
 UNSURE = -3  # a filter has mixed the template's text with the caller's
 
+Value = Any  # whatever a template computes with: it has no types
 Run = tuple[str, int, bool]  # a text, its origin, and whether it is in a `generation` block
 CONTAINERS = (dict, list, tuple, KeysView, ValuesView, ItemsView)
 _HARMLESS = re.compile(r"[\w\s,:]*")  # such as a key or a separator in JSON
@@ -35,7 +36,7 @@ class Traced(str):
     def __str__(self) -> str:
         return self
 
-    def __getitem__(self, key: Any) -> str:
+    def __getitem__(self, key: Value) -> str:
         text, places = str.__getitem__(self, key), range(len(self))[key]
         if isinstance(places, int):
             return _cut(self, places, places + 1)
@@ -79,7 +80,7 @@ def tagged(text: str) -> Traced:
     return _of_runs((part, origin, True) for part, origin, _ in runs_of([text]))
 
 
-def as_data(value: Any) -> Any:
+def as_data(value: Value) -> Value:
     """An object with fields, such as a message from OpenAI's client, as a dict."""
     if callable(getattr(value, "model_dump", None)):
         return value.model_dump()
@@ -88,7 +89,7 @@ def as_data(value: Any) -> Any:
     return vars(value) if isinstance(value, SimpleNamespace) else value
 
 
-def traced_data(value: Any, origin: int) -> Any:
+def traced_data(value: Value, origin: int) -> Value:
     """A copy of JSON-like data in which each string, keys included, has this origin. An image becomes its name."""
     if isinstance(value, str):
         return traced(str.__str__(value), origin)
@@ -114,11 +115,11 @@ def _cut(whole: str, start: int, end: int) -> str:
     return _of_runs(runs, whole._kind)
 
 
-def _bare(value: Any) -> Any:
+def _bare(value: Value) -> Value:
     return value._kind(str.__str__(value)) if type(value) is Traced else value
 
 
-def _strings_in(value: Any) -> Iterator[str]:
+def _strings_in(value: Value) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, CONTAINERS):
@@ -126,7 +127,7 @@ def _strings_in(value: Any) -> Iterator[str]:
             yield from _strings_in(item)
 
 
-def _with_stand_ins(value: Any, hidden: list[Run]) -> Any:
+def _with_stand_ins(value: Value, hidden: list[Run]) -> Value:
     if type(value) is Traced:
         parts = []
         for run in value._runs:
@@ -141,7 +142,7 @@ def _with_stand_ins(value: Any, hidden: list[Run]) -> Any:
     return value
 
 
-def _runs_by_stand_ins(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Run]:
+def _runs_by_stand_ins(function: Callable[..., Value], args: tuple[Value, ...], kwargs: dict[str, Value]) -> list[Run]:
     """The runs that the function gives if it only moves the caller's texts about, as `format` does."""
     hidden: list[Run] = []
     try:
@@ -151,7 +152,7 @@ def _runs_by_stand_ins(function: Callable[..., Any], args: tuple[Any, ...], kwar
         return []
 
 
-def derived(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def derived(function: Callable[..., Value], *args: Value, **kwargs: Value) -> Value:
     """Calls a function that knows nothing of origins, and works out those of the text that it gives."""
     result = function(*map(_bare, args), **{name: _bare(value) for name, value in kwargs.items()})
     if not isinstance(result, str):
@@ -189,7 +190,7 @@ def _parts_of(whole: str, parts: Iterable[str], separator_length: int) -> list[s
     return found
 
 
-def called(whole: str, method: str, *args: Any, **kwargs: Any) -> Any:
+def called(whole: str, method: str, *args: Value, **kwargs: Value) -> Value:
     """`whole.method(...)`, for any method of `str` but `format`."""
     bare = _bare(whole)
     if method == "join" and type(bare) is str:
@@ -208,7 +209,7 @@ def called(whole: str, method: str, *args: Any, **kwargs: Any) -> Any:
     return type(result)(_parts_of(whole, result, len(separator or "")))
 
 
-def added(operands: tuple[Any, ...]) -> Any:
+def added(operands: tuple[Value, ...]) -> Value:
     """`a + b + ...`."""
     runs: list[Run] = []
     is_traced = False
@@ -232,7 +233,7 @@ def added(operands: tuple[Any, ...]) -> Any:
     return total
 
 
-def _sum(left: Any, right: Any) -> Any:
+def _sum(left: Value, right: Value) -> Value:
     total = _bare(left) + _bare(right)
     if Traced not in (type(left), type(right)) or not isinstance(total, str):
         return total

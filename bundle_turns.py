@@ -13,12 +13,11 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
-from typing import Any
 
 from .bundle_parts import Span
-from .bundle_tracing import OWN, UNSURE, Run, traced_data
+from .bundle_tracing import OWN, UNSURE, Run, Value, traced_data
 
-Messages = Sequence[dict[str, Any]]
+Messages = Sequence[dict[str, Value]]
 _WHOLE_MESSAGES = 16  # Up to here a chat is not cut down.
 _MARKER = r"<[^<>\s]+>|\[/?[A-Z_]+\]"
 _REASONING = re.compile(r"(?i)[<[][^<>[\s]*(think|thought|reason)[^<>\]\s]*[>\]]|<[^<>\s]+>(?=thought|analysis)")

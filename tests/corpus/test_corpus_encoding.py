@@ -117,13 +117,13 @@ def _parts(chat):
     return [{**chat[0], "content": [{"text": chat[0]["content"]}]}, chat[1]]
 
 
-def test_a_bad_chat_is_named_and_other_families_have_none(bundles, tmp_path):
+def test_a_bad_chat_is_named_and_so_is_a_missing_template(bundles, tmp_path):
     corpus = write_corpus(tmp_path / "a.jsonl", [CHATS[0], CHATS[1][::-1], [], CHATS[2]], "messages")
     with pytest.raises(BundleError, match="a.jsonl line 2: message 0 has the role 'assistant'"):
         encode(bundles["nanochat"], corpus, out=tmp_path / "out", chat=True)
     report = encode(bundles["nanochat"], corpus, out=tmp_path / "out", chat=True, skip_bad=True)
     assert (report.documents, report.skipped_count) == (2, 2)
-    with pytest.raises(BundleError, match="--chat needs a nanochat bundle"):
+    with pytest.raises(BundleError, match="it has no chat template for --chat"):
         encode("dendro", corpus, out=tmp_path / "other", chat=True)
 
 

@@ -157,7 +157,7 @@ def test_files_that_only_resemble_another_format_are_read(tmp_path):
         (tmp_path / name).write_text(text)
         assert read(tmp_path / name) == ([text], [])
     (tmp_path / "a.json").write_text(json.dumps(CHATS[0]))
-    assert read(tmp_path / "a.json", chat=True) == ([CHATS[0]], [])
+    assert read(tmp_path / "a.json", chat=True) == ([(CHATS[0], {})], [])
 
 
 def test_an_endless_line_is_refused_without_reading_on(tmp_path):

@@ -130,7 +130,7 @@ def test_what_cannot_be_shown_is_refused(bundles, tmp_path):
     for bundle, options, message in (
         ("dendro", {}, "nothing to show"),
         ("character", {"text": "é"}, "not printable ASCII"),
-        ("dendro", {"chat": chats}, "--chat needs a nanochat bundle"),
+        ("dendro", {"chat": chats}, "it has no chat template for --chat"),
         (bundles["nanochat"], {"chat": chats}, "a.jsonl line 2: message 0 has the role"),
         (bundles["nanochat"], {"chat": tmp_path / "b.json"}, "b.json line 2: not JSON"),
         ("dendro", {"text": "a", "html": chats}, "is not a page"),

@@ -57,7 +57,7 @@ def test_a_text_pair_is_refused(bundles):
 
 def test_the_config_is_found_through_auto_map(bundles):
     config = AutoConfig.from_pretrained(bundles["nanochat"], trust_remote_code=True)
-    assert (type(config).__name__, config.vocab_size, config.bos_token_id) == ("NanoChatConfig", 909, 900)
+    assert (type(config).__name__, config.vocab_size, config.bos_token_id) == ("NanoChatGPTConfig", 909, 900)
 
 
 def test_control_ids_with_gaps_are_kept(tmp_path, engine):

@@ -60,7 +60,7 @@ def test_a_nanochat_bundle_says_any_at_most_80_times():
 
 
 def test_an_entry_file_names_just_the_siblings_that_it_needs():
-    assert siblings(DENDRO) == set()
+    assert not [node for node in ast.parse(CODE[DENDRO]).body if isinstance(node, ast.ImportFrom) and node.level]
     for name in CODE:
         assert "None.py" not in siblings(name), f"{name}: loaders miss `from . import name`"
         if not name.startswith("bundle_"):
@@ -77,6 +77,7 @@ def test_only_the_engine_is_taken_from_the_package():
 @pytest.mark.one_line
 def test_the_parts_import_no_transformers():
     boundary = {"bundle_arguments.py", "bundle_config.py", "bundle_private.py", "bundle_tokenizer.py"}
+    boundary.add("bundle_template_stock.py")
     parts = [name.removesuffix(".py") for name in CODE if name.startswith("bundle_") and name not in boundary]
     imports = "; ".join(f"import tokenbundle.remote.{part}" for part in parts)
     code = f"import sys; {imports}; print('transformers' in sys.modules)"

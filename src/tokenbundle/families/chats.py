@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import BundleError
-from ..texts.chats import Conversation
+from ..texts.chats import Conversation, variables_of
 from .family import Source
 from .templates import default_template
 
@@ -63,10 +63,13 @@ class ChatEncoder:
     def rows(self, chats: Sequence[Conversation], *, must_train: bool) -> tuple[list[list[int]], list[list[int]]]:
         """Raises ValueError for a conversation that is refused. With `must_train`, so is one that has no reply."""
         if self.has_format:
-            return tuple(each.lists([], []) for each in self.tokenizer.chat_rows([chat.messages for chat in chats]))
+            rows, marks = self.tokenizer.chat_rows([chat.messages for chat in chats])
+            return rows.lists([], []), marks.lists([], [])
         ids: list[list[int]] = []
         masks: list[list[int]] = []
-        for variables, group in itertools.groupby(chats, lambda chat: json.dumps(chat.variables, default=str)):
+        for variables, group in itertools.groupby(
+            chats, lambda chat: json.dumps(variables_of(chat.fields), default=str)
+        ):
             batch = [self._prepared(chat) for chat in group]
             has_replies = all(any(message["role"] == "assistant" for message in messages) for messages in batch)
             if must_train and not has_replies:

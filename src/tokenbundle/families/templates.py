@@ -12,6 +12,10 @@ from ..remote.bundle_tracing import OWN, Run, traced_data
 from .family import Source
 from .options import Options
 
+STOCK_CHATS = (
+    "The tokenizer has no remote code, so chats get safe content, and masks without tags, only through "
+    "`tokenbundle.load`, `tokenbundle encode` and `tokenbundle show`."
+)
 _ANGLED = re.compile(r"<[|｜][^<>\s]+[|｜]>|</?[|｜]?[A-Za-z_][\w|｜▁.-]*>")
 _BRACKETED = re.compile(r"\[/?[A-Z_]{3,}\]")
 _ROLES = {"bos_token": "--bos", "eos_token": "--eos"}
@@ -69,10 +73,14 @@ def check_markers(template: str, tokens: Collection[str], roles: Mapping[str, ob
         raise BundleError(f"{place}: --chat-template fails on a plain chat ({error}); mend the template.") from error
     if names := _markers_in(text, template, tokens):
         listed = ", ".join(names)
-        raise BundleError(f"{place}: the chat template writes {listed}, which it has no token for; pass {_options_for(names)}.")
+        raise BundleError(
+            f"{place}: the chat template writes {listed}, which it has no token for; pass {_options_for(names)}."
+        )
     for role, stand_in in lacking.items():
         if stand_in in text and not re.search(rf"(if|and) {role}|{role} (is|or|if)\b|{role} *\| *default", template):
-            raise BundleError(f"{place}: the chat template writes {role}, and it has none; name one with {_ROLES[role]}.")
+            raise BundleError(
+                f"{place}: the chat template writes {role}, and it has none; name one with {_ROLES[role]}."
+            )
 
 
 def with_template(source: Source, options: Options, place: object) -> Source:
@@ -107,12 +115,7 @@ def template_facts(source: Source) -> TemplateFacts:
     tokenizer = source.tokenizer
     if not (template := default_template(tokenizer)) or source.reference.chat:
         return TemplateFacts([], bool(source.reference.chat))
-    notes = []
-    if not source.family.auto_name:
-        notes.append(
-            "With no remote code, typed markers stay text and masks need no tags only through `tokenbundle.load`, "
-            "`encode` and `show`."
-        )
+    notes = [] if source.family.auto_name else [STOCK_CHATS]
     try:
         runs, chat = _rendered(template, tokenizer.special_tokens_map)
     except ValueError as error:

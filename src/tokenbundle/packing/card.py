@@ -11,7 +11,8 @@ import yaml
 from ..bundle.manifest import Manifest
 from ..bundle.names import STOCK_FILE
 from ..errors import BundleError
-from ..families import Source
+from ..families import Source, frame_of
+from ..families.templates import STOCK_CHATS, template_facts
 from ..markup import code_span, plain_markdown
 from ..models import PackedModel, card_examples
 from ..models.saved import SavedModel
@@ -75,6 +76,34 @@ def _is_causal(model: PackedModel | SavedModel | None) -> bool:
     return model is not None
 
 
+def _frame_advice(source: Source) -> list[str]:
+    """Other tools add markers of their own."""
+    before, behind = source.reference.frame or frame_of(source.tokenizer)
+    if not before and not behind:
+        return []
+    tasks = "every task" if behind else "perplexity tasks"
+    return [
+        f"A plain call adds {' and '.join(name for name, ids in (('BOS', before), ('EOS', behind)) if ids)}. Pass "
+        "`add_special_tokens=False` for text that has its markers, such as a rendered chat, and "
+        f"`add_bos_token=False` to lm-eval for {tasks}."
+    ]
+
+
+def _chat_section(source: Source, example: str) -> list[str]:
+    if not source.tokenizer.chat_template:
+        return []
+    text_stays = "a marker that someone types in a message stays text"
+    if source.reference.chat:
+        exact = "chats get the ids and the mask of nanochat's training code"
+        about = f"With `trust_remote_code=True`, {exact}, and {text_stays}."
+    elif source.family.auto_name:
+        about = f"With `trust_remote_code=True`, {text_stays}, and an assistant mask needs no tags in the template."
+    else:
+        about = f"{STOCK_CHATS} `AutoTokenizer` turns a marker that someone types in a message into its token."
+    has_example = source.family.auto_name and template_facts(source).takes_plain_chats
+    return ["## Chat", about, *([example] if has_example else [])]
+
+
 def model_card(
     source: Source, address: Address | None, *, model: PackedModel | SavedModel | None, manifest: Manifest
 ) -> str:
@@ -96,14 +125,9 @@ def model_card(
         f"A tokenizer of {len(source.tokenizer):,} ids ({source.title}){', with its model' if model else ''}.",
         block(LOAD_EXAMPLE),
         needs,
+        *_frame_advice(source),
     ]
-    if source.reference.chat:
-        paragraphs += [
-            "## Chat",
-            "With `trust_remote_code=True`, chats get the ids and the mask of nanochat's training code, and a marker "
-            "that someone types in a message stays text.",
-            block(CHAT_EXAMPLE),
-        ]
+    paragraphs += _chat_section(source, block(CHAT_EXAMPLE))
     if model:
         text, example = _saved_model_section(model) if isinstance(model, SavedModel) else (model.card, model.example)
         paragraphs += [text.strip(), block(example)]

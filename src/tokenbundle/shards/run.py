@@ -14,6 +14,7 @@ from typing_extensions import Unpack
 from ..bundle.workspace import locked
 from ..errors import BundleError
 from ..families import Keywords, Options, Source
+from ..families.chats import ChatEncoder, chat_encoder
 from ..hub.fetching import AnySource, name_of, opened
 from ..texts.places import CorpusFile, Location, Place, Places, explained, find_files
 from ..texts.reading import MAX_LISTED, Span, bytes_of
@@ -69,7 +70,7 @@ def _frame(source: Source, given: Options, recorded: Options, name: str) -> tupl
     return side("bos", before, given.add_bos, recorded.add_bos), side("eos", behind, given.add_eos, recorded.add_eos)
 
 
-def _fingerprint(source: Source, frame: tuple[list[int], list[int]]) -> str:
+def _fingerprint(source: Source, frame: tuple[list[int], list[int]], chats: ChatEncoder | None) -> str:
     """A hash of all that decides the ids, and of nothing else: a source and its bundle have the same one."""
     tokenizer = source.tokenizer
     added = [
@@ -78,6 +79,13 @@ def _fingerprint(source: Source, frame: tuple[list[int], list[int]]) -> str:
         if not token.special
     ]
     parts = [source.family.name, source.reference.digest(), source.fingerprint, added, len(tokenizer), frame]
+    if chats and not chats.has_format:
+        parts += [
+            vars(tokenizer)["chat_template"],
+            tokenizer.get_added_vocab(),
+            tokenizer.bos_token,
+            tokenizer.eos_token,
+        ]
     return hashlib.sha256(json_bytes(parts)).hexdigest()
 
 
@@ -113,10 +121,8 @@ class _Outcome:
     read_bytes: int
 
 
-def _write_all(
-    runner: Runner, tokenizer: Any, recipe: Recipe, files: list[CorpusFile], out: Location, skip_bad: bool
-) -> _Outcome:
-    stamps = _stamps(files)
+def _write_all(runner: Runner, job: Job, files: list[CorpusFile], out: Location) -> _Outcome:
+    recipe, skip_bad, stamps = job.folder.recipe, job.skip_bad, _stamps(files)
     groups = planning.survey_groups(files, recipe.shard_bytes)
     sizes = [sum(file.size_bytes for file in group) for group in groups]
     found = runner.run("hashing", planning.survey_all, (recipe.shard_bytes, recipe.lines), groups, sizes)
@@ -134,7 +140,7 @@ def _write_all(
     if due or not out.fs.exists((out / NAME).path):
         folder.begin(recipe, list(shards.values()))
         items = [(name, [span for span, _ in plan[name]]) for name in due]
-        written = runner.run("encoding", write_shard, Job(tokenizer, folder, skip_bad), items, sizes)
+        written = runner.run("encoding", write_shard, dataclasses.replace(job, folder=folder), items, sizes)
         shards |= {shard.name: shard for shard in written}
         for file, before, after in zip(files, stamps, _stamps(files), strict=True):
             if before != after:
@@ -176,18 +182,17 @@ def encode(
     source, recorded = opened(bundle, given, token)
     engine = source.tokenizer.engine
     notes += [remark for remark in source.remarks if remark.startswith("Warning")]
-    if chat and not source.reference.chat:
-        raise BundleError(f"{name}: --chat needs a nanochat bundle with nanochat's own markers and chat template.")
+    chats = chat_encoder(source, name) if chat else None
     if engine == "native":
         source.tokenizer.codec.encoder.reset_cache(threads * _CACHE_ENTRIES_FOR_A_THREAD)
-    prefix, suffix = _frame(source, given, recorded, name)
-    if not prefix and not suffix:
+    prefix, suffix = ([], []) if chats and not chats.has_format else _frame(source, given, recorded, name)
+    if not prefix and not suffix and not chat:
         notes.append("No marker parts the documents, and those with no token are left out. --eos names a marker.")
     size = max(source.tokenizer.get_vocab().values()) + 1 if not source.family.auto_name else len(source.tokenizer)
     recipe = Recipe(
         bundle=name,
         family=source.family.name,
-        fingerprint=_fingerprint(source, (prefix, suffix)),
+        fingerprint=_fingerprint(source, (prefix, suffix), chats),
         vocab_size=size,
         dtype="uint16" if size <= 1 << 16 else "int32",
         prefix=prefix,
@@ -199,7 +204,8 @@ def encode(
         inputs=[],
     )
     # The likely mistakes are caught before the whole corpus has been hashed.
-    ShardFolder(location, recipe).check(recipe, inputs=False)
+    job = Job(source.tokenizer, ShardFolder(location, recipe), skip_bad, chats)
+    job.folder.check(recipe, inputs=False)
     with closing(reader_for(recipe, skip_bad).batches(Span(files[0]))) as batches:
         next(batches, None)
 
@@ -208,7 +214,7 @@ def encode(
         locked(Path(location.path)) if location.is_local else nullcontext(),
         cluster_at(scheduler) if scheduler else nullcontext(Threads(threads)) as runner,
     ):
-        outcome = _write_all(runner, source.tokenizer, recipe, files, location, skip_bad)
+        outcome = _write_all(runner, job, files, location)
     seconds = time.perf_counter() - started
     shards = [shard for shard in outcome.shards if shard.documents]
     return EncodeReport(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..remote.bundle_tokenizer import BundleTokenizer
+from ..families.chats import ChatEncoder
 from ..texts.reading import Batch, Reader, Span
 from .direct import DirectEncoder, direct_encoder
 from .folder import ShardFolder
@@ -23,6 +23,7 @@ class Job:
     tokenizer: Any
     folder: ShardFolder
     skip_bad: bool
+    chats: ChatEncoder | None = None
 
 
 Encoded = tuple[list[Any], Any]  # the flat ids, for chats the flat masks too; and each document's length
@@ -52,10 +53,9 @@ def _encode_texts(
     return [framed], lengths[lengths > 0]
 
 
-def _encode_chats(tokenizer: BundleTokenizer, recipe: Recipe, chats: Sequence[Any], threads: int) -> Encoded:
-    rows, masks = tokenizer.chat_rows(chats)
-    ids, offsets = rows.arrays()
-    return [ids.astype(DTYPES[recipe.dtype]), masks.arrays()[0].astype(np.uint8)], np.diff(offsets)
+def _encode_chats(encoder: ChatEncoder, recipe: Recipe, chats: Sequence[Any], threads: int) -> Encoded:
+    ids, masks, lengths = encoder.arrays(chats)
+    return [ids.astype(DTYPES[recipe.dtype]), masks.astype(np.uint8)], lengths
 
 
 def _encode_batch(encode: Encode, reader: Reader, batch: Batch, threads: int) -> Encoded:
@@ -76,8 +76,8 @@ def write_shard(job: Job, item: tuple[str, Sequence[Span]], threads: int, advanc
     (name, spans), folder, recipe = item, job.folder, job.folder.recipe
     direct = None if recipe.chat else direct_encoder(job.tokenizer)
     encode: Encode = partial(_encode_texts, job.tokenizer, direct, recipe)
-    if recipe.chat:
-        encode = partial(_encode_chats, job.tokenizer, recipe)
+    if job.chats:
+        encode = partial(_encode_chats, job.chats, recipe)
     reader, dtypes = reader_for(recipe, job.skip_bad, packed=direct is not None), stream_dtypes(recipe)
     with folder.explained(), ExitStack() as stack:
         folder.check_begun()

@@ -146,14 +146,15 @@ def _conversations(file: CorpusFile, reader: Reader) -> Iterator[tuple[str, int,
 
 
 def _chat_samples(views: list[View], chat: Place, reader: Reader, notes: list[str]) -> list[Sample]:
-    if lacking := [view.name for view in views if not view.chat]:
-        raise BundleError(f"{lacking[0]}: --chat needs a nanochat bundle with nanochat's own markers and template.")
+    encoders = [view.chats() for view in views]
     found = ((file, *chat) for file in find_files(chat, notes) for chat in _conversations(file, reader))
     samples = []
-    for file, unit, number, messages in islice(found, MAX_CHATS):
+    for file, unit, number, conversation in islice(found, MAX_CHATS):
         title = f"{file.name} {unit} {number}"
         try:
-            samples += [Sample(view.name, title, _tokens(view, *view.chat(messages))) for view in views if view.chat]
+            rows = [encoder.rows([conversation], must_train=False) for encoder in encoders]
+            for view, ((ids,), (mask,)) in zip(views, rows, strict=True):
+                samples.append(Sample(view.name, title, _tokens(view, ids, mask)))
         except ValueError as error:
             reader.reject(file, number, str(error).rstrip("."), unit=unit)
     with suppress(BundleError):

@@ -5,13 +5,13 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ..bundle.names import STOCK_FILE
 from ..errors import BundleError
 from ..families import Options, Source, read_source
+from ..families.chats import ChatEncoder, chat_encoder
 from ..hub import SCHEME, remote_name
 from ..hub.fetching import AnySource, local_copy, name_of
 from ..markup import printable
@@ -25,7 +25,7 @@ class View:
     data: Callable[[int], bytes]  # what a token stands for
     control_ids: frozenset[int]
     unknown_id: int | None  # the id for text that the vocabulary lacks
-    chat: Callable[[Any], tuple[list[int], list[int]]] | None = None
+    chats: Callable[[], ChatEncoder]  # raises BundleError if it has no chat template
 
 
 def label(data: bytes) -> str:
@@ -53,7 +53,7 @@ def _of_source(name: str, source: Source) -> View:
         data,
         frozenset(i for i, token in reference.all_added().items() if token.special),
         reference.unknown_id,
-        (lambda messages: tokenizer.render_conversation(messages, None)) if reference.chat else None,
+        lambda: chat_encoder(source, name),
     )
 
 

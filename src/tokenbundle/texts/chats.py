@@ -14,7 +14,7 @@ _OF_THE_CALL = {
 
 class Conversation(NamedTuple):
     messages: list[Any]
-    variables: dict[str, Any]
+    fields: dict[str, Any]  # those of FIELDS that its record has
 
 
 def without_nulls(value: Any) -> Any:

@@ -43,5 +43,7 @@ def json_decoder(kind: Any, *, by_datasets: bool, field: str = "") -> Decoder | 
     if hasattr(kind, "get_field_index"):  # a struct
         found = {each.name: json_decoder(each.type, by_datasets=by_datasets, field=each.name) for each in kind}
         if fields := {name: decode for name, decode in found.items() if decode}:
-            return unless_null(lambda row: row | {name: decode(row[name]) for name, decode in fields.items()})
+            return unless_null(
+                lambda row: row | {name: decode(row[name]) for name, decode in fields.items() if name in row}
+            )
     return None

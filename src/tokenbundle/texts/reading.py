@@ -20,6 +20,7 @@ import orjson
 
 from ..errors import BundleError
 from ..extras import optional_package
+from .chats import FIELDS, Conversation, without_nulls
 from .json_columns import Decoder, json_decoder
 from .mislabels import mislabel
 from .packed import packed_column, packed_json_lines
@@ -45,7 +46,7 @@ class Span:
 @dataclass(frozen=True)
 class Batch:
     file: CorpusFile
-    documents: Sequence[Any]  # each a str or, for chats, a list of messages
+    documents: Sequence[Any]  # each a str or, for chats, a `Conversation`
     lines: Sequence[int]  # where each one starts
 
 
@@ -233,17 +234,18 @@ class Reader:
     def field_of(self, record: Any) -> Any:
         if type(record) is not dict:
             if self._chat and type(record) is list:  # as in nanochat's own conversation files
-                return record
+                return Conversation(record, {})
             raise ValueError(f"{_json_type(record)}, not an object with the field {self.field!r}")
         if self.field not in record:
             raise _MissingField(f"no field {self.field!r} (it has {_some(list(record))})")
-        return self._checked(record[self.field])
+        return self._document(record)
 
-    def _checked(self, value: Any) -> Any:
-        if type(value) is not (list if self._chat else str):
+    def _document(self, record: dict[str, Any]) -> Any:
+        value, kind = record[self.field], list if self._chat else str
+        if not isinstance(record[self.field], kind):
             wanted = "a list of messages" if self._chat else "a string"
             raise ValueError(f"the field {self.field!r} is {_json_type(value)}, not {wanted}")
-        return value
+        return Conversation(value, {name: record[name] for name in FIELDS if name in record}) if self._chat else value
 
     def _text_batches(self, file: CorpusFile, blocks: Iterator[bytes | None]) -> Iterator[Batch]:
         """A fault spoils the whole document. In parts, it spoils only its line."""
@@ -289,8 +291,11 @@ class Reader:
             if self.field not in (columns := table.schema_arrow.names):
                 raise BundleError(f"{file}: no column {self.field!r} (it has {_some(columns)}); set --field.")
             schema = table.schema_arrow
-            kind = schema.field(columns.index(self.field)).type
-            decode = json_decoder(kind, by_datasets=b"huggingface" in (schema.metadata or {}))
+            names = [self.field, *(name for name in FIELDS if self._chat and name in columns and name != self.field)]
+            by_datasets = b"huggingface" in (schema.metadata or {})
+            decoders = {
+                name: json_decoder(schema.field(columns.index(name)).type, by_datasets=by_datasets) for name in names
+            }
             for index in range(table.num_row_groups)[span.start : span.end]:
                 group = table.metadata.row_group(index)
                 if group.num_rows <= 0:
@@ -298,22 +303,23 @@ class Reader:
                 # A dictionary can make a row group look far smaller than its text, hence the bound on rows.
                 size = min(max(group.num_rows * BLOCK_BYTES // max(group.total_byte_size, 1), 1), 1024)
                 end = number + group.num_rows
-                for rows in table.iter_batches(size, [index], [self.field], use_threads=False):
-                    yield self._rows(file, number, rows.column(0), decode)
+                for rows in table.iter_batches(size, [index], names, use_threads=False):
+                    yield self._rows(file, number, rows, decoders)
                     number += len(rows)
                     advance(file.size_bytes * len(rows) // max(table.metadata.num_rows, 1))
                 if number != end:  # pyarrow passes over a page whose header is damaged.
                     raise OSError(f"row group {index} does not hold the {group.num_rows:,} rows that it declares")
 
-    def _rows(self, file: CorpusFile, first_row: int, column: Any, decode: Decoder | None) -> Batch:
-        is_large = column.nbytes > MAX_DOCUMENT_BYTES
-        if self._packed and not decode and not is_large and (packed := packed_column(column)) is not None:
+    def _rows(self, file: CorpusFile, first_row: int, table: Any, decoders: dict[str, Decoder | None]) -> Batch:
+        is_large, columns = table.nbytes > MAX_DOCUMENT_BYTES, table.schema.names
+        is_plain = self._packed and not decoders[self.field] and not is_large
+        if is_plain and (packed := packed_column(table.column(0))) is not None:
             return Batch(file, packed, range(first_row, first_row + len(packed)))
         documents, rows = [], []
-        for number, cell in enumerate(column, first_row):
+        cells_by_row = zip(*(table.column(columns.index(name)) for name in decoders), strict=True)
+        for number, cells in enumerate(cells_by_row, first_row):
             try:
-                value = decode(cell.as_py()) if decode else cell.as_py()
-                value = self._checked(value.decode() if type(value) is bytes else value)
+                value = self._document(dict(zip(decoders, map(_cell, cells, decoders.values()), strict=True)))
                 if is_large and len(str(value).encode()) > MAX_DOCUMENT_BYTES:
                     raise ValueError(_too_long())
             except (ValueError, OverflowError, RecursionError) as error:
@@ -322,6 +328,12 @@ class Reader:
             documents.append(value)
             rows.append(number)
         return Batch(file, documents, rows)
+
+
+def _cell(cell: Any, decode: Decoder | None) -> Any:
+    value = without_nulls(cell.as_py())
+    value = decode(value) if decode else value
+    return value.decode() if type(value) is bytes else value
 
 
 class _MissingField(ValueError):

@@ -18,6 +18,7 @@ from ..bundle.workspace import workspace
 from ..errors import BundleError
 from ..families import FAMILIES, TRAINED_BY_DEFAULT, Keywords, Lesson, Options, Stage, family_to_train
 from ..families.family import Trainer
+from ..families.templates import check_markers
 from ..packing import CardOptions, PackOptions, pack_local
 from ..remote.bundle_bpe import MAX_IDS
 from ..report import VerifyReport
@@ -152,6 +153,9 @@ def train(
     family = family_to_train(family, given)
     trainer = _trainer_for(family, corpus, stages, unigram, given)
     given, new_tokens = _with_marker_tokens(given, trainer, vocab_size)
+    if given.chat_template is not None:  # Its roles are checked when it is packed.
+        tokens = [*trainer.control_tokens, *new_tokens]
+        check_markers(given.chat_template, tokens, dict.fromkeys(("bos_token", "eos_token"), " "), "the vocabulary")
     own_size = vocab_size - len(new_tokens)
     if out == "":
         raise BundleError("--out is empty; write . for the current folder.")

@@ -9,20 +9,20 @@ from .bundle_table import TokenTable
 from .bundle_tokenizer import BundleTokenizer
 
 if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
-    from .bundle_jinja import Template  # noqa: F401
-    from .bundle_template import Renderer  # noqa: F401
-    from .bundle_template_ids import TemplateEncoder  # noqa: F401
-    from .bundle_tracing import Traced  # noqa: F401
-    from .bundle_turns import Turns  # noqa: F401
     from .bundle_arguments import Request  # noqa: F401
     from .bundle_calls import Call  # noqa: F401
     from .bundle_config import config_files  # noqa: F401
     from .bundle_engine import Engine  # noqa: F401
+    from .bundle_jinja import Template  # noqa: F401
     from .bundle_library import stock_json  # noqa: F401
     from .bundle_markers import MarkerFinder  # noqa: F401
     from .bundle_offsets import Located  # noqa: F401
     from .bundle_parts import Codec  # noqa: F401
     from .bundle_private import TransformersHooks  # noqa: F401
+    from .bundle_template import Renderer  # noqa: F401
+    from .bundle_template_ids import TemplateEncoder  # noqa: F401
+    from .bundle_tracing import Traced  # noqa: F401
+    from .bundle_turns import Turns  # noqa: F401
 
 
 class ToyCodec(ByteCodec):
