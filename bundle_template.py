@@ -213,19 +213,19 @@ class Renderer:
         return [_traced_message(message, index) for index, message in enumerate(messages)]
 
     def _unclosed(self, messages: Value, traced_messages: Messages) -> Chat:
-        """transformers knows where `continue_final_message` cuts the text. An empty message may not be written."""
+        """transformers adds a word to the last message and cuts the text there. It is asked where that is."""
         with with_line_numbers():
             text = self._stock(list(messages), chat_template=self._source, tokenize=False, **self._arguments)
-        *earlier, last = traced_messages
         field = self._arguments["continue_final_message"]
-        field = field if isinstance(field, str) else "content"
-        longer = {**last, field: traced(f"{last[field]}x", len(earlier))} if isinstance(last.get(field), str) else last
-        for final in (last, longer):
-            chat = _stretches(self._runs([*earlier, final], False))
-            if chat.text.startswith(text):
-                typed, unsure = ([(a, min(b, len(text))) for a, b in spans if a < len(text)] for spans in chat[1::2])
-                return Chat(text, typed, [], unsure)
-        raise ValueError(f"message {len(earlier)} cannot be continued, since the template rewrites it as it grows.")
+        holder, key = traced_messages[-1], field if isinstance(field, str) else "content"
+        if isinstance(holder[key], list | tuple):
+            holder, key = next(part for part in reversed(holder[key]) if "text" in part), "text"
+        holder[key] = traced(f"{holder[key]}x", index := len(traced_messages) - 1)
+        chat = _stretches(self._runs(traced_messages, False))
+        if not chat.text.startswith(text):
+            raise ValueError(f"message {index} cannot be continued, since the template rewrites it as it grows.")
+        typed, unsure = ([span for span in spans if span[0] < len(text)] for spans in (chat.typed, chat.unsure))
+        return Chat(text, typed, [], unsure)
 
     def _trained(self, messages: Messages, runs: list[Run], tagged: list[Span]) -> list[Span]:
         if self._template.has_tags:

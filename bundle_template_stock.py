@@ -43,15 +43,15 @@ class StockChats:
         self._added_names = [token.content for token in added.values()]
         self._control = control_tokens(tokenizer, added)
         self._spellings = Spellings(list(self._control.values()))
-        is_only_unknown = tokenizer.unk_token not in (tokenizer.bos_token, tokenizer.eos_token)
-        self._unknown_id = tokenizer.unk_token_id if is_only_unknown else None
+        role = tokenizer.unk_token if tokenizer.unk_token not in (tokenizer.bos_token, tokenizer.eos_token) else None
+        self._unknown = {name for name in self._control.values() if name == role or "unk" in name.lower()}
 
     def _typed_token(self, chat: Chat, encoding: Any) -> str | None:
         for token_id, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
             if token_id in self._control:
                 found, name = chat.text[start:end], self._control[token_id]
                 start += len(found) - len(found.lstrip())
-                is_text = len(name) == 1 or (token_id == self._unknown_id and found.strip() != name)
+                is_text = len(name) == 1 or (name in self._unknown and found.strip() != name)
                 if not is_text and overlaps(chat.typed, start, start + len(found.strip())):
                     return name
         return None
@@ -74,9 +74,7 @@ class StockChats:
             twin.backend_tokenizer.normalizer = normalizers.Sequence([*undo, own] if own else undo)
             result = twin(texts if is_batch else texts[0], **options)
         for chat, encoding in zip(chats, result.encodings, strict=True):
-            if (name := self._typed_token(chat, encoding)) and tokenizer.convert_tokens_to_ids(
-                name
-            ) != self._unknown_id:
+            if (name := self._typed_token(chat, encoding)) and name not in self._unknown:
                 raise ValueError(f"this vocabulary has no way to write {name!r} as text; take it out of the message.")
         return result
 

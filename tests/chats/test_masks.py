@@ -49,6 +49,13 @@ def test_tags_decide_even_inside_a_macro(any_template):
     assert trained_text(any_template[0], PLAIN, template) == "Hello!Fine."
 
 
+@pytest.mark.parametrize("closer", ["<|im_end|>", "</s>"])
+def test_a_template_that_always_opens_a_reply(any_template, closer):
+    template = "{% for m in messages %}<|im_start|><|{{ m.role }}|>{{ m.content }}"
+    template += "{{ '<|im_end|>' if m.role == 'user' else 'CLOSER' }}{% endfor %}<|im_start|><|assistant|>"
+    assert trained_text(any_template[0], PLAIN, template.replace("CLOSER", closer)) == f"Hello!{closer}Fine.{closer}"
+
+
 def test_replies_in_a_row_and_a_greeting(any_template):
     chat = [assistant("One"), assistant("Two"), user("x"), assistant("")]
     assert trained_text(any_template[0], chat, CHATML) == "One<|im_end|>\nTwo<|im_end|>\n<|im_end|>\n"

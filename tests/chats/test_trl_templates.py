@@ -2,6 +2,7 @@
 
 import collections
 import random
+import re
 
 import pytest
 from chat_cases import MASKS, PLAIN, assistant, in_parts, markers_of, tool_chat, trl_templates, user
@@ -88,6 +89,12 @@ def twins(stock, chat, tools=None):
                 yield name, tagged["assistant_masks"]
 
 
+def mask_without_tags(tokenizer, name, chat, tools=None):
+    """Six of the originals have tags of their own, which would decide."""
+    template = re.sub(r"(\{%-?\s*(?:end)?)generation", r"\1with", TEMPLATES[name])
+    return tokenizer.apply_chat_template(chat, tools, chat_template=template, **MASKS)["assistant_masks"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("chat", "least"),
@@ -97,8 +104,9 @@ def twins(stock, chat, tools=None):
 def test_masks_are_the_twins(any_template, chat, least):
     ours, stock = any_template
     expected = dict(twins(stock, chat))
-    found = {name: ours.apply_chat_template(chat, chat_template=TEMPLATES[name], **MASKS) for name in expected}
-    assert [name for name, mask in expected.items() if found[name]["assistant_masks"] != mask] == []
+    # An earlier turn of GLM 5.1 starts with "</think>", as one of DeepSeek V4 does. Only GLM's twin trains on that.
+    differing = ["glm5_1"] if chat[-1]["role"] == "user" else []
+    assert [name for name, mask in expected.items() if mask_without_tags(ours, name, chat) != mask] == differing
     assert len(expected) >= least
 
 
@@ -106,8 +114,7 @@ def test_masks_are_the_twins(any_template, chat, least):
 def test_masks_of_tool_chats_are_the_twins(any_template):
     (ours, stock), (chat, tools) = any_template, tool_chat()
     expected = dict(twins(stock, chat, tools))
-    found = {name: ours.apply_chat_template(chat, tools, chat_template=TEMPLATES[name], **MASKS) for name in expected}
-    assert [name for name, mask in expected.items() if found[name]["assistant_masks"] != mask] == []
+    assert [name for name, mask in expected.items() if mask_without_tags(ours, name, chat, tools) != mask] == []
     assert len(expected) >= 40
 
 
@@ -117,7 +124,7 @@ def test_masks_of_tool_chats_are_the_twins(any_template):
         ("qwen3", "Hello!<|im_end|>\n<think>\n\n</think>\n\nFine.<|im_end|>\n"),  # It rewrites earlier turns.
         ("gptoss", "<|channel|>final<|message|>Hello!<|end|><|channel|>final<|message|>Fine.<|return|>"),
         ("mistral", " Hello!</s> Fine.</s>"),  # It has no generation prompt.
-        ("cohere2", "<|START_RESPONSE|>{}<|END_RESPONSE|><|END_OF_TURN_TOKEN|>" * 2),  # It always has one.
+        ("cohere2", "{}<|END_RESPONSE|><|END_OF_TURN_TOKEN|>" * 2),
         ("glm4moe", "\n<think></think>\nHello!<|user|>\n<think></think>\nFine."),  # The next turn ends a reply.
     ],
 )

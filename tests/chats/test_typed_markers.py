@@ -182,7 +182,7 @@ def test_a_sentencepiece_symbol_that_is_a_control_token(tmp_path, engine):
 
 
 def test_a_unigram_that_has_its_control_tokens_among_its_pieces(tmp_path):
-    pieces = [(piece, -1.0) for piece in ["<unk>", *MARKERS, "▁", *"<|>_\nabcdeimnrstu"]]
+    pieces = [(piece, -1.0) for piece in ["<unk>", *MARKERS, "▁", *"<|>_\nabcdeikmnrstu"]]
     library = tokenizers.Tokenizer(tokenizers.models.Unigram(pieces, 0))
     library.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="first")
     library.add_special_tokens(["<unk>", *MARKERS])
