@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 
-from .bundle_tracing import CONTAINERS, Run, Value, added, called, derived, joined, runs_of, tagged
+from .bundle_tracing import CONTAINERS, Run, Slot, Value, added, as_output, called, derived, joined, runs_of, tagged
 
 try:
     from jinja2 import TemplateError, nodes
@@ -40,7 +40,11 @@ _DICT_NAMES = frozenset(dir(dict))
 
 
 def _text_of(value: Value) -> Value:
-    return value if isinstance(value, str) or not isinstance(value, CONTAINERS) else derived(str, value)
+    if isinstance(value, str):
+        return value
+    if type(value) is Slot:
+        return as_output(value)
+    return derived(str, value) if isinstance(value, CONTAINERS) else value
 
 
 def _concatenated(operands: tuple[Value, ...]) -> str:
@@ -106,6 +110,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             *(_concatenated((value,)), "replace", str(old), _concatenated((new,)), -1 if count is None else count)
         )
         self.filters["join"] = self._join
+        self.tests["string"] = lambda value: isinstance(value, str | Slot)
         self.globals |= {"raise_exception": _raise, "strftime_now": lambda form: datetime.now().strftime(form)}
         self.globals |= {"namespace": _namespace, "dict": _Dict()}
 

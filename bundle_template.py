@@ -9,11 +9,12 @@ import sys
 import warnings
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from .bundle_jinja import compiled_template, with_line_numbers
 from .bundle_parts import Span
-from .bundle_tracing import GIVEN, OWN, UNSURE, Run, Value, as_data, traced, traced_data
+from .bundle_tracing import GIVEN, OWN, UNSURE, LookedInto, Run, Value, as_data, slot, traced, traced_data
 from .bundle_turns import Messages, Turns
 
 Stock = Callable[..., Value]  # transformers' own `apply_chat_template`
@@ -62,6 +63,13 @@ class Chat(NamedTuple):
     typed: list[Span]  # the caller's text
     trained: list[Span]
     unsure: list[Span]  # where the template's text and the caller's cannot be told apart
+
+    def spans_in(self, start: int, end: int) -> list[Span]:
+        """The trained ones that overlap a stretch."""
+        before = bisect_left(self.trained, (end,))
+        return [
+            span for span in self.trained[max(bisect_left(self.trained, (start,)) - 1, 0) : before] if span[1] > start
+        ]
 
 
 def overlaps(spans: Sequence[Span], start: int, end: int) -> bool:
@@ -242,6 +250,24 @@ class Renderer:
             self._turns = Turns(self._runs, markers, prompt_is_fixed=self._template.prompt_is_fixed)
         return self._turns.spans(messages, runs, with_prompt=self._with_prompt)
 
+    def with_slots(self, messages: Sequence[Mapping[str, str]], *, with_mask: bool) -> tuple[Chat, dict[int, int]]:
+        """A chat with a character for each content, and the message at each such place. It raises if that matters."""
+        blanks = [
+            {**message, "content": slot(n) if message["content"] else traced("", n)}
+            for n, message in enumerate(messages)
+        ]
+        runs = self._runs(blanks, self._with_prompt)
+        chat = _stretches(runs)
+        if with_mask:
+            chat = chat._replace(trained=self._trained(blanks, runs, chat.trained))
+        has_odd_role = not all(_ROLE.fullmatch(message["role"]) for message in messages)
+        if has_odd_role or chat.unsure or (self._turns and self._turns.has_read_replies):
+            raise LookedInto
+        ends = accumulate(len(text) for text, _, _ in runs)
+        return chat, {
+            end - 1: origin for (text, origin, _), end in zip(runs, ends, strict=True) if text and origin >= 0
+        }
+
     def chat(self, messages: object, spellings: Spellings | None, *, with_mask: bool) -> Chat:
         """With no `spellings`, all of the text counts as the template's own."""
         traced_messages = self._traced(messages)
@@ -279,6 +305,7 @@ class ChatCall:
         given = {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
         self.options = {key: given[key] for key in ("padding", "truncation", "max_length", "return_tensors")}
         self.options |= given["tokenizer_kwargs"] or {}
+        self.splits_markers = bool(self.options.get("split_special_tokens"))  # the template's too
         self.sanitizes = given.pop("sanitize_control_tokens", None) is not False
         self._template = given["chat_template"]
         self.tokenizes, self.gives_dict = given["tokenize"], given["return_dict"]
@@ -288,7 +315,7 @@ class ChatCall:
 
         first = conversation[0] if isinstance(conversation, list | tuple) and conversation else None
         self.is_batch = isinstance(first, list | tuple) or hasattr(first, "messages")
-        self.conversations = list(map(messages_of, conversation if self.is_batch else [conversation]))
+        self.conversations: list[Value] = list(map(messages_of, conversation if self.is_batch else [conversation]))
         if given["continue_final_message"] and (given["add_generation_prompt"] or self.with_masks):
             raise ValueError("continue_final_message goes with neither add_generation_prompt nor an assistant mask.")
         if self.with_masks and not (self.gives_dict and self.tokenizes):
@@ -302,18 +329,15 @@ class ChatCall:
         with with_line_numbers():
             return stock(conversations, chat_template=source, tokenize=False, **self.arguments)
 
-    def chats(self, renderer: Renderer, spellings: Spellings) -> list[Chat]:
-        chats = []
-        for number, messages in enumerate(self.conversations):
-            try:
-                chats.append(renderer.chat(messages, spellings if self.sanitizes else None, with_mask=self.with_masks))
-            except ValueError as error:
-                if not self.is_batch or type(error) is not ValueError:
-                    raise
-                raise ValueError(f"conversation {number}: {error}") from None
-        if self.options.get("split_special_tokens"):  # as in transformers: the template's markers too
-            return [chat._replace(typed=[(0, len(chat.text))]) for chat in chats]
-        return chats
+    def chat(self, number: int, renderer: Renderer, spellings: Spellings) -> Chat:
+        try:
+            messages = self.conversations[number]
+            chat = renderer.chat(messages, spellings if self.sanitizes else None, with_mask=self.with_masks)
+        except ValueError as error:
+            if not self.is_batch or type(error) is not ValueError:
+                raise
+            raise ValueError(f"conversation {number}: {error}") from None
+        return chat._replace(typed=[(0, len(chat.text))]) if self.splits_markers else chat
 
 
 def messages_of(conversation: object) -> object:

@@ -85,7 +85,7 @@ class StockChats:
         if not call.tokenizes:
             return call.texts(stock, source)
         renderer = Renderer(stock, source, call.arguments, tokenizer.special_tokens_map, self._added_names)
-        chats = call.chats(renderer, self._spellings)
+        chats = [call.chat(number, renderer, self._spellings) for number in range(len(call.conversations))]
         options = {"split_special_tokens": False, **call.options, "add_special_tokens": False}
         if options.get("return_overflowing_tokens"):
             raise ValueError("a conversation cannot overflow into further rows; leave return_overflowing_tokens out.")

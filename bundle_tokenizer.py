@@ -23,8 +23,9 @@ from .bundle_parts import ChatFormat, ChatOptions, Codec, Decoder, FilePath, Row
 from .bundle_portable import ListRows
 from .bundle_private import HUB_OPTIONS, LazyBatch, TransformersHooks, UnpaddedBatch, find_file
 from .bundle_table import checked_ids, plain
-from .bundle_template import ChatCall, Renderer, control_tokens, shown_template, stored_template, warn_of_empty_masks
+from .bundle_template import ChatCall, control_tokens, shown_template, stored_template, warn_of_empty_masks
 from .bundle_template_ids import TemplateEncoder
+from .bundle_template_plans import TemplateChats
 
 _FRAME_OPTIONS = {"add_special_tokens", "split_special_tokens"}
 _USUAL_INPUTS = ["input_ids", "attention_mask"]
@@ -39,7 +40,7 @@ class _Derived:
         self.decoders: dict[bool, Decoder] = {}
         self.added_tokens: dict[int, AddedToken] | None = None
         self.backend: Tokenizer | None = None
-        self.template_encoder: TemplateEncoder | None = None
+        self.template_chats: TemplateChats | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickles as an empty one: `datasets` hashes a tokenizer's `__dict__`, before and after use."""
@@ -351,13 +352,13 @@ class BundleTokenizer(TransformersHooks):
             raise ValueError(f"{type(self).__name__} has no chat format; use apply_chat_template.")
         return self.plain_call(False, True).chat_rows(self.chat_format.runs(conversations, ChatOptions(), self.table))
 
-    def _template_encoder(self) -> TemplateEncoder:
+    def _template_chats(self) -> TemplateChats:
         derived = self._derived
-        if derived.template_encoder is None:
+        if derived.template_chats is None:
             unknown_id = None if self.unk_token in (self.bos_token, self.eos_token) else self.unk_token_id
             control_ids = control_tokens(self, self.table.added)
-            derived.template_encoder = TemplateEncoder(self.plain_call(False), control_ids, unknown_id)
-        return derived.template_encoder
+            derived.template_chats = TemplateChats(TemplateEncoder(self.plain_call(False), control_ids, unknown_id))
+        return derived.template_chats
 
     def _chat_request(self, call: ChatCall) -> Request:
         options = self.with_strategies(call.options) | {"is_batch": call.is_batch}
@@ -379,10 +380,11 @@ class BundleTokenizer(TransformersHooks):
         stock = functools.partial(PreTrainedTokenizerBase.apply_chat_template, self)
         if not call.tokenizes:
             return call.texts(stock, source)
-        encoder = self._template_encoder()
-        renderer = Renderer(stock, source, call.arguments, self.special_tokens_map, encoder.added_names)
-        ids, masks, cuts = encoder.encode(call.chats(renderer, encoder.spellings), with_masks=call.with_masks)
-        return self._chat_request(call).encode_chats(ListRows(ids), ListRows(masks) if masks else None, cuts.copy)
+        chats, markers = self._template_chats(), self.special_tokens_map
+        ids, masks = map(list, zip(*chats.encode(stock, source, call, markers), strict=True))
+        call.conversations = [list(messages) for messages in call.conversations]  # People go on to append the reply.
+        sides = functools.partial(chats.cut_texts, stock, source, call, markers)
+        return self._chat_request(call).encode_chats(ListRows(ids), ListRows(masks) if call.with_masks else None, sides)
 
     @functools.wraps(PreTrainedTokenizerBase.apply_chat_template, assigned=())  # for its signature
     def apply_chat_template(self, conversation: object, *args: object, **kwargs: object) -> Any:

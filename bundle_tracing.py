@@ -12,7 +12,7 @@ from datetime import date
 from itertools import chain
 from numbers import Number
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 # Where a run of text comes from, if not from the message of that index.
 OWN = -1
@@ -48,6 +48,37 @@ class Traced(str):
         return (_of_runs(((char, origin, tagged),)) for text, origin, tagged in self._runs for char in text)
 
 
+class LookedInto(Exception):
+    """A template has done something that depends on what a `Slot` stands for."""
+
+
+class Slot:
+    """Stands for any text that is not empty. It can be joined to others, and nothing else: it is not even a `str`."""
+
+    __slots__ = ("_runs",)
+
+    def __init__(self, runs: Iterable[Run]) -> None:
+        self._runs = tuple(runs)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise LookedInto
+
+    __eq__ = __hash__ = __len__ = __iter__ = __getitem__ = __getattr__ = __str__ = __repr__ = __format__ = _refuse
+    __int__ = __float__ = _refuse
+
+
+def slot(origin: int) -> Value:
+    return Slot([("x", origin, False)])
+
+
+def as_output(value: Slot) -> str:
+    """Jinja wants a `str` on the way from an expression to `joined`."""
+    return _of_runs(value._runs, Slot)  # type: ignore[arg-type]
+
+
 def traced(text: str, origin: int) -> Traced:
     made = Traced(text)
     made._runs, made._kind = ((text, origin, False),), str
@@ -61,23 +92,27 @@ def _of_runs(runs: Iterable[Run], kind: type[str] = str) -> Traced:
     return made
 
 
-def runs_of(texts: Iterable[str]) -> list[Run]:
+def runs_of(texts: Iterable[Value]) -> list[Run]:
     runs: list[Run] = []
     for text in texts:
-        if type(text) is Traced:
+        if type(text) is Traced or type(text) is Slot:
             runs += text._runs
         elif text:
             runs.append((text, OWN, False))
     return runs
 
 
-def joined(texts: Iterable[str]) -> str:
+def joined(texts: Iterable[Value]) -> Value:
     texts = list(texts)
-    return _of_runs(runs_of(texts)) if Traced in map(type, texts) else "".join(texts)
+    kinds = {text._kind if type(text) is Traced and text._kind is Slot else type(text) for text in texts}
+    if Slot in kinds:
+        return Slot(runs_of(texts))
+    return _of_runs(runs_of(texts)) if Traced in kinds else "".join(texts)
 
 
-def tagged(text: str) -> Traced:
-    return _of_runs((part, origin, True) for part, origin, _ in runs_of([text]))
+def tagged(text: Value) -> Value:
+    runs = [(part, origin, True) for part, origin, _ in runs_of([text])]
+    return Slot(runs) if type(text) is Slot else _of_runs(runs)
 
 
 def as_data(value: Value) -> Value:
@@ -234,6 +269,8 @@ def added(operands: tuple[Value, ...]) -> Value:
 
 
 def _sum(left: Value, right: Value) -> Value:
+    if Slot in (type(left), type(right)) and {type(_bare(left)), type(_bare(right))} <= {str, Slot}:
+        return joined([left, right])
     total = _bare(left) + _bare(right)
     if Traced not in (type(left), type(right)) or not isinstance(total, str):
         return total

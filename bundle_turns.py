@@ -19,6 +19,7 @@ from .bundle_tracing import OWN, UNSURE, Run, Value, traced_data
 
 Messages = Sequence[dict[str, Value]]
 _WHOLE_MESSAGES = 16  # Up to here a chat is not cut down.
+_MOST_KEPT = 4096
 _MARKER = r"<[^<>\s]+>|\[/?[A-Z_]+\]"
 _REASONING = re.compile(r"(?i)[<[][^<>[\s]*(think|thought|reason)[^<>\]\s]*[>\]]|<[^<>\s]+>(?=thought|analysis)")
 _REMEDY = "put {% generation %} and {% endgeneration %} around what the assistant writes in the chat template"
@@ -105,6 +106,7 @@ class Turns:
     ) -> None:
         self._render, self._prompt_is_fixed = render, prompt_is_fixed
         self._marker = re.compile("|".join([*map(re.escape, sorted(markers, key=len, reverse=True)), _MARKER]))
+        self.has_read_replies = False  # A span has depended on how a reply's own text starts.
         self._reply_starts: dict[tuple[str, object], int] = {}
         self._reply_ends: dict[tuple[object, ...], tuple[int, int]] = {}
 
@@ -155,6 +157,8 @@ class Turns:
         return bool(self._plain("user", "assistant")[-1].strip())
 
     def spans(self, messages: Messages, runs: Sequence[Run], *, with_prompt: bool) -> list[Span]:
+        if len(self._reply_starts) + len(self._reply_ends) > _MOST_KEPT:
+            self._reply_starts, self._reply_ends = {}, {}
         spans: list[Span] = []
         replies = [index for index, message in enumerate(messages) if message.get("role") == "assistant"]
         index = replies[0] if replies else 0
@@ -205,8 +209,8 @@ class Turns:
         gap, before = layout.gaps[gap_number], layout.origin_before(gap_number)
         is_usual = before == index - 1
         key = (gap, messages[index - 1].get("role"))
-        if is_usual and key in self._reply_starts:
-            return self._reply_starts[key]
+        if is_usual and (known := self._reply_starts.get(key)) is not None:
+            return known
         prompt, header = self._prompt, _header_of(self._prompt).rstrip()
         cause = _Unknown("it does not stand behind the template's generation prompt")
         if not index:  # Few templates can render a chat of no messages, so the prompt is looked for in their text.
@@ -223,6 +227,7 @@ class Turns:
             if probe.origin_before(len(probe.origins)) != before:
                 continue
             may_go_on = len(opening) > len(gap) and opening.startswith(gap)
+            self.has_read_replies |= may_go_on
             if may_go_on and layout.text.startswith(opening, layout.starts[gap_number]):
                 return len(opening)  # The reply's own text repeats the end of the prompt, such as "<think>".
             if (length := self._prompt_length(opening, gap)) is not None:

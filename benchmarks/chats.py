@@ -19,7 +19,8 @@ import tokenbundle
 
 TURN = "'<|im_start|>' + message['role'] + '\\n'"
 REST = "{{ message['content'] + '<|im_end|>\\n' }}"
-LOOP = "{%% for message in messages %%}%s{%% endfor %%}{%% if add_generation_prompt %%}<|im_start|>assistant\n{%% endif %%}"
+LOOP = "{%% for message in messages %%}%s{%% endfor %%}"
+LOOP += "{%% if add_generation_prompt %%}<|im_start|>assistant\n{%% endif %%}"
 UNTAGGED = LOOP % f"{{{{ {TURN} + message['content'] + '<|im_end|>\\n' }}}}"
 TAGGED = LOOP % (
     f"{{{{ {TURN} }}}}{{% if message['role'] == 'assistant' %}}{{% generation %}}{REST}{{% endgeneration %}}"

@@ -106,6 +106,7 @@ def test_masks_are_the_twins(any_template, chat, least):
     expected = dict(twins(stock, chat))
     # An earlier turn of GLM 5.1 starts with "</think>", as one of DeepSeek V4 does. Only GLM's twin trains on that.
     differing = ["glm5_1"] if chat[-1]["role"] == "user" else []
+    differing += ["laguna", "laguna_v2"] if chat is THINKING else []  # Their twins leave the reasoning untrained.
     assert [name for name, mask in expected.items() if mask_without_tags(ours, name, chat) != mask] == differing
     assert len(expected) >= least
 
