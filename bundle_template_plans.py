@@ -175,7 +175,7 @@ class TemplateChats:
         found: dict[int, Encoded] = {}
         if call.sanitizes and not call.arguments["continue_final_message"] and not call.splits_markers:
             each = (self._plan_for(renderer, plans, call, messages) for messages in call.conversations)
-            found = self._by_plans({n: plan for n, plan in enumerate(each) if plan}, call.conversations)  # type: ignore[arg-type]
+            found = self._by_plans({n: plan for n, plan in enumerate(each) if plan}, call.conversations)
         rest = [number for number in range(len(call.conversations)) if number not in found]
         chats = [call.chat(number, renderer, encoder.spellings) for number in rest]
         found.update(zip(rest, encoder.encode(chats), strict=True))

@@ -1,6 +1,7 @@
 """When a bundle is packed again, carries what its owner has put into it over to the new one."""
 
 import codecs
+import hashlib
 import json
 import shutil
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -109,10 +110,33 @@ class Carrier:
         merged = {key: value for key, value in theirs.items() if key not in _DROPPED_KEYS} | ours
         if isinstance(theirs.get("auto_map"), dict) and "auto_map" in ours:
             merged["auto_map"] = theirs["auto_map"] | ours["auto_map"]
+        if self._in_place and "chat_template" in ours and self._is_edited_template(theirs.get("chat_template")):
+            merged["chat_template"] = theirs["chat_template"]
+            if theirs["chat_template"] != ours["chat_template"]:
+                self.notes.append(
+                    f"Warning: the chat_template in {self._bundle.path / name} is yours and was kept, but {TEMPLATE} "
+                    "differs and wins; move your text there, and delete that key."
+                )
         if merged == theirs and _is_plain_utf8(data):
             (self._staging / name).write_bytes(data)
         else:
             self._rewrite(name, theirs, merged)
+
+    def _is_edited_template(self, copy: object) -> bool:
+        """Whether the config's copy of the template is other than the text that was packed."""
+        if not isinstance(copy, str):
+            return False
+        packed = self._bundle.manifest.files.get(TEMPLATE) if self._bundle.manifest else None
+        texts = [copy, copy.replace("\n", "\r\n")]
+        data = [mark + text.encode("utf-8", "surrogatepass") for text in texts for mark in (b"", codecs.BOM_UTF8)]
+        return packed not in [hashlib.sha256(each).hexdigest() for each in data]
+
+    def refuse_to_replace_template(self, template: str) -> None:
+        if not (self._in_place and self._is_theirs(TEMPLATE)):
+            return
+        if self._bundle.read(TEMPLATE).decode("utf-8-sig", "replace").splitlines() != template.splitlines():
+            path = self._bundle.path / TEMPLATE
+            raise BundleError(f"{path}: it is yours, and --chat-template would replace it; move it away.")
 
     def _rewrite(self, name: str, theirs: Mapping[str, Any], merged: Mapping[str, Any]) -> None:
         write_json(self._staging / name, merged)

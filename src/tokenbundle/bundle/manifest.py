@@ -50,6 +50,7 @@ class Recorded(TypedDict, total=False):
     pad: str
     add_bos: bool
     add_eos: bool
+    chat_template: str  # its text
     model: str  # the name of its folder
     license: str
     description: str

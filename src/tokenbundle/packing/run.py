@@ -23,6 +23,7 @@ from ..families import Options, Source, better_witness, bundle_family, frame_of,
 from ..families.defaults import default_files, input_files, vocabulary_files
 from ..families.reference import attempt
 from ..families.settings import NAMED_TEMPLATES
+from ..families.templates import default_template, template_facts
 from ..files import file_names, read_json, sha256, write_json
 from ..models import Checkpoint, PackedModel, saved, write_model
 from ..models.saved import SavedModel
@@ -88,6 +89,8 @@ def pack_local(origin: str | os.PathLike[str], out: Path, options: PackOptions) 
             draft.notes += model_step.end_with_the_turn(draft.source, chosen, earlier)
         _add_tokenizer(draft, staging)
         if carrier:
+            if options.source.chat_template is not None:
+                carrier.refuse_to_replace_template(options.source.chat_template)
             carrier.take_tokenizer_settings()
         if chosen:
             _add_model(draft, chosen, staging, options)
@@ -125,7 +128,7 @@ def _has_chosen_eos(
 
 def _add_tokenizer(draft: _Draft, staging: Path) -> None:
     source = draft.source
-    draft.notes += [*source.notes, *source.remarks]
+    draft.notes += [*source.notes, *source.remarks, *template_facts(source).notes]
     source.save(staging)
     if source.config:
         write_json(staging / CONFIG, source.config())
@@ -245,10 +248,12 @@ def _refuse_links_in_source(origin: str | os.PathLike[str], model: Checkpoint | 
     refuse_links_out(folder, inputs, "put a copy in its place, or `pack` first and upload that bundle")
 
 
-def _recorded(options: PackOptions, earlier: Manifest | None) -> Recorded | None:
+def _recorded(options: PackOptions, earlier: Manifest | None, template: str | None) -> Recorded | None:
     record: Any = dict((earlier and earlier.options) or {}) | options.source.over(Options.of_manifest(earlier)).record()
     record |= {key: value for key, value in vars(options.card).items() if value is not None}
     record |= {"model": options.model.folder.resolve().name} if options.model.folder else {}
+    if record.pop("chat_template", None) and template:  # The bundle's own may have been edited since.
+        record["chat_template"] = template
     record.pop("no_dummy_prefix", None)  # Format 1 gave it a key of its own.
     return record or None
 
@@ -270,7 +275,7 @@ def _describe(draft: _Draft, staging: Path, options: PackOptions, earlier: Manif
         model=draft.record,
         training=dict(training) if training else None,
         no_dummy_prefix=options.source.no_dummy_prefix or bool(earlier and earlier.no_dummy_prefix),
-        options=_recorded(options, earlier),
+        options=_recorded(options, earlier, default_template(source.tokenizer)),
         added_tokens={token.content: i for i, token in reference.added.items()} or None,
     )
 
