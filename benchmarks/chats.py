@@ -26,6 +26,7 @@ TAGGED = LOOP % (
     f"{{{{ {TURN} }}}}{{% if message['role'] == 'assistant' %}}{{% generation %}}{REST}{{% endgeneration %}}"
     f"{{% else %}}{REST}{{% endif %}}"
 )
+SLICING = UNTAGGED.replace("['content']", "['content'][:]")  # It looks into each content, so no short cut is taken.
 ROUNDS = 7
 
 
@@ -53,6 +54,7 @@ def main() -> None:
         )
         ours, stock = (AutoTokenizer.from_pretrained(bundle, trust_remote_code=trust) for trust in (True, False))
     jobs = [partial(with_masks, *each) for each in ((stock, TAGGED), (ours, UNTAGGED), (ours, TAGGED), (ours, None))]
+    jobs.append(partial(with_masks, ours, SLICING))
     text, rows = "\n".join(corpora.mixture(4)[::4]), []
     for turns, chars in ((6, 50), (6, 300), (6, 1500), (20, 300), (200, 300)):
         chats = chats_of(text, 3000 // turns, turns, chars)
@@ -62,7 +64,10 @@ def main() -> None:
         theirs, *own = (statistics.median(each) / 3000 * 1e6 for each in times)
         rows.append([turns, chars, theirs, *(f"{each:.1f}, {against(theirs / each, 5)}" for each in own)])
     print("Microseconds for a message, in a batch of 3,000 messages:")
-    print_table(["Turns", "Characters", "stock, tags", "ours, no tags", "ours, tags", "ours, `chatml`"], rows)
+    print_table(
+        ["Turns", "Characters", "stock, tags", "ours, no tags", "ours, tags", "ours, `chatml`", "ours, no short cut"],
+        rows,
+    )
 
 
 if __name__ == "__main__":

@@ -2,7 +2,10 @@
 
 import codecs
 import json
+import re
 import shlex
+import shutil
+from pathlib import Path
 
 import pyarrow.parquet
 import pytest
@@ -41,7 +44,7 @@ def template_in_config(folder):
     return json.loads((folder / "tokenizer_config.json").read_bytes())["chat_template"]
 
 
-def test_each_bundle_has_both_copies_and_verifies(chat_bundles):
+def test_each_bundle_has_both_copies(chat_bundles):
     for folder in chat_bundles.values():
         assert (folder / "chat_template.jinja").read_text() == template_in_config(folder) == CHATML
 
@@ -180,6 +183,7 @@ def test_chatml_writes_tools_as_text(sources, tmp_path):
         ([], "no message from the assistant"),
         (openai_chat("{}", None), "message 1 has tool calls, which the chat template would leave out"),
         ([user(None), assistant("a")], "message 0 needs a string"),
+        ([*PLAIN, user("a"), {"role": "gpt", "content": "b"}], "message 5 has the role 'gpt'"),
         ([user("a"), "b"], "message 1 is not an object"),
         ([user([{"text": "a"}]), assistant("b")], "chat template line 1"),
         ({"messages": PLAIN, "tools": "["}, "'tools' is text that is not JSON"),
@@ -199,3 +203,17 @@ def test_shards_of_another_template_are_not_taken_for_these(chat_bundles, tmp_pa
     tokenbundle.encode(chat_bundles["gpt2"], file, chat=True, out=tmp_path / "out")
     with pytest.raises(BundleError, match="another bundle"):
         tokenbundle.encode(chat_bundles["gpt2"], file, chat=True, out=tmp_path / "out", chat_template="chatml")
+
+
+def test_the_manuals_examples(sources, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/templates.md").read_text("utf-8")
+    command, code, record = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(
+        vocabularies.write_spiece(tmp_path / "source", byte_fallback=True, normalization_rule_name="identity"),
+        "tokenizer.model",
+    )
+    assert main(shlex.split(command)[1:]) == 0
+    exec(code, {})
+    Path("a.jsonl").write_text(record)
+    assert tokenbundle.encode("my-bundle", "a.jsonl", chat=True, out="data").trained_tokens > 10

@@ -13,7 +13,10 @@ import pytest
 import tiktoken
 from references import generated_texts, reference_encoder
 from tiktoken.load import load_tiktoken_bpe
+from transformers import AutoTokenizer
 from vocabularies import DOCUMENTS, NANOCHAT_PATTERN
+
+import tokenbundle
 
 pytestmark = [pytest.mark.installs, pytest.mark.one_line]
 ROOT = Path(__file__).parents[2]
@@ -58,3 +61,16 @@ def test_npms_tokenizers_reads_the_stock_file_with_the_same_ids(sources, bundles
     ]:
         rows = json.loads(run("node", reader, bundle, input=json.dumps(texts)))
         assert [t for t, row in zip(texts, rows, strict=True) if row != [*prefix, *ordinary(t), *suffix]] == [], bundle
+
+
+def test_npms_jinja_renders_the_template_in_the_config(sources, tmp_path):
+    run("npm", "install", "--no-audit", "--prefix", tmp_path, "@huggingface/jinja@0.5")
+    reader = shutil.copy(Path(__file__).with_name("render_with_npm.mjs"), tmp_path)
+    tokenbundle.pack(sources["gpt2"], tmp_path / "b", special=["<|im_start|>", "<|im_end|>"], chat_template="chatml")
+    chat = [{"role": "user", "content": [{"type": "text", "text": "2+2?"}]}, {"role": "assistant", "content": "4"}]
+    call = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "add", "arguments": {"a": 2}}}]}
+    for bundle, messages, tools in ((ROOT, chat, None), (tmp_path / "b", [*chat, call], [{"name": "add"}])):
+        variables = {"messages": messages, "tools": tools, "add_generation_prompt": True}
+        stock = AutoTokenizer.from_pretrained(bundle, trust_remote_code=False)
+        expected = stock.apply_chat_template(messages, tools, add_generation_prompt=True, tokenize=False)
+        assert json.loads(run("node", reader, bundle, input=json.dumps(variables))) == expected

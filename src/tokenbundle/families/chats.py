@@ -14,6 +14,7 @@ from .family import Source
 from .templates import default_template
 
 _NAME, _VALUE = "zebra_tool", "quartz"
+_LIKE_ASSISTANT = ("assistant", "gpt", "model", "bot", "chatbot", "ai")
 _ABSENT = object()
 
 
@@ -54,6 +55,10 @@ class ChatEncoder:
         for index, message in enumerate(messages):
             if not isinstance(message, dict) or not isinstance(message.get("role"), str):
                 raise ValueError(f"message {index} is not an object with a 'role'")
+            if message["role"] != "assistant" and message["role"].strip().lower() in _LIKE_ASSISTANT:
+                raise ValueError(
+                    f"message {index} has the role {message['role']!r}, and only 'assistant' is trained on"
+                )
             if message.get("tool_calls") and not self.writes_calls:
                 raise ValueError(f"message {index} has tool calls, which the chat template would leave out")
             if not (isinstance(message.get("content"), str | list) or message.keys() - {"role", "content", "name"}):

@@ -1,6 +1,7 @@
 """Holds a chat template to a vocabulary: applies `--chat-template`, and says what a template lacks."""
 
 import dataclasses
+import itertools
 import re
 import shlex
 from collections.abc import Collection, Mapping
@@ -103,6 +104,21 @@ def default_template(tokenizer: Any) -> str | None:
     return template.get("default") if isinstance(template, dict) else template
 
 
+def _reply_ids(tokenizer: Any, chat: list[dict[str, Any]]) -> list[int]:
+    found = tokenizer.apply_chat_template(chat[:2], return_dict=True, return_assistant_tokens_mask=True)
+    return list(itertools.compress(found["input_ids"], found["assistant_masks"]))
+
+
+def end_of_reply(tokenizer: Any) -> int | None:
+    """The last control token of a plain reply, if the template says."""
+    try:
+        ids = _reply_ids(tokenizer, _plain_chat(as_parts=False))
+    except Exception:  # A template can raise anything.
+        return None
+    added = tokenizer.added_tokens_decoder
+    return next((i for i in reversed(ids) if i in added and added[i].special), None)
+
+
 @dataclasses.dataclass(frozen=True)
 class TemplateFacts:
     """What a plain chat shows of a source's own template."""
@@ -132,11 +148,9 @@ def template_facts(source: Source) -> TemplateFacts:
             f"If training had them as tokens, pass {_options_for(forgeable)}."
         )
     try:
-        found = tokenizer.apply_chat_template(chat[:2], return_dict=True, return_assistant_tokens_mask=True)
+        ends = [name for name in tokenizer.convert_ids_to_tokens(_reply_ids(tokenizer, chat)) if name in controls]
     except Exception as error:  # A template can raise anything.
         return TemplateFacts([*notes, f"Warning: chats get no assistant mask: {error}"])
-    trained = [i for i, flag in zip(found["input_ids"], found["assistant_masks"], strict=True) if flag]
-    ends = [name for name in tokenizer.convert_ids_to_tokens(trained) if name in controls]
     if ends and tokenizer.eos_token not in ends:
         notes.append(f"A reply ends with {ends[-1]}, which is not EOS; --eos {shlex.quote(ends[-1])} makes it so.")
     return TemplateFacts(notes, isinstance(chat[0]["content"], str))
