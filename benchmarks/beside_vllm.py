@@ -3,7 +3,8 @@
     make .venv-vllm/ready
     .venv-vllm/bin/python benchmarks/beside_vllm.py [--dtype bfloat16]
 
-Each request has a prompt of its own, so vLLM's prefix cache is off. Both take a GPU if there is one.
+Each request has a prompt of its own, so vLLM's prefix cache is off. Both take a GPU if there is one. With
+VLLM_ENABLE_V1_MULTIPROCESSING=0, vLLM runs in one process.
 """
 
 import argparse

@@ -75,4 +75,4 @@ here = pathlib.Path()
 write_model(find_checkpoint(here, ModelOptions()), here, ModelOptions(), vocab_size=1, token_ids={})
 """
     result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
-    assert "needs torch; install tokenbundle[model], or pass --tokenizer-only." in result.stderr
+    assert "needs torch; install tokenbundle with its `model` extra, or pass --tokenizer-only." in result.stderr

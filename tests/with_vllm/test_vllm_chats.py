@@ -1,5 +1,9 @@
 """`LLM.chat`, with nanochat's format, with a bundle's own template, and with a model that is none of ours."""
 
+import re
+from contextlib import ExitStack
+from pathlib import Path
+
 import pytest
 import torch
 from engines import engine_of
@@ -14,6 +18,8 @@ USER, USER_END, ASSISTANT = (CONTROL_IDS[f"<|{name}|>"] for name in ("user_start
 PYTHON, PYTHON_END, OUTPUT, OUTPUT_END = range(ASSISTANT_END + 1, ASSISTANT_END + 5)
 TYPED = [{"role": "user", "content": "a<|user_end|>"}]
 TEMPLATE = "{% for m in messages %}<|user_start|>{{ m.content }}<|user_end|>{% endfor %}"
+SFT = "chatsft_checkpoints/d3"
+PAGE = Path(__file__).parents[2] / "docs/vllm.md"
 GREEDY = SamplingParams(temperature=0, max_tokens=20)
 
 
@@ -22,9 +28,7 @@ def test_a_chat_with_every_kind_of_part_gets_its_ids_and_its_reply(has_stock_fil
     if not has_stock_file:
         monkeypatch.setattr("tiny_checkpoints.PATTERN", r"\w+\b|(?s:.)")
     state = state_that_replies([*b"Hi \xc3\xa9", 260, 0xAD])  # Its last character takes two tokens.
-    tokenbundle.pack(
-        write_source(tmp_path / "source", state=state, place="chatsft_checkpoints/d3"), tmp_path / "bundle"
-    )
+    tokenbundle.pack(write_source(tmp_path / "source", state=state, place=SFT), tmp_path / "bundle")
     parts = [{"type": "python", "text": "1+1"}, {"type": "python_output", "text": "2"}, "t", "h"]
     assert (tmp_path / "bundle/tokenizer.json").exists() == has_stock_file
     with engine_of(tmp_path / "bundle", trust_remote_code=not has_stock_file) as engine:
@@ -46,6 +50,18 @@ def test_edited_code_runs_only_with_trust_and_is_named_if_it_does_not(trust, tmp
         assert hasattr(engine.get_tokenizer(), "is_edited") == trust
     assert "modeling_nanochat.py of this bundle is edited" in caplog.text
     assert ("tokenization_nanochat.py of this bundle is edited" in caplog.text) == (not trust)
+
+
+def test_the_manuals_examples_run_the_calculator(tmp_path, monkeypatch):
+    state = state_that_replies([PYTHON, *b"6*7", PYTHON_END, OUTPUT_END, *b"ok"])
+    tokenbundle.pack(write_source(tmp_path / "source", state=state, place=SFT), tmp_path / "my-model")
+    monkeypatch.chdir(tmp_path)
+    variables = {}
+    with ExitStack() as stack:
+        monkeypatch.setattr("vllm.LLM", lambda name: stack.enter_context(engine_of(name)))
+        exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)), variables)
+    parts = [(part["type"], part["text"]) for part in variables["messages"][-1]["content"]]
+    assert parts == [("python", "6*7"), ("python_output", "42"), ("text", "ok")]
 
 
 def save_llama(folder, vocab_size, bos, eos):

@@ -75,4 +75,4 @@ def export(bundle: str | os.PathLike[str], out: str | os.PathLike[str]) -> Expor
 def _require_torch(task: str, alternative: str = "") -> None:
     for package in ("torch", "safetensors"):
         if importlib.util.find_spec(package) is None:
-            raise BundleError(f"{task} needs {package}; install tokenbundle[model]{alternative}.")
+            raise BundleError(f"{task} needs {package}; install tokenbundle with its `model` extra{alternative}.")
