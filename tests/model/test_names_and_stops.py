@@ -153,6 +153,17 @@ def test_markers_from_options_stay_and_reach_the_models_configs(source, tmp_path
     assert config_of(folder, "generation_config.json")["pad_token_id"] == other
 
 
+def test_the_closer_of_another_template_is_a_stop_too(source, tmp_path):
+    template = tmp_path / "template.jinja"
+    template.write_text(
+        "{% for m in messages %}<|output_start|>{{ m.role }}:{{ m.content }}<|output_end|>{% endfor %}"
+        "{% if add_generation_prompt %}<|output_start|>assistant:{% endif %}"
+    )
+    tokenbundle.pack(source, tmp_path / "bundle", chat_template=template)
+    stops = config_of(tmp_path / "bundle", "generation_config.json")["eos_token_id"]
+    assert stops == [ASSISTANT_END, BOS, CONTROL_IDS["<|output_end|>"]]
+
+
 def test_an_eos_that_a_plain_call_adds_stays(source, tmp_path):
     tokenbundle.pack(source, tmp_path / "bundle", add_eos=True)
     assert AutoTokenizer.from_pretrained(tmp_path / "bundle", trust_remote_code=True)("a").input_ids == [BOS, 97, BOS]

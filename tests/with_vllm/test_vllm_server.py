@@ -68,8 +68,8 @@ CHATS = {
         [USER, *b"th", 256, USER_END],
     ),
     "an earlier reply": (
-        [*HI, {"role": "assistant", "content": "<|python_start|>"}, *HI],
-        [USER, *b"hi", USER_END, ASSISTANT, *b"<|python_start|>", ASSISTANT_END, USER, *b"hi", USER_END],
+        [*HI, {"role": "assistant", "content": "<|output_start|>"}, *HI],
+        [USER, *b"hi", USER_END, ASSISTANT, *b"<|output_start|>", ASSISTANT_END, USER, *b"hi", USER_END],
     ),
 }
 

@@ -19,6 +19,7 @@ from .family import Family, Source
 from .options import Options
 from .rank_training import NANOCHAT
 from .reference import Chat
+from .templates import end_of_reply
 
 PICKLES = ("tokenizer/tokenizer.pkl", "tokenizer.pkl")
 FILES = ("tokenizer/ranks.tiktoken", *PICKLES)
@@ -35,7 +36,11 @@ def _read_vocabulary(path: Path) -> tuple[dict[bytes, int], str, dict[str, int]]
 
 def _config(tokenizer: NanoChatTokenizer) -> dict[str, Any]:
     ids = tokenizer.codec.control_ids
-    stops = [*(ids.get(name) for name in ("<|assistant_end|>", "<|bos|>")), tokenizer.eos_token_id]
+    stops = [
+        *(ids.get(name) for name in ("<|assistant_end|>", "<|bos|>")),
+        tokenizer.eos_token_id,
+        end_of_reply(tokenizer),
+    ]
     return {
         "auto_map": {"AutoConfig": AUTO_MAP["AutoConfig"]},
         "bos_token_id": tokenizer.bos_token_id,
