@@ -172,14 +172,16 @@ def test_any_model_with_a_template(llama, tmp_path, run, prompts):
     for target in (folder, tmp_path / "bundle"):
         assert run(target, stdin=b"a\nb\n")[:2] == (0, "Qé\nQé\n")
         assert prompts[-1] == library.encode(f"{second}<|im_start|>assistant\n").ids
+        assert run(target, "--prompt", "<|im_end|>")[0] == 0 and prompts[-1].count(2) == 1
 
 
-def test_a_tokenizer_with_no_code_of_ours(llama, tmp_path, run):
+def test_a_tokenizer_with_no_code_of_ours(llama, tmp_path, run, prompts):
     folder, library = llama
     library.normalizer = normalizers.Lowercase()
     library.save(str(folder / "tokenizer.json"))
     assert tokenbundle.pack(folder, tmp_path / "bundle").family == "stock"
-    assert run(tmp_path / "bundle", stdin=b"a\nb\n")[:2] == (0, "Qé\nQé\n")
+    assert run(tmp_path / "bundle", stdin=b"a\n<|im_end|>\n")[:2] == (0, "Qé\nQé\n")
+    assert prompts[-1].count(2) == 3  # The typed one is text.
 
 
 def edit(path, **changes):
