@@ -199,10 +199,11 @@ def upload(
         api = None if local else client(token, must_write=True)
         origin, chosen = stack.enter_context(_to_pack(source, model, given, token))
         scratch = stack.enter_context(scratch_folder())
+        launcher = stack.enter_context(Launcher(sys.executable))
+        launcher.warm_up()  # It imports transformers while this process packs.
         bundle = scratch / "bundle"
         packed = dataclasses.replace(pack_local(origin, bundle, chosen), out=repo_id)
         _next(steps, "Verifying the bundle")
-        launcher = stack.enter_context(Launcher(sys.executable))
         shared = VerifyOptions(trust_remote_code=trust_remote_code, launcher=launcher)
         checks = dataclasses.replace(shared, against=origin, source=chosen.source, nanochat_code=_path(nanochat_code))
         checks = dataclasses.replace(checks, progress=_within(steps, "Verifying the bundle"))

@@ -34,7 +34,6 @@ class Expectations:
     origin: Origin
     templates: Mapping[str, str]  # the repo's own
     stated: Sequence[tuple[str, str, int]]  # each file that gives a token an id, with the token and the id
-    brief: bool  # whether to leave out what the hashes of a copy stand for
 
     @property
     def reference(self) -> Reference | None:
@@ -49,7 +48,7 @@ class Expectations:
     @cached_property
     def probes(self) -> Sample:
         """With no source, it has no ids."""
-        found = texts.probe_texts(self._tokens)[:: 8 if self.brief else 1]
+        found = texts.probe_texts(self._tokens)
         return Sample.of(found, self.reference) if self.reference else Sample(found, ())
 
     @property

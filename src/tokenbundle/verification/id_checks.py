@@ -2,10 +2,9 @@
 
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..bundle.manifest import Manifest
 from ..families import Reference
 from ..report import Check, Finding
 from .differences import REBUILD, mismatch, shrink, shrunk_difference, with_cause
@@ -31,14 +30,14 @@ class Sample:
         pairs = [(text, ids) for text, ids in found if not isinstance(ids, str)]
         return Sample([text for text, _ in pairs], [ids for _, ids in pairs])
 
-    def usable_in(self, duel: Duel) -> "Sample":
-        kept = list(map(duel.is_usable, self.texts))
+    def only(self, is_usable: Callable[[str], bool]) -> "Sample":
+        kept = list(map(is_usable, self.texts))
         return Sample(list(itertools.compress(self.texts, kept)), list(itertools.compress(self.ids, kept)))
 
 
 def check_texts(name: str, duel: Duel, reference: Reference, sample: Sample) -> Check:
     """`sample` has the right side's ids."""
-    sample, problem = sample.usable_in(duel), duel.differs("ids")
+    sample, problem = sample.only(duel.is_usable), duel.differs("ids")
     finding = shrunk_difference(
         sample.texts, duel.right.ordinary, duel.other.ordinary, problem, REBUILD, expected=sample.ids, with_count=True
     )
@@ -46,16 +45,11 @@ def check_texts(name: str, duel: Duel, reference: Reference, sample: Sample) -> 
     return Check(name, len(sample.texts), "texts", tuple(findings), duel.other.label)
 
 
-def check_recorded(reader: Reader, manifest: Manifest, duel: Duel) -> Check:
-    probes = sorted(manifest.probes, key=lambda probe: len(probe["text"]))
-    sample = Sample([probe["text"] for probe in probes], [probe["ids"] for probe in probes]).usable_in(duel)
-    problem = f"ids differ from those that {manifest.library} gave at packing"
-    findings = [
-        mismatch(problem, REBUILD, text, ids, found)
-        for text, ids, found in zip(sample.texts, sample.ids, reader.ordinary(sample.texts), strict=True)
-        if found != ids
-    ]
-    return reader.check("recorded ids", len(sample.texts), "texts", findings[:1])
+def check_known(name: str, reader: Reader, sample: Sample, problem: str) -> Check:
+    """For ids that were worked out earlier, so that no smaller text can be tried."""
+    rows = zip(sample.texts, sample.ids, reader.ordinary(sample.texts), strict=True)
+    wrong = min((row for row in rows if row[1] != row[2]), key=lambda row: len(row[0]), default=None)
+    return reader.check(name, len(sample.texts), "texts", [wrong and mismatch(problem, REBUILD, *wrong)])
 
 
 def decoding_faults(duel: Duel, cases: Iterable[tuple[str | None, Ids]], *, exact: bool) -> tuple[int, Finding | None]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import orjson
 from tqdm import tqdm
 
 from ..child import Child, Fork
@@ -64,8 +65,7 @@ class Reader:
 
     def load(self, folder: Path) -> None:
         self._exchange("start", [self.mode.hidden])
-        files = (*folder.glob("token*.*"), *folder.glob("tokenizer/*"), *folder.glob("vocab*"))
-        self._seconds += SECONDS_PER_MB * (sum(file.stat().st_size for file in files if file.is_file()) >> 20)
+        self._seconds += SECONDS_PER_MB * (vocabulary_bytes(folder) >> 20)
         self.facts = self.ask("load", str(folder.resolve()), self.mode.trust)
         self.added = {i: Added(*flags) for i, *flags in self.facts["added"]}
 
@@ -100,7 +100,7 @@ class Reader:
             line = from_it.readline()
         if not line.endswith(b"\n"):
             raise TimeoutError if self._is_late else self._child.failure()
-        answer = json.loads(line)
+        answer = _parsed(line)
         if "error" in answer:
             raise ReaderError(answer["error"])
         return answer["result"]
@@ -150,6 +150,18 @@ class Reader:
 
     def check(self, name: str, count: int, unit: str, findings: Iterable[Finding | None]) -> Check:
         return Check(name, count, unit, tuple(filter(None, findings)), self.mode.label)
+
+
+def vocabulary_bytes(folder: Path) -> int:
+    files = (*folder.glob("token*.*"), *folder.glob("tokenizer/*"), *folder.glob("vocab*"))
+    return sum(file.stat().st_size for file in files if file.is_file())
+
+
+def _parsed(line: bytes) -> Any:
+    try:
+        return orjson.loads(line)
+    except orjson.JSONDecodeError:  # It refuses lone surrogates, and numbers of more than 64 bits.
+        return json.loads(line)
 
 
 def _batches(texts: Iterable[str]) -> Iterator[list[str]]:

@@ -1,9 +1,10 @@
 """Everything that one reader is asked, in order."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .. import probes
+from ..bundle.manifest import Manifest
 from ..models.tensors import embedding_rows
 from ..remote.bundle_chat import CHAT_TEMPLATE
 from ..report import Check, Finding
@@ -13,6 +14,7 @@ from .chat_cases import training_chats, words_in
 from .class_checks import pair_of
 from .differences import REBUILD, shrunk_difference
 from .expectations import Expectations
+from .id_checks import Sample
 from .marker_checks import MarkerChecks
 from .origin import DEFAULT
 from .parts import PIECES
@@ -42,7 +44,7 @@ def compare_ids(reader: Reader, wanted: Expectations, *, is_proved: bool) -> Ite
     if not (wanted.source and (reference := wanted.reference)):
         return
     duel, checks = Duel(wanted.source, reader), list[Check]()
-    if not (is_proved or wanted.brief):
+    if not is_proved:
         checks.append(id_checks.check_texts("each token's text", duel, reference, wanted.each_token))
     if all(check.ok for check in checks):
         checks.append(id_checks.check_texts("probe texts", duel, reference, wanted.probes))
@@ -79,7 +81,7 @@ def check_each(reader: Reader, wanted: Expectations, *, with_chats: bool) -> Ite
     else:
         yield id_checks.check_round_trip(reader, wanted.texts)
     if wanted.manifest and wanted.source:
-        yield id_checks.check_recorded(reader, wanted.manifest, Duel(wanted.source, reader))
+        yield _check_recorded(reader, wanted.manifest, Duel(wanted.source, reader).is_usable)
     if wanted.declared:
         yield table_checks.check_declared_ids(reader, wanted.declared)
     promises_bos = wanted.repo.config("tokenizer_config.json").get("add_bos_token") is True
@@ -98,6 +100,22 @@ def check_each(reader: Reader, wanted: Expectations, *, with_chats: bool) -> Ite
         yield template_checks.check_followed(reader, followed, is_foreign=not family)
 
 
+def _check_recorded(reader: Reader, manifest: Manifest, is_usable: Callable[[str], bool]) -> Check:
+    recorded = Sample([probe["text"] for probe in manifest.probes], [probe["ids"] for probe in manifest.probes])
+    problem = f"ids differ from those that {manifest.library} gave at packing"
+    return id_checks.check_known("recorded ids", reader, recorded.only(is_usable), problem)
+
+
+def check_copy(reader: Reader, manifest: Manifest, samples: Sequence[Sample]) -> Iterator[Check]:
+    """All that a reader of a copy is asked. `samples` have the source's ids."""
+    added = any_of(reader.facts["plain_added"])
+    yield _check_recorded(reader, manifest, lambda text: not added.search(text))
+    for sample in samples:
+        usable = sample.only(lambda text: not added.search(text))
+        yield id_checks.check_known("probe texts", reader, usable, "ids differ from those of the source")
+    yield id_checks.check_frame(reader, manifest.frame, promises_bos=False)
+
+
 def _chats(reader: Reader, wanted: Expectations, is_exact: bool) -> list[Case]:
     template, markers = (
         wanted.templates.get(DEFAULT, ""),
@@ -105,7 +123,7 @@ def _chats(reader: Reader, wanted: Expectations, is_exact: bool) -> list[Case]:
     )
     is_known = template == CHAT_TEMPLATE and wanted.family is not None
     cases = training_chats(words_in([] if is_known else [template]))
-    cases = cases[:: 20 if wanted.brief else 4 if is_known else 1]
+    cases = cases[:: 4 if is_known else 1]
     unfair = any_of([*markers, *table_checks.added_later(reader, wanted.reference)])
     cases = [case for case in cases if not any(map(unfair.search, probes.texts_of(case["messages"])))]
     if is_exact:
@@ -136,8 +154,7 @@ def check_once(reader: Reader, wanted: Expectations, examples: Sequence[str]) ->
         yield _check_rows(reader, rows)
     if examples:
         yield _check_examples(reader, examples)
-    if not wanted.brief:
-        yield _check_save(reader, wanted.texts)
+    yield _check_save(reader, wanted.texts)
 
 
 def _check_rows(reader: Reader, rows: Mapping[str, int]) -> Check:

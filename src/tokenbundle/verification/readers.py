@@ -2,22 +2,23 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
+from ..bundle.manifest import Manifest
 from ..bundle.names import CONFIG, TOKENIZER_CONFIG
 from ..families import settings
 from ..report import Check
 from . import class_checks, corpus_checks, reader_checks
 from .differences import TABLE_REMEDY, mismatch
 from .expectations import Expectations
-from .id_checks import FRAMED_TEXTS
+from .id_checks import FRAMED_TEXTS, Sample
 from .launcher import Launcher
 from .part_checks import PartChecks, search_alone
 from .parts import Parts
-from .reader import Mode, Reader, ReaderError, TooSlow
+from .reader import Mode, Reader, ReaderError, TooSlow, vocabulary_bytes
 from .remote_code import RepoCode
 from .sides import Duel
 from .stock_checks import StockFile
@@ -26,7 +27,7 @@ from .texts import words_of
 
 HIDDEN, ENGINE, TRUSTED, UNTRUSTED = "with the package hidden", "with the engine", "with trust", "without trust"
 _SOURCE = Mode("the source", False, ("tokenbundle", "torch"), "the source's")
-_MOST_IDS_AT_ONCE = 300_000  # With more, readers take turns, to save memory.
+_MOST_BYTES_AT_ONCE = 24 << 20  # With a larger vocabulary, readers take turns, to save memory.
 
 
 @dataclass
@@ -49,13 +50,14 @@ class Readers(ExitStack):
         super().__init__()
         self.launcher, self.wanted, self.code, self.stock = launcher, wanted, code, wanted.stock
         self._sessions = [_Session(mode, self.enter_context(ExitStack())) for mode in modes]
-        self._takes_turns = bool(wanted.reference and len(wanted.reference.tokens) > _MOST_IDS_AT_ONCE)
+        self._takes_turns = vocabulary_bytes(wanted.repo.folder) > _MOST_BYTES_AT_ONCE
         self._pool = self.enter_context(ThreadPoolExecutor(3))
         self.push(lambda error, *_: launcher.stop() if error else None)  # Or the pool would wait for its readers.
         self._jobs: list[Future[None]] = []
         self._file_checks: Future[Sequence[Check]] = Future()
         self.callback(self._file_checks.cancel)
         self._keeps_readers = False
+        self._ask: Callable[[_Session, Reader], Iterable[Check | str | None]] = self._questions
 
     @property
     def checks(self) -> list[Check]:
@@ -78,6 +80,10 @@ class Readers(ExitStack):
         if not self._takes_turns:
             self._jobs = [self._pool.submit(self._run, session) for session in self._sessions]
 
+    def start_on_a_copy(self, manifest: Manifest, samples: Sequence[Sample]) -> None:
+        self._ask = lambda _, reader: reader_checks.check_copy(reader, manifest, samples)
+        self.start((), is_state_sound=True, has_corpus=False)
+
     def finish(self, file_checks: Sequence[Check]) -> None:
         """`file_checks` compared `tokenizer.json` with the source."""
         self._file_checks.set_result(file_checks)
@@ -95,7 +101,7 @@ class Readers(ExitStack):
         try:
             if self._admit(session, reader):
                 session.facts_of = reader
-                self._note(session, self._questions(session, reader))
+                self._note(session, self._ask(session, reader))
         except TooSlow as late:
             session.reader = None
             session.checks.append(reader.check("time limit", 1, "limits", [late.finding]))
@@ -115,21 +121,25 @@ class Readers(ExitStack):
         if reader.label == ENGINE and reader.facts.get("engine") == "portable":
             cause = "this tokenizer does not run on" if reader.facts["has_engine"] else "is not installed"
             session.left_out.append(f"The native engine, which {cause}: the portable path is in use.")
-        elif reader.label == UNTRUSTED and self.code.has_tokenizer_code and refuses:
+            if session is not self._sessions[0]:
+                return False
+        if reader.label == UNTRUSTED and self.code.has_tokenizer_code and refuses:
             session.left_out.append("Loading without trust, which the repo refuses.")
-        else:
-            session.checks.append(loading)
-            return bool(reader.facts)
-        return False
+            return False
+        session.checks.append(loading)
+        return bool(reader.facts)
 
     def _questions(self, session: _Session, reader: Reader) -> Iterator[Check | str | None]:
         wanted = self.wanted
+        # These need no ids of the source's, which this process is still working out.
+        is_first = session is self._sessions[0]
+        once = list(reader_checks.check_once(reader, wanted, self._examples)) if is_first else []
         if is_code := reader.mode.trust and self.code.has_tokenizer_code:
             yield from self._of_code(reader)
         else:
             yield from self._of_a_class(session, reader)
             tables = [check for check in (*self._file_checks.result(), *session.checks) if check.part == "table"]
-            if not (wanted.brief or (wanted.source and tables and all(check.proved for check in tables))):
+            if not (wanted.source and tables and all(check.proved for check in tables)):
                 yield check_table(reader, wanted.reference)
         # Wrong ids would show in every chat too, and the template would get the blame.
         earlier = [*session.checks, *(() if is_code else self._file_checks.result())]
@@ -138,17 +148,15 @@ class Readers(ExitStack):
         if wanted.training and not has_right_ids:
             yield "The ids of chats, until those of plain text are right."
         yield from reader_checks.check_each(reader, wanted, with_chats=has_right_ids)
-        if session is self._sessions[0]:
-            yield from reader_checks.check_once(reader, wanted, self._examples)
+        yield from once
 
     def _of_code(self, reader: Reader) -> Iterator[Check | str]:
         """Remote code has no parts to read. Ours has its vocabulary's, and anybody else's gets the search alone."""
         wanted, stock = self.wanted, self.stock
-        tables = [] if wanted.brief else [check_table(reader, wanted.reference)]
-        yield from tables
+        yield (table := check_table(reader, wanted.reference))
         if not self._is_state_sound:
             yield "The ids that the remote code gives, until its vocabulary is mended."
-        elif wanted.source and not all(check.ok for check in tables):
+        elif wanted.source and not table.ok:
             duel, words = Duel(wanted.source, reader), words_of(wanted.source.reference.tokens)
             problem = f"{duel.differs('table')}: the ids stand for other text"
             yield duel.sampling("table", *duel.search(words, "table", problem, TABLE_REMEDY))
@@ -190,14 +198,14 @@ class Readers(ExitStack):
                 session.is_held_to_the_source = False
                 yield f"The ids that {reader.name} gives, until tokenizer.json is mended."
                 return
-            known = [] if wanted.brief else [side.parts for side in (stock, wanted.source) if side]
-            parts = None if wanted.brief else class_checks.parts_of(reader, known)
+            known = [side.parts for side in (stock, wanted.source) if side]
+            parts = class_checks.parts_of(reader, known)
             checks: list[Check] = []
             if twin:
                 session.is_held_to_the_source = False
                 twin_parts = class_checks.parts_of(twin, [parts, *known])
                 checks += class_checks.against_the_sources_class(twin, twin_parts, reader, parts, wanted.texts)
-        if stock and not wanted.brief and all(check.ok for check in checks):
+        if stock and all(check.ok for check in checks):
             config, is_strict = wanted.repo.config(TOKENIZER_CONFIG), bool(wanted.source and not twin)
             checks += class_checks.against_its_file(stock, reader, parts, wanted.texts, config, is_strict=is_strict)
         elif not (stock or twin):

@@ -1,5 +1,6 @@
 """Checks a repo: first its files against the source and each other, and then each way of loading it."""
 
+import dataclasses
 import functools
 import os
 import re
@@ -30,6 +31,7 @@ from . import file_checks, summary
 from .corpus_checks import refuse_empty_corpus
 from .differences import REBUILD
 from .expectations import Expectations
+from .id_checks import Sample
 from .launcher import Launcher
 from .origin import GENERATION_CONFIG, read_origin, templates_in
 from .reader import Mode, Reader, TooSlow
@@ -51,10 +53,11 @@ class VerifyOptions:
     trust_remote_code: bool = False
     python: str = sys.executable
     nanochat_code: Path | None = None
-    is_copy: bool = False  # of a bundle that has just passed, so that matching hashes stand for the slowest checks
+    is_copy: bool = False  # of a bundle that has just passed, so that matching hashes stand for most checks
     source: Options = Options()  # for reading `against`
     progress: Callable[[str], None] = lambda step: None
     launcher: Launcher | None = None  # one that several verifications share
+    samples: list[Sample] = dataclasses.field(default_factory=list)  # A verification leaves some here for its copy's.
 
 
 def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
@@ -93,7 +96,7 @@ class Verification:
         self.source: ReferenceSide | None = None
         self.declared: list[tuple[str, str, int]] = []
         self.templates: dict[str, str] = {}
-        self.is_state_sound = True
+        self.is_state_sound, self.is_copy = True, False
         if options.against is not None:
             options.progress("reading the source")
             recorded = Options.of_manifest(manifest) if manifest or _has_our_class(repo) else None
@@ -110,20 +113,17 @@ class Verification:
 
     def report(self) -> VerifyReport:
         engines = {reader.facts["engine"] for reader in self.readers if self.family}
+        recorded = self.manifest.library if self.manifest and (self.source or self.is_copy) else None
         return VerifyReport(
             target=self.repo.label,
             ok=self.ok,
-            reference=self.source.reference.library if self.source else None,
+            reference=self.source.reference.library if self.source else recorded,
             engine=next((engine for engine in ("native", "portable") if engine in engines), None),
             transformers=self.readers[0].facts["transformers"] if self.readers else None,
             checks=tuple(self.checks),
             left_out=tuple(dict.fromkeys(self.left_out)),
             notes=tuple(self.notes),
-            basis="source"
-            if self.options.against is not None
-            else "manifest"
-            if self.manifest and self.source
-            else None,
+            basis="source" if self.options.against is not None else "manifest" if recorded else None,
             proved=summary.proved(self.checks),
             sampled=summary.sampled(self.checks),
         )
@@ -144,6 +144,11 @@ class Verification:
             code = inspect_code(self.repo)
             if code.check.count or code.check.findings:
                 self.checks.append(code.check)
+            if self.options.is_copy and self.ok:
+                self.is_copy, family = True, bundle_family(self.repo.folder)
+                self.family = family if family and family.auto_name else None
+                self.left_out.append("All but loading and some probes: every byte is that of the bundle, which passed.")
+                return code
             if STOCK_FILE in self.repo.names:
                 self.stock = StockFile(tokenizer_json.load(self.repo.folder / STOCK_FILE))
                 self.checks.append(self.stock.check_settings())
@@ -199,8 +204,6 @@ class Verification:
         refuse_empty_corpus(self.options.corpus, self.options.field)
         runs_code = code.has_tokenizer_code or self.model is not None
         may_run = self.options.trust_remote_code or not (runs_code and code.foreign)
-        if brief := self.options.is_copy and self.ok:
-            self.left_out.append("The parts, each token, and a save: every byte is that of the bundle, which passed.")
         wanted = Expectations(
             repo=self.repo,
             family=self.family,
@@ -211,16 +214,19 @@ class Verification:
             origin=self.origin,
             templates=self.templates,
             stated=self.declared,
-            brief=brief,
         )
-        if self.source and self.templates and not (self.origin.templates or wanted.training or brief):
+        if self.source and self.templates and not (self.origin.templates or wanted.training):
             cause = "pass --against SOURCE" if wanted.is_its_own_source else "the source has none"
             self.left_out.append(f"The chat template as it was in training: {cause}.")
         with Readers(launcher, wanted, code, list(self.modes(code, may_run))) as readers:
-            # The examples load with trust, which a bundle with no code of its own must not give to a model's code.
-            is_safe = may_run if self.family else self.manifest and not code.foreign
-            examples = self.card_examples() if is_safe else []
-            readers.start(examples, is_state_sound=self.is_state_sound, has_corpus=bool(self.options.corpus))
+            if self.manifest and self.is_copy:
+                readers.start_on_a_copy(self.manifest, self.options.samples)
+            else:
+                # The examples load with trust, which a bundle with no code of its own must not give to a model's code.
+                is_safe = may_run if self.family else self.manifest and not code.foreign
+                examples = self.card_examples() if is_safe else []
+                readers.start(examples, is_state_sound=self.is_state_sound, has_corpus=bool(self.options.corpus))
+                self.options.samples[:] = [Sample(wanted.texts[::8], wanted.probes.ids[::8])]
             self.checks += self.check_stock_file(self.stock, wanted) if self.stock else ()
             self.checks += (compared := list(compare_stock_file(wanted)))
             self.options.progress("questioning the readers")
@@ -253,20 +259,21 @@ class Verification:
         """The first one runs the model, if there is one. Only it needs torch, which doubles the time to start."""
         if may_run and (code.has_tokenizer_code or self.model):
             no_torch = () if code.foreign else ("torch",)
-            if not self.family:
-                yield Mode(TRUSTED, True)
-            else:
-                yield Mode(HIDDEN, True, ("tokenbundle",) if self.model else ("tokenbundle", *no_torch))
             has_engine = self.family is not None and self.family.has_engine
             if has_engine and os.environ.get(ENGINE_VARIABLE) == "portable":
+                has_engine = False
                 self.left_out.append(
                     f"The native engine, which {ENGINE_VARIABLE} turns off: the portable path is in use."
                 )
-            elif has_engine:
+            if not self.family:
+                yield Mode(TRUSTED, True)
+            elif self.model or not (self.is_copy and has_engine):
+                yield Mode(HIDDEN, True, ("tokenbundle",) if self.model else ("tokenbundle", *no_torch))
+            if has_engine:
                 yield Mode(ENGINE, True, no_torch)
         if self.stock and self.stock.dropout:
             self.left_out.append("Loading without trust, while dropout makes its ids random.")
-        elif self.stock or not code.has_tokenizer_code:
+        elif STOCK_FILE in self.repo.names or not code.has_tokenizer_code:
             yield Mode(UNTRUSTED, False, ("tokenbundle", "torch"))
         else:
             self.left_out.append("Loading without trust: there is no tokenizer.json.")

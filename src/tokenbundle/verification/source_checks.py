@@ -24,7 +24,7 @@ def compare_parts(source: ReferenceSide, side: Side, parts: Parts | None) -> lis
 
 def compare_stock_file(wanted: Expectations) -> Iterator[Check]:
     source, stock = wanted.source, wanted.stock
-    if not (source and stock) or wanted.brief:
+    if not (source and stock):
         return
     checks = compare_parts(source, stock, stock.parts)
     yield from checks
