@@ -1,12 +1,15 @@
 """Faults that need no source: the files of a repo, and its readers, are held to each other."""
 
 import json
+import shutil
 
 import pytest
 import transformers
 from planting import edited, faults, finding, match_manifest, replace, shown
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
+
+from tokenbundle import pack
 
 pytestmark = pytest.mark.one_line
 
@@ -91,3 +94,20 @@ def test_the_templates_file_wins_over_its_copy_and_that_is_said(copy_of, verify)
     (found,) = report.findings
     assert report.ok and found.warning and json.loads(found.text) and found.found == found.expected[1:]
     assert "tokenizer_config.json" in found.problem and "chat_template.jinja, which wins" in found.problem
+
+
+def test_a_folder_that_adds_no_marker_says_so(stock_repo, tmp_path, encoding, verify):
+    source = shutil.copytree(stock_repo, tmp_path / "source")
+    write(source / "tokenizer.json", post_processor=None)
+    found = finding(verify(stock_repo, against=source), "in tokenizer.json, a plain call adds a marker")
+    assert (found.part, found.expected, found.found) == ("framing", [97], [encoding.encode_single_token("<|bos|>"), 97])
+
+
+def test_a_role_may_be_the_sources_or_the_one_that_was_named_at_packing(bundles, tmp_path, verify):
+    pack(bundles["nanochat"], bundle := tmp_path / "bundle", pad="<|output_end|>", eos="<|assistant_end|>")
+    assert verify(bundle, against=bundles["nanochat"]).ok
+    for name in ("tokenizer_config.json", "special_tokens_map.json"):
+        write(bundle / name, unk_token="<|user_end|>")
+    match_manifest(bundle)
+    assert verify(bundle, against=bundle).ok
+    assert shown(verify(bundle, against=bundles["nanochat"]), "unk_token is '<|user_end|>'")[0] == "<|bos|>"

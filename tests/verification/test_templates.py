@@ -9,6 +9,8 @@ from originals import trl_template
 from planting import edited, faults, finding, match_manifest, replace
 from transformers import AutoTokenizer
 
+from tokenbundle import pack
+
 pytestmark = pytest.mark.one_line
 PROMPT = "{% if add_generation_prompt %}<|assistant_start|>{% endif %}"
 SIMPLE = (
@@ -91,11 +93,29 @@ def test_a_template_that_rewrites_earlier_turns_gets_a_warning(stock_repo, verif
     assert report.ok and finding(report, "not prefix-preserving", warning=True)
 
 
-def test_a_template_that_loops_for_ever(stock_repo, verify, monkeypatch):
+@pytest.mark.parametrize("family", [None, "nanochat", "merges"])
+def test_a_template_that_loops_for_ever(family, stock_repo, copy_of, verify, monkeypatch):
     monkeypatch.setattr("tokenbundle.verification.reader.CHAT_SECONDS", 1)
     loops = "{% for a in range(99999) %}{% for b in range(99999) %}{% for c in range(99999) %}" + "{% endfor %}" * 3
-    (found,) = faults(verify(with_template(stock_repo, loops + SIMPLE)))
-    assert found.part == "template" and "within the limit of 1 s" in found.problem
+    repo = with_template(copy_of(family) if family else stock_repo, loops + SIMPLE)
+    (repo / "tokenbundle.json").unlink(missing_ok=True)
+    (found,) = {(each.part, each.problem) for each in faults(verify(repo))}
+    assert found == ("template", "the chat template does not finish within the limit of 1 s")
+
+
+def test_a_template_that_takes_only_parts_is_no_fault(stock_repo, verify):
+    report = verify(with_template(stock_repo, SIMPLE.replace("m.content", "m.content[0].text")))
+    assert report.ok and finding(report, "only as a list of parts", warning=True)
+
+
+def test_a_template_that_was_given_at_packing_is_recorded(source, tmp_path, verify):
+    (tmp_path / "own.jinja").write_text(SIMPLE)
+    pack(source, bundle := tmp_path / "bundle", chat_template=tmp_path / "own.jinja")
+    assert verify(bundle, against=source).ok
+    replace(bundle / "chat_template.jinja", "m.content", "m.content | trim")
+    match_manifest(bundle)
+    for against in (source, None):
+        assert finding(verify(bundle, against=against), "differs from the source's").part == "template"
 
 
 @pytest.mark.parametrize(

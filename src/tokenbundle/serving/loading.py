@@ -1,7 +1,5 @@
 """A folder's or a repo's tokenizer and model, in this process. All that can refuse them comes before the weights."""
 
-import json
-import re
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -26,9 +24,6 @@ from ..redaction import reason
 from ..scratch import scratch_folder
 from ..verification import Repo
 from ..verification.remote_code import RepoCode, inspect_code
-
-# A config may name another repo's kernel as its attention, and transformers then downloads and runs that.
-_KERNEL = re.compile(r'_implementation\w*": (?:\{[^}]*?)?"([^"]*/[^"]*)"')
 
 
 @dataclass(frozen=True)
@@ -80,7 +75,7 @@ def _allowed_code(repo: Repo, trust_remote_code: bool) -> RepoCode:
     code = inspect_code(repo)
     for finding in code.check.findings:
         raise BundleError(f"{repo.label}: {finding.problem}; {finding.remedy}.")
-    foreign = [*code.foreign, *_KERNEL.findall(json.dumps(repo.config(CONFIG)))]
+    foreign = code.foreign
     if foreign and not trust_remote_code:
         raise BundleError(
             f"{repo.label}: it has code that is not ours ({', '.join(foreign[:5])}), which was not run; "

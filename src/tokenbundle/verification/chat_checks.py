@@ -96,7 +96,11 @@ def _ids_fault(reader: Reader, case: Case, ids: list[int], found: Ids) -> Findin
 
 def check_template(reader: Reader, template: str) -> Check:
     """What any chat template owes, whatever its format."""
-    ids, text = reader.chat(PLAIN), _text(PLAIN)
+    ids, text, own = reader.chat(PLAIN), _text(PLAIN), OwnTemplate(reader, template)
+    if own.takes_only_parts():
+        problem = "the chat template takes content only as a list of parts, and was not checked further"
+        finding = Finding(problem, "render a string as one part of text", text, warning=True, part="template")
+        return reader.check("chat template", own.count, "chats", [finding])
     if isinstance(ids, str):
         finding = mismatch("a plain chat fails", "mend the chat template", text, None, ids, "template")
         return reader.check("chat template", 1, "chats", [finding])
@@ -110,7 +114,6 @@ def check_template(reader: Reader, template: str) -> Check:
         findings.append(Finding(problem, SYSTEM_REMEDY, _text(with_system), None, found))
     if "endgeneration" in template:
         findings += _mask_faults(reader, ids)
-    own = OwnTemplate(reader, template)
     findings += own.faults(has_end=end_of_turn(reader) is not None)
     return reader.check(
         "chat template", 3 + own.count, "chats", [dataclasses.replace(each, part="template") for each in findings]

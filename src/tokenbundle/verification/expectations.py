@@ -9,8 +9,8 @@ from tiktoken import Encoding
 from tokenizers import Tokenizer
 
 from ..bundle.manifest import Manifest
-from ..bundle.names import MANIFEST, STOCK_FILE
-from ..families import Family, Reference, tokenizer_json
+from ..bundle.names import MANIFEST, STOCK_FILE, TOKENIZER_CONFIG
+from ..families import Family, Reference, settings, tokenizer_json
 from ..families.nanochat import render_chat
 from ..families.reference import attempt
 from ..families.saved import frame_in
@@ -64,6 +64,15 @@ class Expectations:
     def frame(self) -> Sequence[list[int]] | None:
         frame = self.reference.frame if self.reference else None
         return self.manifest.frame if self.manifest and (frame is None or self.is_its_own_source) else frame
+
+    @cached_property
+    def frame_of_the_file(self) -> Sequence[list[int]] | None:
+        """A source's folder whose tokenizer.json and configs add nothing says so, where a bare file does not."""
+        folder = self.origin.folder
+        if self.frame is not None or not (folder and (folder / STOCK_FILE).is_file()):
+            return self.frame
+        config = settings.json_in(folder, TOKENIZER_CONFIG)
+        return None if not config or config.get("add_bos_token") or config.get("add_eos_token") else ([], [])
 
     @cached_property
     def pair(self) -> list[list[int]] | None:

@@ -82,7 +82,7 @@ class MarkerChecks:
     def _roles_of_the_source(self) -> Iterator[Finding]:
         """A PAD of its own is the remedy for one that is EOS."""
         for role, name in self.origin.roles.items():
-            if self.roles.get(role) != name:
+            if self.roles.get(role) not in (name, self.origin.chosen.get(role, name)):
                 own, is_mended = (
                     self.roles.get(role),
                     role == "pad_token" and name == self.origin.roles.get("eos_token"),

@@ -28,6 +28,7 @@ class Origin:
     roles: Mapping[str, str] = field(default_factory=dict)
     templates: Mapping[str, str] = field(default_factory=dict)
     stops: tuple[int, ...] = ()
+    chosen: Mapping[str, str] = field(default_factory=dict)  # the roles that were named at packing, which will do too
 
 
 def roles_in(config: Mapping[str, Any]) -> dict[str, str]:
@@ -44,7 +45,7 @@ def ids_in(config: Mapping[str, Any], key: str) -> list[int]:
 def templates_in_config(folder: Path) -> dict[str, str]:
     given = settings.json_in(folder, TOKENIZER_CONFIG).get("chat_template")
     if isinstance(given, list):
-        given = {each.get("name"): each.get("template") for each in given if isinstance(each, dict)}
+        given = {str(each.get("name")): each.get("template") for each in given if isinstance(each, dict)}
     named = given if isinstance(given, dict) else {DEFAULT: given}
     return {str(name): text for name, text in named.items() if text and isinstance(text, str)}
 
@@ -79,15 +80,15 @@ def read_origin(source: str | os.PathLike[str] | None, given: Options, manifest:
     folder = found[0] if source is not None and (found := input_files(source)) else None
     is_beside_a_pickle = folder and family_of(folder).takes_checkpoints and not bundle_family(folder)
     origin = _of_folder(folder) if folder and not is_beside_a_pickle else Origin()
-    options, roles, templates = given.over(Options.of_manifest(manifest)), dict(origin.roles), origin.templates
+    recorded, roles, templates = Options.of_manifest(manifest), dict(origin.roles), origin.templates
     if manifest:  # Its model need not be the source's, and a checkpoint that is tuned for chat has an EOS of its own.
         origin = dataclasses.replace(origin, stops=())
         roles = {
             role: name for role, name in roles.items() if not (manifest.model and role in ("eos_token", "pad_token"))
         }
         templates = {name: text.removeprefix("\ufeff") for name, text in templates.items()}
-    if source is not None:
-        roles |= {f"{role}_token": name for role, name in options.markers.items()}
-        if template := getattr(options, "chat_template", None):
-            templates = {DEFAULT: template}
-    return dataclasses.replace(origin, roles=roles, templates=templates)
+    if template := given.over(recorded).chat_template:
+        templates = {**templates, DEFAULT: template}
+    named, chosen = ({f"{role}_token": name for role, name in each.markers.items()} for each in (given, recorded))
+    roles = ({} if source is None else chosen) | roles | named
+    return dataclasses.replace(origin, roles=roles, templates=templates, chosen=chosen)

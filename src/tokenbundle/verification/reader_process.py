@@ -104,7 +104,7 @@ class Questions:
             "size": max([*self.vocab.values(), *added], default=-1) + 1 if self.vocab else len(tokenizer),
             "special": named | {token.content: i for i, token in added.items() if token.special},
             "plain_added": {token.content: i for i, token in added.items() if not token.special},
-            "added": [[i, *(getattr(token, flag) for flag in FLAGS)] for i, token in added.items()],
+            "added": [[i, *(getattr(token, flag, False) for flag in FLAGS)] for i, token in added.items()],
             "roles": {role: name for role, name in tokenizer.special_tokens_map.items() if isinstance(name, str)},
             "settings": {name: getattr(tokenizer, name, None) for name in SETTINGS},
             "splits_markers": bool(getattr(tokenizer, "split_special_tokens", False)),
@@ -162,12 +162,10 @@ class Questions:
         return self.tokenizer.backend_tokenizer.to_str()
 
     def chats(self, cases: list[dict[str, Any]], key: str) -> list[Any]:
-        """The `input_ids`, the `assistant_masks` or the `text` of each. A text is in a list, and an error is not."""
+        """The `input_ids` or the `assistant_masks` of each."""
 
         def apply(case: dict[str, Any]) -> list[Any]:
             options = {name: value for name, value in case.items() if name != "messages"}
-            if key == "text":
-                return [self.tokenizer.apply_chat_template(case["messages"], tokenize=False, **options)]
             options |= {"return_assistant_tokens_mask": True} if key == "assistant_masks" else {}
             found = self.tokenizer.apply_chat_template(case["messages"], return_dict=True, **options)
             if isinstance(found, list):  # A class with a method of its own may ignore return_dict.

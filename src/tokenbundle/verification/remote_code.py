@@ -1,5 +1,6 @@
 """Which code a repo asks to run, and whether it is ours. A subprocess is no sandbox, so other code needs consent."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -10,6 +11,9 @@ from ..bundle.released import is_released, siblings_of
 from ..files import sha256
 from ..report import Check, Finding
 from .repo import Repo
+
+# A config may name another repo's kernel as its attention, and transformers then downloads and runs that.
+_KERNEL = re.compile(r'_implementation\w*": (?:\{[^}]*?)?"([^"]*/[^"]*)"')
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ def _named_classes(config: dict[str, Any]) -> Iterator[tuple[str, str]]:
 def inspect_code(repo: Repo) -> RepoCode:
     wanted: dict[str, str] = {}  # a file, and what asks for it
     foreign = [name for name in ("custom_generate", "adapter_config.json") if (repo.folder / name).exists()]
+    foreign += _KERNEL.findall(json.dumps(repo.config("config.json")))
     findings, has_tokenizer_code = [], False
     for file in ("tokenizer_config.json", "config.json"):
         config = repo.config(file)

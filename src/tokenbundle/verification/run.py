@@ -253,7 +253,7 @@ class Verification:
         yield stock.check_configs(self.declared, {} if isinstance(stated, str) else stated)
         if not self.family and {"vocab.json", "merges.txt"} <= set(self.repo.names):
             yield stock.check_older_files(self.repo.folder)
-        yield stock.check_frame(wanted.frame, self.source.name if self.source else "itself")
+        yield stock.check_frame(wanted.frame_of_the_file, self.source.name if self.source else "itself")
 
     def modes(self, code: RepoCode, may_run: bool) -> Iterator[Mode]:
         """The first one runs the model, if there is one. Only it needs torch, which doubles the time to start."""

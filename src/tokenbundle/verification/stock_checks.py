@@ -135,12 +135,12 @@ class StockFile:
 
     def check_configs(self, declared: Sequence[tuple[str, str, int]], stated: Mapping[int, Added]) -> Check:
         """That it has each token that a config lists, and finds it in text as `stated` in tokenizer_config.json."""
-        loaded = [self.library.token_to_id(name) for _, name, _ in declared]
+        answers = (attempt(self.library.token_to_id, name) for _, name, _ in declared)
+        loaded = [i if isinstance(i, int) else None for i in answers]
         findings = declared_faults(declared, loaded, " from tokenizer.json alone")
         unlike = ((i, token) for i, token in stated.items() if i not in self.added or self.added[i][:4] != token[:4])
-        findings += itertools.islice(
-            filter(None, itertools.starmap(self._found_otherwise, unlike)), 0 if findings else 1
-        )
+        results = (attempt(self._found_otherwise, i, token) for i, token in unlike)  # Loading reports a malformed one.
+        findings += itertools.islice((each for each in results if isinstance(each, Finding)), 0 if findings else 1)
         return Check("tokenizer.json and the configs", len(declared), "ids", tuple(findings))
 
     def _found_otherwise(self, i: int, token: Added) -> Finding | None:

@@ -69,7 +69,8 @@ def check_control_ids(reader: Reader, reference: Reference, *, found_in_text: bo
                 mismatch(problem, CONTROL_REMEDY, name, [i], found if own_id in (i, None) else [own_id], "added tokens")
             )
     del findings[3:]
-    if later := added_later(reader, reference):
+    known = {*reference.tokens, *reference.added, *reference.control_ids.values()}
+    if later := [token.content for i, token in reader.added.items() if i not in known and token.content not in names]:
         problem = f"tokens were added after training ({len(later):,}), and texts that hold them were not compared"
         findings.append(Finding(problem, "train the model on them, or remove them", later[0], warning=True))
     return reader.check("control tokens", len(names), "ids", findings)

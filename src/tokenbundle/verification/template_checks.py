@@ -162,6 +162,12 @@ class OwnTemplate:
         ids = [None if text is None else self.reader.marked([text])[0] for text in (right, found)]
         return mismatch(problem, remedy, case_text({"messages": messages}), ids[0], ids[1], "template")
 
+    def takes_only_parts(self) -> bool:
+        """As those of some models that see images do."""
+        in_parts = [message | {"content": [{"type": "text", "text": message["content"]}]} for message in PLAIN]
+        plain, parted = self.text(PLAIN) or "", self.text(in_parts) or ""
+        return QUESTION not in plain and QUESTION in parted and REPLY in parted and "'type'" not in parted
+
     def faults(self, *, has_end: bool) -> Iterator[Finding]:
         """`has_end` says whether a token ends the assistant's turn."""
         if (plain := self.text(PLAIN)) is None:
