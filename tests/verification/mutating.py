@@ -41,15 +41,19 @@ def mutated(name, original, mutation, rng, folder):
     is_bundle = (original.repo / "tokenbundle.json").exists()
     if file == "tokenizer_config.json" and parts == ("template",) and (original.repo / "chat_template.jinja").exists():
         return None  # The file wins.
-    before = VIEWS[file](original.repo)
+    if VIEWS[file].__name__ == "of_ranks" and not (original.repo / "tokenizer/ranks.tiktoken").exists():
+        return None
+    before = None
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(original.repo, folder)
     for _ in range(_TRIES):
-        shutil.rmtree(folder, ignore_errors=True)
-        shutil.copytree(original.repo, folder)
+        shutil.copyfile(original.repo / file, folder / file)
         try:
             with opened(folder / file) as content:
                 hints = function(content, rng) or []
         except LookupError:
             continue
+        before = before or VIEWS[file](original.repo)
         if isinstance(after := tried(VIEWS[file], folder), str):
             continue
         mutant = Mutant(f"{name}: {function.__name__} in {file}", folder, file, parts, None, (before, after))
