@@ -103,6 +103,7 @@ def test_a_folder_that_adds_no_marker_says_so(stock_repo, tmp_path, encoding, ve
     assert (found.part, found.expected, found.found) == ("framing", [97], [encoding.encode_single_token("<|bos|>"), 97])
 
 
+@pytest.mark.slow
 def test_a_role_may_be_the_sources_or_the_one_that_was_named_at_packing(bundles, tmp_path, verify):
     pack(bundles["nanochat"], bundle := tmp_path / "bundle", pad="<|output_end|>", eos="<|assistant_end|>")
     assert verify(bundle, against=bundles["nanochat"]).ok

@@ -47,6 +47,7 @@ def test_a_fault_against_nanochats_format(old, new, words, part_of_the_chat, sto
     )
 
 
+@pytest.mark.slow
 def test_a_bundle_with_a_comment_in_its_template_is_sound(copy_of, source, verify):
     bundle = copy_of("nanochat")
     replace(bundle / "chat_template.jinja", "{{- '<|bos|>' -}}", "{#- Always first. -#}{{- '<|bos|>' -}}")
@@ -54,6 +55,7 @@ def test_a_bundle_with_a_comment_in_its_template_is_sound(copy_of, source, verif
     assert verify(bundle, against=source).ok
 
 
+@pytest.mark.slow
 def test_a_bundles_manifest_holds_its_template_to_that_format(copy_of, verify):
     bundle = copy_of("nanochat")
     replace(
@@ -93,7 +95,9 @@ def test_a_template_that_rewrites_earlier_turns_gets_a_warning(stock_repo, verif
     assert report.ok and finding(report, "not prefix-preserving", warning=True)
 
 
-@pytest.mark.parametrize("family", [None, "nanochat", "merges"])
+@pytest.mark.parametrize(
+    "family", [None, *(pytest.param(name, marks=pytest.mark.slow) for name in ("nanochat", "merges"))]
+)
 def test_a_template_that_loops_for_ever(family, stock_repo, copy_of, verify, monkeypatch):
     monkeypatch.setattr("tokenbundle.verification.reader.CHAT_SECONDS", 1)
     loops = "{% for a in range(99999) %}{% for b in range(99999) %}{% for c in range(99999) %}" + "{% endfor %}" * 3
@@ -108,6 +112,7 @@ def test_a_template_that_takes_only_parts_is_no_fault(stock_repo, verify):
     assert report.ok and finding(report, "only as a list of parts", warning=True)
 
 
+@pytest.mark.slow
 def test_a_template_that_was_given_at_packing_is_recorded(source, tmp_path, verify):
     (tmp_path / "own.jinja").write_text(SIMPLE)
     pack(source, bundle := tmp_path / "bundle", chat_template=tmp_path / "own.jinja")

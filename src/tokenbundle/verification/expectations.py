@@ -43,7 +43,7 @@ class Expectations:
     def _tokens(self) -> Mapping[int, bytes]:
         if self.reference:
             return self.reference.tokens
-        return tokenizer_json.token_table(self.stock.library) if self.stock else {}
+        return self.stock.tokens() if self.stock else {}
 
     @cached_property
     def probes(self) -> Sample:

@@ -131,8 +131,8 @@ class Readers(ExitStack):
 
     def _questions(self, session: _Session, reader: Reader) -> Iterator[Check | str | None]:
         wanted = self.wanted
-        # These need no ids of the source's, which this process is still working out.
         is_first = session is self._sessions[0]
+        # These come first, since most need no ids of the source's, which this process is still working out.
         once = list(reader_checks.check_once(reader, wanted, self._examples)) if is_first else []
         if is_code := reader.mode.trust and self.code.has_tokenizer_code:
             yield from self._of_code(reader)
@@ -180,10 +180,8 @@ class Readers(ExitStack):
             names = stock.parts.model.names
             tokens = {i: stock.parts.data_of(name) for i, name in sorted(names.items()) if i not in stock.added}
             search = search_alone(Duel(reader, stock), stock.parts, tokens)
-            count, findings = (
-                search.count,
-                [dataclasses.replace(each, problem=problem, remedy=remedy) for each in search.findings],
-            )
+            count = search.count
+            findings = [dataclasses.replace(each, problem=problem, remedy=remedy) for each in search.findings]
         if not findings and (right := reader.called([text])[0]) != (found := stock.called([text])[0]):
             findings = [mismatch(problem, remedy, text, right, found, "framing")]
         return reader.check("same ids as without trust", count, "texts", findings)

@@ -59,14 +59,21 @@ class StockFile:
         return found
 
     def called(self, texts: Sequence[str]) -> list[Ids]:
-        return [self._encode(text, add_special_tokens=True) for text in texts]
+        with self._lock:
+            return [self._encode(text, add_special_tokens=True) for text in texts]
 
     def pair(self) -> list[list[int]] | str:
-        found = attempt(self.library.encode, *PAIR)
+        with self._lock:
+            found = attempt(self.library.encode, *PAIR)
         return found if isinstance(found, str) else [found.ids, found.type_ids]
 
     def decode(self, rows: Sequence[list[int]]) -> list[str]:
-        return [attempt(self.library.decode, ids) for ids in rows]
+        with self._lock:
+            return [attempt(self.library.decode, ids) for ids in rows]
+
+    def tokens(self) -> dict[int, bytes]:
+        with self._lock:
+            return tokenizer_json.token_table(self.library)
 
     def _encode(self, text: str, *, add_special_tokens: bool) -> Ids:
         return attempt(lambda: self.library.encode(text, add_special_tokens=add_special_tokens).ids)
