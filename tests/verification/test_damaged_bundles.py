@@ -139,3 +139,12 @@ def test_a_manifest_that_cannot_be_used_is_refused(change, message, copy_of, ver
     path.write_text(json.dumps(json.loads(path.read_bytes()) | change))
     with pytest.raises(BundleError, match=message):
         verify(path.parent)
+
+
+@pytest.mark.one_line
+def test_a_part_that_the_bundles_code_refuses_is_still_named(copy_of, sources, verify):
+    with edited((bundle := copy_of("merges")) / "tokenizer.json") as stock:
+        stock["normalizer"] = {"type": "Lowercase"}
+    match_manifest(bundle)
+    found = finding(verify(bundle, against=sources["merges"]), "(Lowercase, not none)")
+    assert found.part == "normaliser" and found.text.isupper()

@@ -165,6 +165,8 @@ class Verification:
             problem = str(error).replace(os.path.join(self.repo.folder, ""), "")
             self.checks.append(Check("files can be read", 1, "repos", (Finding(problem, REBUILD),)))
             self.left_out.append("Everything that loads the repo, until its files can be read.")
+            if self.source and self.stock:  # This may show which part the unreadable file has wrong.
+                self.checks += compare_parts(self.source, self.stock, self.stock.parts)
             return None
         self.say_what_the_source_lacks()
         return code

@@ -40,7 +40,7 @@ def _amounts(checks: Iterable[Check]) -> str:
 
 
 def sampled(checks: Sequence[Check]) -> tuple[str, ...]:
-    """What was compared by a search, and then what each reader was tried on."""
+    """What was compared by a search, what each reader was tried on, and what was compared of the model."""
     tried = [check for check in checks if check.ok and not check.proved and check.count and check.unit in _UNITS]
     searches = [check for check in tried if ", against " in check.name]
     lines = [f"the {check.name}, on {_amounts([check])}." for check in searches if not check.findings]
@@ -49,4 +49,7 @@ def sampled(checks: Sequence[Check]) -> tuple[str, ...]:
         check.reader: _amounts(c for c in others if c.reader == check.reader) for check in others if check.reader
     }
     amounts = [f"{reader}, on {amount}" for reader, amount in readers.items() if amount]
-    return (*lines, *([f"the repo as it loads {'; '.join(amounts)}."] if amounts else []))
+    lines += [f"the repo as it loads {'; '.join(amounts)}."] if amounts else []
+    model = [f"{c.name} ({c.count:,} {c.unit})" for c in checks if c.ok and c.unit in ("tensors", "logits")]
+    lines += [f"the model, whose {'; and '.join(model)}."] if model else []
+    return tuple(lines)
