@@ -121,13 +121,16 @@ class Request:
 
     def encode_chats(self, rows: Rows, masks: Rows | None, sides: Callable[[], Sequence[Side]]) -> BatchEncoding:
         """Cuts and pads encoded chats. `sides` gives what they were encoded from, if offsets are asked for."""
-        if "overflowing_tokens" in self._wanted:
-            raise ValueError("a conversation cannot overflow into further rows; leave return_overflowing_tokens out.")
         call = self._call
 
         def locate_chats() -> list[Located]:
             return locate_texts(call, sides())
 
+        if "overflowing_tokens" in self._wanted:
+            if masks is not None:
+                raise ValueError("a mask cannot overflow into further rows; leave return_overflowing_tokens out.")
+            located, columns = located_columns(locate_chats(), self._wanted)
+            return self._result(columns, located.copy, is_single=not self._is_batch)
         columns = self._columns(rows)
         if "offsets_mapping" in self._wanted:
             columns["offset_mapping"] = [row.offsets for row in locate_chats()]

@@ -13,7 +13,7 @@ from transformers import PreTrainedTokenizerBase
 
 from .bundle_files import json_bytes
 from .bundle_parts import Added, Framing, Item, Table
-from .bundle_template import stored_template
+from .bundle_template_call import stored_template
 
 TEMPLATE_NAME = "chat_template.jinja"
 ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
@@ -127,9 +127,10 @@ def config_files(
     config["added_tokens_decoder"] = {str(i): token._asdict() for i, token in table.added.items()}
     if own_roles := {role: token for role, token in roles.items() if role not in _STANDARD_ROLES}:
         config["extra_special_tokens"] = own_roles
+    own_name = tokenizer.config_class_name or auto_name.split(".")[1]
     # With these two keys a repo loads as our class with trust_remote_code, and as the stock class without.
     config["auto_map"] = {"AutoTokenizer": [auto_name, auto_name]}
-    config["tokenizer_class"] = "PreTrainedTokenizerFast" if has_stock_file else auto_name.split(".")[1]
+    config["tokenizer_class"] = "PreTrainedTokenizerFast" if has_stock_file else own_name
 
     files, template = {}, stored_template(tokenizer.chat_template)
     if isinstance(template, str):

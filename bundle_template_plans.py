@@ -10,7 +10,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from .bundle_parts import Added, CutText
-from .bundle_template import ChatCall, Renderer, Stock, overlaps
+from .bundle_template import Renderer, Stock, overlaps
+from .bundle_template_call import ChatCall
 from .bundle_template_ids import Encoded, TemplateEncoder, placed
 
 _MOST_RENDERERS, _MOST_PLANS, _MOST_MESSAGES = 8, 512, 1024

@@ -15,7 +15,8 @@ from typing import Any
 from tokenizers import Tokenizer, normalizers
 from transformers import BatchEncoding, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
-from .bundle_template import Chat, ChatCall, Renderer, Spellings, control_tokens, overlaps, warn_of_empty_masks
+from .bundle_template import Chat, Renderer, Spellings, overlaps
+from .bundle_template_call import ChatCall, control_tokens, warn_of_empty_masks
 
 _SETTINGS = ("padding_side", "truncation_side", "model_max_length", "model_input_names", "pad_token")
 
@@ -32,6 +33,12 @@ def _twin_description(backend: Tokenizer, names: Sequence[str]) -> dict[str, Any
         steps = [description["pre_tokenizer"], split] if description["pre_tokenizer"] else [split]
         description["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
     return description
+
+
+def _rows(chats: Sequence[Chat], result: BatchEncoding) -> list[tuple[Chat, Any]]:
+    """Each row's encoding with its chat, which may have overflowed into several."""
+    numbers = result.get("overflow_to_sample_mapping", range(len(chats)))
+    return [(chats[int(number)], encoding) for number, encoding in zip(numbers, result.encodings, strict=True)]
 
 
 class StockChats:
@@ -73,7 +80,7 @@ class StockChats:
                 setattr(twin, setting, getattr(tokenizer, setting))
             twin.backend_tokenizer.normalizer = normalizers.Sequence([*undo, own] if own else undo)
             result = twin(texts if is_batch else texts[0], **options)
-        for chat, encoding in zip(chats, result.encodings, strict=True):
+        for chat, encoding in _rows(chats, result):
             if (name := self._typed_token(chat, encoding)) and name not in self._unknown:
                 raise ValueError(f"this vocabulary has no way to write {name!r} as text; take it out of the message.")
         return result
@@ -87,11 +94,11 @@ class StockChats:
         renderer = Renderer(stock, source, call.arguments, tokenizer.special_tokens_map, self._added_names)
         chats = [call.chat(number, renderer, self._spellings) for number in range(len(call.conversations))]
         options = {"split_special_tokens": False, **call.options, "add_special_tokens": False}
-        if options.get("return_overflowing_tokens"):
-            raise ValueError("a conversation cannot overflow into further rows; leave return_overflowing_tokens out.")
+        if call.with_masks and options.get("return_overflowing_tokens"):
+            raise ValueError("a mask cannot overflow into further rows; leave return_overflowing_tokens out.")
         with self._lock:  # transformers keeps a call's settings in the backend.
             result = tokenizer([chat.text for chat in chats] if call.is_batch else chats[0].text, **options)
-        if any(map(self._typed_token, chats, result.encodings)):
+        if any(self._typed_token(*row) for row in _rows(chats, result)):
             result = self._encoded_by_twin(tokenizer, chats, options, call.is_batch)
         if call.with_masks:
             masks = [

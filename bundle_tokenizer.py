@@ -23,7 +23,7 @@ from .bundle_parts import ChatFormat, ChatOptions, Codec, Decoder, FilePath, Row
 from .bundle_portable import ListRows
 from .bundle_private import HUB_OPTIONS, LazyBatch, TransformersHooks, UnpaddedBatch, find_file
 from .bundle_table import checked_ids, plain
-from .bundle_template import ChatCall, control_tokens, shown_template, stored_template, warn_of_empty_masks
+from .bundle_template_call import ChatCall, TemplateAttribute, control_tokens, warn_of_empty_masks
 from .bundle_template_ids import TemplateEncoder
 from .bundle_template_plans import TemplateChats
 
@@ -52,6 +52,7 @@ class BundleTokenizer(TransformersHooks):
 
     auto_name: str  # "module.Class", for auto_map
     vocab_files_names: dict[str, str] = {}  # for each file argument of the family's `__init__`, its name in a bundle
+    config_class_name = ""  # for `tokenizer_class`, if transformers has a class of its own with this one's name
     takes_pairs = True
     finds_control_tokens = True  # in the text of a plain call
     is_fast = True
@@ -338,13 +339,7 @@ class BundleTokenizer(TransformersHooks):
 
     # Chats
 
-    @property
-    def chat_template(self) -> Any:
-        return shown_template(vars(self).get("chat_template"))
-
-    @chat_template.setter
-    def chat_template(self, template: object) -> None:
-        self.__dict__["chat_template"] = stored_template(template)
+    chat_template = TemplateAttribute()
 
     def chat_rows(self, conversations: Sequence[object]) -> tuple[Rows, Rows]:
         """For each list of messages, a row of ids in the chat format and a row that is 1 where they are trained on."""

@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
     from .bundle_offsets import Located  # noqa: F401
     from .bundle_private import TransformersHooks  # noqa: F401
     from .bundle_template import Renderer  # noqa: F401
+    from .bundle_template_call import ChatCall  # noqa: F401
     from .bundle_template_ids import TemplateEncoder  # noqa: F401
     from .bundle_template_plans import TemplateChats  # noqa: F401
     from .bundle_tracing import Traced  # noqa: F401
@@ -72,6 +73,7 @@ class CharacterTokenizer(BundleTokenizer):
 
     auto_name = "tokenization_character.CharacterTokenizer"
     vocab_files_names = {"vocab_file": VOCAB_NAME}
+    config_class_name = "FixedCharacterTokenizer"
     finds_control_tokens = False
     VERSION, TOKENS, PAD_ID, BOS_ID, EOS_ID = VERSION, TOKENS, PAD_ID, BOS_ID, EOS_ID
 

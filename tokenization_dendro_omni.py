@@ -27,7 +27,8 @@ except ImportError:
 try:  # Without these files chats take transformers' own path. transformers 4 copies only the files that this one names.
     from .bundle_jinja import Template  # noqa: F401
     from .bundle_parts import Span  # noqa: F401
-    from .bundle_template import shown_template, stored_template
+    from .bundle_template import Renderer  # noqa: F401
+    from .bundle_template_call import TemplateAttribute
     from .bundle_template_stock import StockChats
     from .bundle_tracing import Traced  # noqa: F401
     from .bundle_turns import Turns  # noqa: F401
@@ -585,14 +586,8 @@ if PreTrainedTokenizerFast is not None:
                 known = self._known_additions = _Additions(self.added_tokens_decoder)
             return known
 
-        @property
-        def chat_template(self) -> Any:
-            template = vars(self).get("chat_template")
-            return shown_template(template) if _HAS_CHATS else template
-
-        @chat_template.setter
-        def chat_template(self, template: object) -> None:
-            self.__dict__["chat_template"] = stored_template(template) if _HAS_CHATS else template
+        if _HAS_CHATS:
+            chat_template = TemplateAttribute()
 
         @functools.wraps(PreTrainedTokenizerFast.apply_chat_template, assigned=())  # for its signature
         def apply_chat_template(self, conversation: object, *args: object, **kwargs: object) -> Any:

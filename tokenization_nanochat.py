@@ -22,7 +22,7 @@ from .bundle_parts import FilePath
 from .bundle_rank_codec import RankCodec, check_pattern
 from .bundle_ranks import ENCODING_NAME, RANKS_NAME, parse_pickle, parse_rank_files
 from .bundle_reply import IDS_KEY, before_stop, read_reply
-from .bundle_template import messages_of
+from .bundle_template_call import messages_of
 from .bundle_tokenizer import BundleTokenizer
 
 if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
@@ -39,6 +39,7 @@ if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
     from .bundle_portable import PortableEncoder  # noqa: F401
     from .bundle_private import TransformersHooks  # noqa: F401
     from .bundle_table import TokenTable  # noqa: F401
+    from .bundle_template import Renderer  # noqa: F401
     from .bundle_template_ids import TemplateEncoder  # noqa: F401
     from .bundle_template_plans import TemplateChats  # noqa: F401
     from .bundle_tracing import Traced  # noqa: F401

@@ -39,6 +39,7 @@ if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
     from .bundle_portable import PortableEncoder  # noqa: F401
     from .bundle_private import TransformersHooks  # noqa: F401
     from .bundle_template import Renderer  # noqa: F401
+    from .bundle_template_call import ChatCall  # noqa: F401
     from .bundle_template_ids import TemplateEncoder  # noqa: F401
     from .bundle_template_plans import TemplateChats  # noqa: F401
     from .bundle_tracing import Traced  # noqa: F401

@@ -1,7 +1,9 @@
 """The rules that keep remote code easy to audit, and the manual's page about it."""
 
 import ast
+import functools
 import inspect
+import json
 import re
 import subprocess
 import sys
@@ -27,6 +29,7 @@ def siblings(name):
     return {f"{node.module}.py" for node in nodes(CODE[name], ast.ImportFrom) if node.level}
 
 
+@functools.cache
 def needed(name):
     return {found for sibling in siblings(name) for found in (sibling, *needed(sibling))}
 
@@ -52,6 +55,13 @@ def test_a_tokenizer_has_at_most_three_classes_of_ours(bundles):
         assert 1 <= len(ours) <= 3, ours
         assert isinstance(tokenizer, PreTrainedTokenizerBase)
         assert isinstance(tokenizer, PreTrainedTokenizerFast) == (name in ("nanochat", "dendro", "ranks", "merges"))
+
+
+def test_no_config_names_a_class_of_transformers_for_ours(bundles):
+    """transformers would take its own, and not ask for trust."""
+    for folder in bundles.values():
+        name = json.loads((folder / "tokenizer_config.json").read_bytes())["tokenizer_class"]
+        assert name == "PreTrainedTokenizerFast" or not hasattr(transformers, name)
 
 
 def test_a_nanochat_bundle_says_any_at_most_80_times():

@@ -60,9 +60,14 @@ def test_a_model_that_the_first_release_adopted_is_kept(hub, llama):
 @pytest.mark.parametrize("name", ["nanochat", "dendro", "spiece", "curriculum", "gpt2", "character", "model"])
 def test_an_untouched_bundle_of_the_first_release_can_be_packed_again_or_replaced(name, tmp_path):
     in_place, replaced = first_release(name, tmp_path / "one"), first_release(name, tmp_path / "two")
-    state = {name: data for name, data in contents(in_place).items() if not name.endswith((".py", "bundle.json"))}
+    renewed = (".py", "bundle.json", "README.md", "config.json")
+    state = {name: data for name, data in contents(in_place).items() if not name.endswith(renewed)}
+    configs = {path: json.loads(path.read_bytes()) for path in in_place.glob("*config.json")}
     pack(in_place, in_place)
     assert state.items() <= contents(in_place).items()
+    for path, before in configs.items():  # Only the names of our classes may change.
+        after = json.loads(path.read_bytes())
+        assert {key for key in before if before[key] != after[key]} <= {"auto_map", "architectures", "tokenizer_class"}
     if name == "curriculum":  # Its config names a pad token that somebody chose.
         assert "tokenizer_config.json" not in manifest_of(in_place)["generated"]
         return

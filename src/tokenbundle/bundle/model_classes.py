@@ -1,4 +1,4 @@
-"""How a `config.json` names the classes of a nanochat model, and how earlier releases named them."""
+"""How configs name our classes, where earlier releases gave them the names of transformers' own."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,6 +20,8 @@ def _earlier(name: str) -> str:
 def with_present_names(config: Mapping[str, Any]) -> dict[str, Any]:
     """A config without the released names, which are those of transformers' own classes. Any other name stays."""
     renamed = {**config}
+    if config.get("tokenizer_class") == "CharacterTokenizer" and "auto_map" in config:
+        renamed["tokenizer_class"] = "FixedCharacterTokenizer"
     if config.get("model_type") != MODEL_TYPE or not isinstance(auto_map := config.get("auto_map"), dict):
         return renamed
     ours = {auto: name for auto, name in AUTO_MAP.items() if auto_map.get(auto) == _earlier(name)}

@@ -6,7 +6,7 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
-from ..remote.bundle_template import shown_template, stored_template
+from ..remote.bundle_template_call import TemplateAttribute
 from ..remote.bundle_template_stock import StockChats
 
 # Kept out of the tokenizer, whose state `datasets` hashes. Each goes with the added tokens that it was made for.
@@ -15,14 +15,7 @@ _CHATS: weakref.WeakKeyDictionary[Any, tuple[object, StockChats]] = weakref.Weak
 
 class _ExactChats:
     stock_class: type
-
-    @property
-    def chat_template(self) -> Any:
-        return shown_template(vars(self).get("chat_template"))
-
-    @chat_template.setter
-    def chat_template(self, template: object) -> None:
-        self.__dict__["chat_template"] = stored_template(template)
+    chat_template = TemplateAttribute()
 
     @functools.wraps(PreTrainedTokenizerBase.apply_chat_template, assigned=())  # for its signature
     def apply_chat_template(self: Any, conversation: object, *args: object, **kwargs: object) -> Any:
