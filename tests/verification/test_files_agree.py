@@ -112,3 +112,9 @@ def test_a_role_may_be_the_sources_or_the_one_that_was_named_at_packing(bundles,
     match_manifest(bundle)
     assert verify(bundle, against=bundle).ok
     assert shown(verify(bundle, against=bundles["nanochat"]), "unk_token is '<|user_end|>'")[0] == "<|bos|>"
+
+
+def test_a_bundle_has_each_role_in_both_files(copy_of, verify):
+    write((bundle := copy_of("character")) / "tokenizer_config.json", sep_token="<EOS>")
+    match_manifest(bundle)
+    assert shown(verify(bundle), "and not set in special_tokens_map.json") == ("<EOS>", [2], [])

@@ -44,21 +44,27 @@ class MarkerChecks:
     def id_of(self, name: str) -> list[int]:
         return [i for i in self.reader.ask("ids_of", [name]) if isinstance(i, int) and self.name_of(i) == name]
 
-    def check_roles(self) -> Check:
+    def check_roles(self, *, is_ours: bool) -> Check:
         findings = [
-            *self._roles_in_two_files(),
+            *self._roles_in_two_files(is_ours),
             *self._roles_without_tokens(),
             *self._roles_of_the_source(),
             *self._padding(),
         ]
         return self.reader.check("markers", len(self.roles), "markers", findings)
 
-    def _roles_in_two_files(self) -> Iterator[Finding]:
-        one, other = (roles_in(self.repo.config(name)) for name in (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP))
-        for role in (role for role in one if other.get(role, one[role]) != one[role]):
-            problem = f"{role} is {one[role]!r} in {TOKENIZER_CONFIG}, and {other[role]!r} in {SPECIAL_TOKENS_MAP}"
-            remedy = "name the marker of training in both, since readers differ in which they take"
-            yield Finding(problem, remedy, other[role], self.id_of(one[role]), self.id_of(other[role]), part="markers")
+    def _roles_in_two_files(self, is_ours: bool) -> Iterator[Finding]:
+        """Our code writes every role into both. In other repos, one file may leave a role to the other."""
+        configs = [roles_in(self.repo.config(name)) for name in (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP)]
+        owes_both = is_ours and SPECIAL_TOKENS_MAP in self.repo.names
+        for role in configs[0] | configs[1]:
+            one, other = (config.get(role) for config in configs)
+            if one != other and (owes_both or (one and other)):
+                first, second = (repr(name) if name else "not set" for name in (one, other))
+                problem = f"{role} is {first} in {TOKENIZER_CONFIG}, and {second} in {SPECIAL_TOKENS_MAP}"
+                remedy = "name the marker of training in both, since readers differ in which they take"
+                expected, found = (self.id_of(name) if name else [] for name in (one, other))
+                yield Finding(problem, remedy, other or one, expected, found, part="markers")
 
     def _roles_without_tokens(self) -> Iterator[Finding]:
         """transformers makes a control token of whatever has a role, with a new id if need be."""

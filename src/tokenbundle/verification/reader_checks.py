@@ -149,7 +149,11 @@ def check_once(reader: Reader, wanted: Expectations, examples: Sequence[str]) ->
     if template and end is None:
         yield "That generation stops at the end of a turn: no control token ends one."
     markers = MarkerChecks(reader, wanted.repo, wanted.origin, end, wanted.listed)
-    yield from (markers.check_roles(), markers.check_stated_ids(), markers.check_stop_ids())
+    yield from (
+        markers.check_roles(is_ours=wanted.family is not None),
+        markers.check_stated_ids(),
+        markers.check_stop_ids(),
+    )
     if rows := embedding_rows(wanted.repo.shapes, wanted.repo.config("config.json")):
         yield _check_rows(reader, rows)
     if examples:
