@@ -50,6 +50,7 @@ def test_a_template_that_looks_into_a_content(any_template, look, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.one_line
 def test_trls_templates(any_template, monkeypatch):
     tokenizer = tokenbundle.load(any_template[0].name_or_path)
     for name, template in trl_templates().items():
