@@ -239,6 +239,7 @@ for folder in sys.argv[2:]:
 """
 
 
+@pytest.mark.slow
 def test_without_the_package(chat_bundles):
     chat, folders = [user(FORGED), assistant(FORGED)], [chat_bundles[name] for name in FAMILIES[:-1]]
     lines = subprocess.check_output([sys.executable, "-c", READER, json.dumps(chat), *folders]).splitlines()

@@ -276,6 +276,7 @@ def test_it_compiles_as_one_graph_for_training_and_decoding(model):
 
 
 @pytest.mark.parametrize("kind", range(3), ids=["plain", "padded", "packed"])
+@pytest.mark.slow
 def test_an_exported_graph_holds_for_other_lengths_and_other_padding(model, kind):
     example, inputs = three_kinds_of_rows(4)[kind], three_kinds_of_rows(20)[kind]
     example |= {"attention_mask": torch.ones(2, 4, dtype=torch.long)} if "attention_mask" in example else {}

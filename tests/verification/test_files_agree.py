@@ -64,6 +64,7 @@ def test_dropout_is_named_and_the_save_is_not_blamed(stock_repo, source, encodin
 
 
 @pytest.mark.parametrize("name", ["GemmaTokenizer", "GPT2Tokenizer"])
+@pytest.mark.slow
 def test_a_class_that_often_splits_otherwise_than_its_file(name, stock_repo, verify):
     """Both put rules of their own in the place of the file's. The first loses the spaces."""
     assert transformers.__version__ >= "5"

@@ -31,6 +31,7 @@ def test_a_table_in_the_wrong_order(source, encoding, tmp_path):
     assert found.found == [encoding.token_byte_values().index(found.text.encode())]
 
 
+@pytest.mark.slow
 def test_lossy_spellings_and_a_save_that_lacks_its_vocabulary_need_no_source(encoding, tmp_path):
     repo = write_wrapper_repo(tmp_path / "repo", encoding, ('"latin-1", True', '"utf-8", False'))
     report = verify(repo, trust_remote_code=True)

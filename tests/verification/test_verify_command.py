@@ -33,6 +33,7 @@ def test_a_sound_repo_prints_a_few_lines_and_verbose_has_every_check(bundles, so
     assert at_length[-4:] == lines and f"{sum(line.startswith('  ') for line in at_length)} checks" in lines[-1]
 
 
+@pytest.mark.slow
 def test_verified_is_said_only_of_what_was_held_to_something(stock_repo, copy_of, capsys):
     bundle = copy_of("character")
     for repo, start in ((stock_repo, "No fault found in"), (bundle, f"Verified {bundle} against its manifest")):

@@ -157,15 +157,15 @@ def _checks(checks: Sequence[Check]) -> Iterator[str]:
             yield f"  {status:6}  {check.name}: {check.count:,} {unit}"
 
 
-def _verdict(report: VerifyReport) -> str:
-    """It says "Verified" only with what the repo was held to."""
+def _verdict(report: VerifyReport, original: VerifyReport | None = None) -> str:
+    """It says "Verified" only with what the repo was held to. A download's hashes tie it to its `original`."""
     if not report.ok:
         return f"Not verified: {sum(not check.ok for check in report.checks)} of {len(report.checks)} checks failed."
     engine = f", {_path(report.engine)}" if report.engine else ""
     how = f"{engine} (transformers {report.transformers}, {len(report.checks)} checks)."
-    if report.basis == "source":
-        is_proved = any(check.proved and check.part in ("merges", "split pattern", "table") for check in report.checks)
-        return f"Verified {report.target} against {report.reference}{'' if is_proved else ' on samples only'}{how}"
+    if (held := original or report).basis == "source":
+        is_proved = any(check.proved and check.part in ("merges", "split pattern", "table") for check in held.checks)
+        return f"Verified {report.target} against {held.reference}{'' if is_proved else ' on samples only'}{how}"
     if report.basis == "manifest":
         return f"Verified {report.target} against its manifest{how}"
     return f"No fault found in {report.target}, with no source to compare with{how}"
@@ -207,7 +207,8 @@ def _uploaded(report: Any, *, verbose: bool = False) -> Iterator[str]:
     else:
         by_hash = ", all but weights of which the Hub gave the hash" if packed.model_files else ""
         yield f"Downloaded that commit into an empty cache{by_hash}."
-    *details, verdict = describe_verified(report.after, verbose=verbose)
+    *details, _ = describe_verified(report.after, verbose=verbose)
+    verdict = _verdict(report.after, report.before)
     is_news = any(finding not in report.before.findings for finding in report.after.findings)
     yield from details if verbose or is_news else ()
     model = f"the model ({_named(packed.model_files)})" if packed.model_files else "no model"
