@@ -12,10 +12,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .bundle_chat import PYTHON_START, SPECIAL_TOKENS
 from .bundle_parts import Codec, Table
 
 MAX_CHARACTERS = 2000  # in an expression, and in each string on the way to its result
-MARKERS = ("<|python_start|>", "<|python_end|>", "<|output_start|>", "<|output_end|>")
+MARKERS = tuple(SPECIAL_TOKENS[PYTHON_START:])
 
 _ARITHMETIC = re.compile(r"[-+*/(). 0-9]*")
 _COUNTING = re.compile(r"""[\w'"(). ]*""", re.ASCII)

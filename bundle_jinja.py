@@ -31,7 +31,7 @@ except ImportError:  # As in transformers, only chat templates need it.
 MAX_SECONDS = 20
 _DEADLINE = "the deadline"  # a variable that no template can name
 # These give what they were given, or a part of it, or no text at all.
-_AnyING = {
+_KEEPING = {
     *("attr", "batch", "count", "d", "default", "dictsort", "first", "float", "groupby", "int", "items", "last"),
     *("length", "list", "map", "max", "min", "random", "reject", "rejectattr", "reverse", "select", "selectattr"),
     *("slice", "sort", "unique"),
@@ -102,7 +102,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         extensions = [_GenerationTag, loopcontrols]
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=extensions, finalize=_text_of)
         stock = {**self.filters, "tojson": _to_json}
-        self.filters = {name: each if name in _AnyING else _traced_filter(each) for name, each in stock.items()}
+        self.filters = {name: each if name in _KEEPING else _traced_filter(each) for name, each in stock.items()}
         self.filters |= {" tagged": tagged, " added": added, " concatenated": _concatenated}
         self.filters["trim"] = lambda value, chars=None: called(_as_text(value), "strip", chars)
         self.filters["string"] = _as_text

@@ -85,7 +85,8 @@ class Spellings:
                     )
 
 
-def _is_plain(messages: Sequence[Value]) -> bool:
+def is_plain(messages: Sequence[Value]) -> bool:
+    """Whether each message is just a role and a string."""
     for message in messages:
         if type(message) is not dict or len(message) != 2:
             return False
@@ -163,7 +164,7 @@ class Renderer:
     def _traced(self, messages: Value) -> list[dict[str, Value]]:
         if not isinstance(messages, list | tuple) or not messages:
             raise ValueError("message 0 is missing: a conversation is a list of messages.")
-        if _is_plain(messages):
+        if is_plain(messages):
             return [
                 {**message, "content": traced(message["content"], index)}
                 if message["role"] in _USUAL_ROLES
@@ -204,6 +205,10 @@ class Renderer:
             self._turns = Turns(self._runs, markers, prompt_is_fixed=self._template.prompt_is_fixed)
         return self._turns.spans(messages, runs, with_prompt=self._with_prompt)
 
+    def _chat_of(self, messages: Messages, runs: list[Run], with_mask: bool) -> Chat:
+        chat = _stretches(runs)
+        return chat._replace(trained=self._trained(messages, runs, chat.trained)) if with_mask else chat
+
     def with_slots(self, messages: Sequence[Mapping[str, str]], *, with_mask: bool) -> tuple[Chat, dict[int, int]]:
         """A chat with a character for each content, and the message at each such place. It raises if that matters."""
         blanks = [
@@ -211,9 +216,7 @@ class Renderer:
             for n, message in enumerate(messages)
         ]
         runs = self._runs(blanks, self._with_prompt)
-        chat = _stretches(runs)
-        if with_mask:
-            chat = chat._replace(trained=self._trained(blanks, runs, chat.trained))
+        chat = self._chat_of(blanks, runs, with_mask)
         has_odd_role = not all(_ROLE.fullmatch(message["role"]) for message in messages)
         if has_odd_role or chat.unsure or (self._turns and self._turns.has_read_replies):
             raise LookedInto
@@ -228,10 +231,7 @@ class Renderer:
         if self._arguments.get("continue_final_message"):
             chat = self._unclosed(messages, traced_messages)
         else:
-            runs = self._runs(traced_messages, self._with_prompt)
-            chat = _stretches(runs)
-            if with_mask:
-                chat = Chat(chat.text, chat.typed, self._trained(traced_messages, runs, chat.trained), chat.unsure)
+            chat = self._chat_of(traced_messages, self._runs(traced_messages, self._with_prompt), with_mask)
         if spellings and chat.unsure:
             spellings.check_sure(chat, (traced_messages, self._given))
         return chat if spellings else chat._replace(typed=[])

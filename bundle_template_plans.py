@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from .bundle_parts import Added, CutText
-from .bundle_template import Renderer, Stock, overlaps
+from .bundle_template import Renderer, Stock, is_plain, overlaps
 from .bundle_template_call import ChatCall
 from .bundle_template_ids import Encoded, TemplateEncoder, placed
 
@@ -37,16 +37,11 @@ class _Plan(NamedTuple):
 
 
 def _shape_of(messages: object) -> Shape | None:
-    if type(messages) is not list or len(messages) > _MOST_MESSAGES:
+    if type(messages) is not list or len(messages) > _MOST_MESSAGES or not is_plain(messages):
         return None
     shape: list[str | None] = []
     for message in messages:
-        if type(message) is not dict or len(message) != 2:
-            return None
-        role, content = message.get("role"), message.get("content")
-        if type(role) is not str or type(content) is not str:
-            return None
-        shape += (role,) if content else (role, None)
+        shape += (message["role"],) if message["content"] else (message["role"], None)
     return tuple(shape)
 
 

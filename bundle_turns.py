@@ -13,6 +13,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from .bundle_parts import Span
 from .bundle_tracing import OWN, UNSURE, Run, Value, traced_data
@@ -27,6 +28,13 @@ _REMEDY = "put {% generation %} and {% endgeneration %} around what the assistan
 
 class _Unknown(Exception):
     """Why a reply's span cannot be known."""
+
+
+class _Reply(NamedTuple):
+    """The gaps before and behind the reply in a chat of one exchange."""
+
+    opening: str
+    closing: str
 
 
 class _Layout:
@@ -131,14 +139,14 @@ class Turns:
     def _prompt(self) -> str:
         """What `add_generation_prompt` adds. With nothing, the user's turn must have opened the assistant's."""
         closed, opened = self._plain("user")[-1], self._plain("user", with_prompt=True)[-1]
-        if opened == closed and self._plain_opening.removeprefix(opened).strip():
+        if opened == closed and self._plain_reply.opening.removeprefix(opened).strip():
             raise _Unknown("the template has no generation prompt")
         return opened[_shared(closed, opened) :]
 
     @cached_property
     def _footer(self) -> str:
         """What stands behind a last reply in a template that always opens another one."""
-        asked, replied = self._plain("user")[-1], self._plain("user", "assistant")[-1]
+        asked, replied = self._plain("user")[-1], self._plain_reply.closing
         after_user, after_reply = self._marker.findall(asked), list(self._marker.finditer(replied))
         if self._prompt or not after_user or not after_reply or after_user[-1] != after_reply[-1][0]:
             return ""
@@ -149,12 +157,8 @@ class Turns:
         return replied[closers[0].end() :].lstrip()
 
     @cached_property
-    def _plain_opening(self) -> str:
-        return self._plain("user", "assistant")[1]
-
-    @cached_property
-    def _closes_last_reply(self) -> bool:
-        return bool(self._plain("user", "assistant")[-1].strip())
+    def _plain_reply(self) -> _Reply:
+        return _Reply(*self._plain("user", "assistant")[1:])
 
     def spans(self, messages: Messages, runs: Sequence[Run], *, with_prompt: bool) -> list[Span]:
         if len(self._reply_starts) + len(self._reply_ends) > _MOST_KEPT:
@@ -247,7 +251,7 @@ class Turns:
         if not gap.startswith(header.rstrip()):
             return None
         length = _shared(header, gap)
-        if (block := _REASONING.search(prompt)) and block[0] in self._plain_opening:
+        if (block := _REASONING.search(prompt)) and block[0] in self._plain_reply.opening:
             end = f"{block[0][0]}/{block[0][1:]}"  # An earlier turn's prompt may have been rewritten to "</think>".
             length += len(end) * gap.startswith(end, length)
         return length
@@ -263,7 +267,7 @@ class Turns:
                 return closing[len(opening) :]
         if not opening:
             raise _Unknown("the chat cannot be rendered up to there")
-        return self._plain("user", "assistant")[-1]
+        return self._plain_reply.closing
 
     def _end(self, gaps: Sequence[str], closing: str) -> tuple[int, int]:
         """In which of the gaps behind a reply's pieces it ends, and where."""
@@ -273,7 +277,7 @@ class Turns:
         shared, markers = _shared(closing, gap), list(self._marker.finditer(closing))
         shared = next((found.start() for found in markers if found.start() < shared < found.end()), shared)
         following = self._marker.match(gap, _after_space(gap, shared))
-        if not self._closes_last_reply:  # It is the next turn's first marker that ends this one.
+        if not self._plain_reply.closing.strip():  # It is the next turn's first marker that ends this one.
             return number, following.end() if following else len(gap[: _after_space(gap, shared)].rstrip(" "))
         if ends := [found.end() for found in markers if found.end() <= shared]:
             end = ends[-1]

@@ -171,7 +171,9 @@ def _verdict(report: VerifyReport, original: VerifyReport | None = None) -> str:
     return f"No fault found in {report.target}, with no source to compare with{how}"
 
 
-def describe_verified(report: VerifyReport, *, verbose: bool = False) -> Iterator[str]:
+def describe_verified(
+    report: VerifyReport, original: VerifyReport | None = None, *, verbose: bool = False
+) -> Iterator[str]:
     yield from _checks(report.checks) if verbose else ()
     yield from report.notes
     if report.ok or verbose:
@@ -179,7 +181,7 @@ def describe_verified(report: VerifyReport, *, verbose: bool = False) -> Iterato
         yield from (f"Sampled: {line}" for line in report.sampled)
     yield from (f"Left out: {part}" for part in report.left_out)
     yield from _findings(report, verbose=verbose)
-    yield _verdict(report)
+    yield _verdict(report, original)
 
 
 def _uploaded(report: Any, *, verbose: bool = False) -> Iterator[str]:
@@ -207,8 +209,7 @@ def _uploaded(report: Any, *, verbose: bool = False) -> Iterator[str]:
     else:
         by_hash = ", all but weights of which the Hub gave the hash" if packed.model_files else ""
         yield f"Downloaded that commit into an empty cache{by_hash}."
-    *details, _ = describe_verified(report.after, verbose=verbose)
-    verdict = _verdict(report.after, report.before)
+    *details, verdict = describe_verified(report.after, report.before, verbose=verbose)
     is_news = any(finding not in report.before.findings for finding in report.after.findings)
     yield from details if verbose or is_news else ()
     model = f"the model ({_named(packed.model_files)})" if packed.model_files else "no model"

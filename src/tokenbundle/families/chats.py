@@ -6,27 +6,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ..errors import BundleError
+from ..remote.bundle_parts import Rows
+from ..remote.bundle_portable import ListRows
 from ..texts.chats import Conversation, variables_of
 from .family import Source
 from .templates import default_template
 
 _NAME, _VALUE = "zebra_tool", "quartz"
 _LIKE_ASSISTANT = ("assistant", "gpt", "model", "bot", "chatbot", "ai")
-_ABSENT = object()
 
 
-def _with_calls(message: Any, *, parses: bool, no_content: object) -> Any:
+def _with_calls(message: Any, *, parses: bool, empty_content: bool) -> Any:
     """OpenAI's form has a call's arguments as JSON text and null for no content. Templates differ in what they take."""
     if not isinstance(message, dict):
         return message
     message = {key: value for key, value in message.items() if value is not None}
     if not isinstance(calls := message.get("tool_calls"), list) or not calls:
         return message
-    if "content" not in message and no_content is not _ABSENT:
-        message["content"] = no_content
+    if empty_content:
+        message.setdefault("content", "")
     return message | {"tool_calls": [_with_arguments(call, parses) for call in calls]}
 
 
@@ -50,8 +49,9 @@ class ChatEncoder:
     writes_calls: bool = True
 
     def _prepared(self, chat: Conversation) -> list[Any]:
-        no_content = "" if self.empty_content else _ABSENT
-        messages = [_with_calls(each, parses=self.parses_arguments, no_content=no_content) for each in chat.messages]
+        messages = [
+            _with_calls(each, parses=self.parses_arguments, empty_content=self.empty_content) for each in chat.messages
+        ]
         for index, message in enumerate(messages):
             if not isinstance(message, dict) or not isinstance(message.get("role"), str):
                 raise ValueError(f"message {index} is not an object with a 'role'")
@@ -65,11 +65,10 @@ class ChatEncoder:
                 raise ValueError(f"message {index} needs a string or a list of parts as its content")
         return messages
 
-    def rows(self, chats: Sequence[Conversation], *, must_train: bool) -> tuple[list[list[int]], list[list[int]]]:
+    def rows(self, chats: Sequence[Conversation], *, must_train: bool) -> tuple[Rows, Rows]:
         """Raises ValueError for a conversation that is refused. With `must_train`, so is one that has no reply."""
         if self.has_format:
-            rows, marks = self.tokenizer.chat_rows([chat.messages for chat in chats])
-            return rows.lists([], []), marks.lists([], [])
+            return self.tokenizer.chat_rows([chat.messages for chat in chats])
         ids: list[list[int]] = []
         masks: list[list[int]] = []
         for variables, group in itertools.groupby(
@@ -95,23 +94,13 @@ class ChatEncoder:
                 masks += found["assistant_masks"] if len(batch) > 1 else [found["assistant_masks"]]
             else:
                 masks += [[0] * len(row) for row in new]
-        return ids, masks
-
-    def arrays(self, chats: Sequence[Conversation]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The flat ids and masks, and each conversation's length."""
-        if self.has_format:
-            rows, marks = self.tokenizer.chat_rows([chat.messages for chat in chats])
-            flat, offsets = rows.arrays()
-            return flat, marks.arrays()[0], np.diff(offsets)
-        ids, masks = self.rows(chats, must_train=True)
-        flat_ids, flat_masks = (np.fromiter(itertools.chain.from_iterable(each), np.uint32) for each in (ids, masks))
-        return flat_ids, flat_masks, np.array(list(map(len, ids)), np.int64)
+        return ListRows(ids), ListRows(masks)
 
 
-def _writes_call(tokenizer: Any, *, parses: bool, no_content: object) -> bool:
+def _writes_call(tokenizer: Any, *, parses: bool, empty_content: bool) -> bool:
     arguments = json.dumps({"word": _VALUE})
     call = {"id": "call00001", "type": "function", "function": {"name": _NAME, "arguments": arguments}}
-    reply = _with_calls({"role": "assistant", "tool_calls": [call]}, parses=parses, no_content=no_content)
+    reply = _with_calls({"role": "assistant", "tool_calls": [call]}, parses=parses, empty_content=empty_content)
     try:
         text = tokenizer.apply_chat_template([{"role": "user", "content": "Hello"}, reply], tools=[], tokenize=False)
     except Exception:  # A template can raise anything.
@@ -125,7 +114,7 @@ def chat_encoder(source: Source, name: str) -> ChatEncoder:
         return ChatEncoder(tokenizer, has_format=True)
     if not default_template(tokenizer):
         raise BundleError(f"{name}: it has no chat template for --chat; pass --chat-template FILE, or chatml.")
-    for parses, no_content in itertools.product((False, True), (_ABSENT, "")):
-        if _writes_call(tokenizer, parses=parses, no_content=no_content):
-            return ChatEncoder(tokenizer, False, parses, empty_content=no_content == "")
+    for parses, empty_content in itertools.product((False, True), repeat=2):
+        if _writes_call(tokenizer, parses=parses, empty_content=empty_content):
+            return ChatEncoder(tokenizer, False, parses, empty_content)
     return ChatEncoder(tokenizer, False, writes_calls=False)

@@ -8,7 +8,6 @@ from pathlib import Path
 from ..bundle.manifest import read_manifest
 from ..bundle.names import STOCK_FILE, TOKENIZER_CONFIG
 from ..errors import BundleError
-from ..remote.bundle_parts import Added
 from . import bpe, character, curriculum, dendro, nanochat, settings, spiece, stock, tokenizer_json
 from .family import Family, Source
 from .markers import with_options
@@ -120,7 +119,7 @@ def _as_saved(source: Source, folder: Path) -> Source:
     manifest, tokens = read_manifest(folder), source.tokenizer.added_tokens_decoder
     recorded = (manifest and manifest.added_tokens) or {}
     added = {
-        i: Added(*(getattr(token, name) for name in Added._fields))
+        i: tokenizer_json.added_token(token)
         for i, token in tokens.items()
         if recorded.get(token.content) == i or i in source.reference.added
     }

@@ -13,12 +13,12 @@ from .options import Options
 from .reference import Frame, Reference, frame_of
 from .templates import with_template
 
-_LOOKS_LIKE_A_MARKER = re.compile(r"[<[].+[>\]]")
+LOOKS_LIKE_A_MARKER = re.compile(r"[<[].+[>\]]")
 
 
 def marker_id(role: str, name: str, added: Mapping[str, int], ordinary: Mapping[str, int], place: object) -> int:
     """A marker is found in text before all else, so an everyday token as a marker would change other words' ids."""
-    if name in added or (name in ordinary and _LOOKS_LIKE_A_MARKER.fullmatch(name)):
+    if name in added or (name in ordinary and LOOKS_LIKE_A_MARKER.fullmatch(name)):
         return added[name] if name in added else ordinary[name]
     cause = "is an ordinary token" if name in ordinary else "is not one of its tokens"
     listed = ", ".join(map(repr, list(added)[:6])) + (", ..." if len(added) > 6 else "")

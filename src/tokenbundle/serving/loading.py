@@ -75,12 +75,8 @@ def _allowed_code(repo: Repo, trust_remote_code: bool) -> RepoCode:
     code = inspect_code(repo)
     for finding in code.check.findings:
         raise BundleError(f"{repo.label}: {finding.problem}; {finding.remedy}.")
-    foreign = code.foreign
-    if foreign and not trust_remote_code:
-        raise BundleError(
-            f"{repo.label}: it has code that is not ours ({', '.join(foreign[:5])}), which was not run; "
-            "read that code, then pass --trust-remote-code."
-        )
+    if code.foreign and not trust_remote_code:
+        raise code.refusal(repo)
     return code
 
 

@@ -54,8 +54,9 @@ def _encode_texts(
 
 
 def _encode_chats(encoder: ChatEncoder, recipe: Recipe, chats: Sequence[Any], threads: int) -> Encoded:
-    ids, masks, lengths = encoder.arrays(chats)
-    return [ids.astype(DTYPES[recipe.dtype]), masks.astype(np.uint8)], lengths
+    rows, masks = encoder.rows(chats, must_train=True)
+    ids, offsets = rows.arrays()
+    return [ids.astype(DTYPES[recipe.dtype]), masks.arrays()[0].astype(np.uint8)], np.diff(offsets)
 
 
 def _encode_batch(encode: Encode, reader: Reader, batch: Batch, threads: int) -> Encoded:

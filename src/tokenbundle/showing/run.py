@@ -153,8 +153,8 @@ def _chat_samples(views: list[View], chat: Place, reader: Reader, notes: list[st
         title = f"{file.name} {unit} {number}"
         try:
             rows = [encoder.rows([conversation], must_train=False) for encoder in encoders]
-            for view, ((ids,), (mask,)) in zip(views, rows, strict=True):
-                samples.append(Sample(view.name, title, _tokens(view, ids, mask)))
+            for view, (ids, mask) in zip(views, rows, strict=True):
+                samples.append(Sample(view.name, title, _tokens(view, ids.lists([], [])[0], mask.lists([], [])[0])))
         except ValueError as error:
             reader.reject(file, number, str(error).rstrip("."), unit=unit)
     with suppress(BundleError):

@@ -1,20 +1,19 @@
 """Holds every marker and id that a config states against the others, the tokenizer and the source."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from ..bundle.names import CONFIG, SPECIAL_TOKENS_MAP, TOKENIZER_CONFIG
+from ..bundle.names import CONFIG, GENERATION_CONFIG, SPECIAL_TOKENS_MAP, TOKENIZER_CONFIG
+from ..families.markers import LOOKS_LIKE_A_MARKER
 from ..families.settings import content_of
 from ..report import Check, Finding
 from .chat_checks import has_chats
-from .origin import GENERATION_CONFIG, Origin, ids_in, roles_in
+from .origin import Origin, ids_in, roles_in
 from .reader import Reader
 from .repo import Repo
 
 _ROLES = ("bos", "eos", "pad", "sep", "unk", "cls", "mask")
 _OTHER_KEYS = ("decoder_start_token_id", "forced_bos_token_id", "forced_eos_token_id")
-_LOOKS_LIKE_A_MARKER = re.compile(r"[<[].+[>\]]")
 
 
 class MarkerChecks:
@@ -122,7 +121,7 @@ class MarkerChecks:
     def _no_marker(self, file: str, key: str, i: int) -> Finding | None:
         """A model may also stop at a line end."""
         name, own = self.name_of(i), self.ids.get(key.removesuffix("_id"))
-        if i in self.reader.added or i in self.ids.values() or (name and _LOOKS_LIKE_A_MARKER.fullmatch(name)):
+        if i in self.reader.added or i in self.ids.values() or (name and LOOKS_LIKE_A_MARKER.fullmatch(name)):
             return None
         text = None if name is None else self.reader.decode([[i]])[0]
         what = (

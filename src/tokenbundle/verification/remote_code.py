@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..bundle.released import is_released, siblings_of
+from ..errors import BundleError
 from ..files import sha256
 from ..report import Check, Finding
 from .repo import Repo
@@ -21,6 +22,12 @@ class RepoCode:
     has_tokenizer_code: bool
     foreign: tuple[str, ...]  # what loading with trust might run, and is not ours
     check: Check  # that every file which the code needs is there
+
+    def refusal(self, repo: Repo) -> BundleError:
+        return BundleError(
+            f"{repo.label}: it has code that is not ours ({', '.join(self.foreign[:5])}), which was not run; "
+            "read that code, then pass --trust-remote-code."
+        )
 
 
 def _named_classes(config: dict[str, Any]) -> Iterator[tuple[str, str]]:

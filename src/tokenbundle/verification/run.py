@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .. import models
 from ..bundle.manifest import Manifest, read_manifest
-from ..bundle.names import CONFIG, MANIFEST, README, SPECIAL_TOKENS_MAP, STOCK_FILE, TOKENIZER_CONFIG
+from ..bundle.names import CONFIG, GENERATION_CONFIG, MANIFEST, README, SPECIAL_TOKENS_MAP, STOCK_FILE, TOKENIZER_CONFIG
 from ..errors import BundleError
 from ..families import (
     ENGINE_VARIABLE,
@@ -33,7 +33,7 @@ from .differences import REBUILD
 from .expectations import Expectations
 from .id_checks import Sample
 from .launcher import Launcher
-from .origin import GENERATION_CONFIG, read_origin, templates_in
+from .origin import read_origin, templates_in
 from .reader import Mode, Reader, TooSlow
 from .readers import ENGINE, HIDDEN, TRUSTED, UNTRUSTED, Readers
 from .remote_code import RepoCode, inspect_code
@@ -243,10 +243,7 @@ class Verification:
         if may_run:
             return
         if self.ok:
-            raise BundleError(
-                f"{self.repo.label}: it has code that is not ours ({', '.join(code.foreign[:5])}), which was not run; "
-                "read that code, then pass --trust-remote-code."
-            )
+            raise code.refusal(self.repo)
         self.left_out.append("Everything that runs the repo's code, which is not ours: pass --trust-remote-code.")
 
     def check_stock_file(self, stock: StockFile, wanted: Expectations) -> Iterator[Check]:
