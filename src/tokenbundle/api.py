@@ -23,14 +23,25 @@ from .hub.addresses import SCHEME, check_branch, check_repo_id
 from .hub.client import client, client_for
 from .hub.commit import Commit
 from .hub.failures import explained
-from .hub.fetching import AnySource, Place, called, fetched, local_copy, opened, refuse_empty, repo_at
+from .hub.fetching import (
+    AnySource,
+    LocalSource,
+    Place,
+    called,
+    fetched,
+    local_copy,
+    local_source,
+    opened,
+    refuse_empty,
+    repo_at,
+)
 from .hub.local import LocalHub
 from .hub.uploading import Published, Target, publish
 from .models import ExportReport, ModelOptions
 from .packing import Address, CardOptions, ModelChoice, PackOptions, PackReport, pack_local
 from .report import VerifyReport
 from .scratch import scratch_folder
-from .verification import Launcher, Repo, VerifyOptions, verify_repo
+from .verification import Launcher, Repo, SourceOptions, VerifyOptions, verify_repo
 
 
 @dataclass(frozen=True)
@@ -63,13 +74,14 @@ def _within(steps: tqdm, name: str) -> Callable[[str], None]:
 
 @contextmanager
 def _to_pack(
-    source: AnySource, model: Place | None, options: PackOptions, token: str | None
-) -> Iterator[tuple[Place, PackOptions]]:
+    source: AnySource, reading: SourceOptions, model: Place | None, options: PackOptions, token: str | None
+) -> Iterator[tuple[LocalSource, PackOptions]]:
     """The source and the model, both on this machine."""
     choice = options.model
     with ExitStack() as stack:
         wanted = None if choice.tokenizer_only or model is not None else choice.checkpoint
-        origin, unfetched = stack.enter_context(fetched(source, wanted, token))
+        origin = stack.enter_context(local_source(source, reading, wanted, token))
+        unfetched = origin.unfetched
         if model is not None:
             folder, others = stack.enter_context(fetched(model, ModelOptions(), token))
             choice, unfetched = dataclasses.replace(choice, folder=_path(folder)), unfetched + others
@@ -91,6 +103,9 @@ def pack(
     dtype: str | None = None,
     settings: Mapping[str, str | float | int] | None = None,
     stock: bool = False,
+    corpus: Place | Sequence[Place] = (),
+    field: str = "text",
+    trust_remote_code: bool = False,
     token: str | None = None,
     **options: Unpack[TokenKeywords],
 ) -> PackReport:
@@ -100,22 +115,30 @@ def pack(
     given = PackOptions(
         Options.of({**options, "no_dummy_prefix": no_dummy_prefix}), choice, CardOptions(license, description)
     )
-    with _to_pack(source, model, given, token) as (origin, chosen):
-        return pack_local(origin, Path(out).expanduser(), chosen)
+    reading = SourceOptions(given.source, trust_remote_code, _places(corpus), field, is_verified_later=False)
+    with _to_pack(source, reading, model, given, token) as (origin, chosen):
+        report = pack_local(origin.place, Path(out).expanduser(), chosen)
+    return dataclasses.replace(report, notes=(*origin.notes, *report.notes))
 
 
-def load(source: AnySource, *, token: str | None = None, **options: Unpack[Keywords]) -> Any:
-    """A source's or a bundle's tokenizer, from the installed code. No code of the source's is run."""
-    return opened(source, Options.of(options), token)[0].tokenizer
+def load(
+    source: AnySource, *, trust_remote_code: bool = False, token: str | None = None, **options: Unpack[Keywords]
+) -> Any:
+    """A source's or a bundle's tokenizer, from the installed code.
+
+    `trust_remote_code` lets a folder's own tokenizer class be run, in another process, to see that it agrees.
+    """
+    return opened(source, SourceOptions(Options.of(options), trust_remote_code), token)[0].tokenizer
 
 
 def verify(
     target: Place,
     *,
     against: AnySource | None = None,
-    corpus: Sequence[Place] = (),
+    corpus: Place | Sequence[Place] = (),
     field: str = "text",
     revision: str | None = None,
+    strict: bool = False,
     trust_remote_code: bool = False,
     python: Place | None = None,
     nanochat_code: Place | None = None,
@@ -123,15 +146,35 @@ def verify(
     **options: Unpack[Keywords],
 ) -> VerifyReport:
     """Checks a folder or a Hub repo. A fault is a finding in the report; BundleError means that it could not run."""
-    given = Options.of(options)
-    corpora = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
+    reading = SourceOptions(Options.of(options), trust_remote_code, _places(corpus), field, is_verified_later=True)
     with _steps("Reading", 2) as steps, repo_at(target, revision, token) as repo, ExitStack() as stack:
-        source = None if against is None else stack.enter_context(local_copy(against, _packed_checkpoint(repo), token))
+        source = None
+        if against is not None:
+            source = stack.enter_context(local_source(against, reading, _packed_checkpoint(repo), token))
         _next(steps, "Verifying")
-        program = os.path.expanduser(python or sys.executable)
-        code = _path(nanochat_code)
-        checks = VerifyOptions(source, corpora, field, trust_remote_code, program, code, source=given)
-        return verify_repo(repo, dataclasses.replace(checks, progress=_within(steps, "Verifying")))
+        checks = VerifyOptions(
+            python=os.path.expanduser(python or sys.executable),
+            nanochat_code=_path(nanochat_code),
+            strict=strict,
+            progress=_within(steps, "Verifying"),
+        )
+        return verify_repo(repo, _held_to(source, reading, checks))
+
+
+def _held_to(source: LocalSource | None, reading: SourceOptions, checks: VerifyOptions) -> VerifyOptions:
+    return dataclasses.replace(
+        checks,
+        against=source.place if source else None,
+        source_calls=source.calls if source else None,
+        source=reading.tokenizer,
+        corpus=reading.corpus,
+        field=reading.field,
+        trust_remote_code=reading.trust_remote_code,
+    )
+
+
+def _places(corpus: Place | Sequence[Place]) -> Sequence[Place]:
+    return [corpus] if isinstance(corpus, str | os.PathLike) else corpus
 
 
 def _path(place: Place | None) -> Path | None:
@@ -168,6 +211,8 @@ def upload(
     dtype: str | None = None,
     settings: Mapping[str, str | float | int] | None = None,
     stock: bool = False,
+    corpus: Place | Sequence[Place] = (),
+    field: str = "text",
     nanochat_code: Place | None = None,
     token: str | None = None,
     **options: Unpack[TokenKeywords],
@@ -190,6 +235,7 @@ def upload(
         CardOptions(license, description),
         Address(repo_id, branch),
     )
+    reading = SourceOptions(given.source, trust_remote_code, _places(corpus), field, is_verified_later=True)
     with _steps("Packing", 4) as steps, ExitStack() as stack:
         kept = None
         if keep_download is not None:
@@ -197,17 +243,17 @@ def upload(
             kept = stack.enter_context(workspace(Path(keep_download).expanduser(), must_be_empty=True))
         local = stack.enter_context(_rehearsal_hub(target, rehearse_on)) if rehearse else None
         api = None if local else client(token, must_write=True)
-        origin, chosen = stack.enter_context(_to_pack(source, model, given, token))
+        origin, chosen = stack.enter_context(_to_pack(source, reading, model, given, token))
         scratch = stack.enter_context(scratch_folder())
         launcher = stack.enter_context(Launcher(sys.executable))
         launcher.warm_up()  # It imports transformers while this process packs.
         bundle = scratch / "bundle"
-        packed = dataclasses.replace(pack_local(origin, bundle, chosen), out=repo_id)
+        packed = dataclasses.replace(pack_local(origin.place, bundle, chosen), out=repo_id)
         _next(steps, "Verifying the bundle")
         shared = VerifyOptions(trust_remote_code=trust_remote_code, launcher=launcher)
-        checks = dataclasses.replace(shared, against=origin, source=chosen.source, nanochat_code=_path(nanochat_code))
+        checks = dataclasses.replace(shared, model=chosen.model.folder, nanochat_code=_path(nanochat_code))
         checks = dataclasses.replace(checks, progress=_within(steps, "Verifying the bundle"))
-        before = verify_repo(Repo.local(bundle, f"the bundle for {repo_id}"), checks)
+        before = verify_repo(Repo.local(bundle, f"the bundle for {repo_id}"), _held_to(origin, reading, checks))
         if not before.ok:
             return UploadReport(repo_id, False, rehearse, packed, before)
 

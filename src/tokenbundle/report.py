@@ -49,8 +49,16 @@ class Check:
 
 
 @dataclass(frozen=True)
+class LeftOut:
+    """Something that was not checked."""
+
+    line: str  # what it is and why it was left out, as a sentence
+    topic: str | None = None  # a few words for the verdict's "Not covered"; None if the other checks make up for it
+
+
+@dataclass(frozen=True)
 class VerifyReport:
-    """`ok` is false when any check has a finding that is not a warning."""
+    """`ok` is false when any check has a finding that is not a warning, or with `strict` any finding."""
 
     target: str
     ok: bool
@@ -63,6 +71,7 @@ class VerifyReport:
     basis: Literal["source", "manifest"] | None = None  # what stood for training, if anything did
     proved: tuple[str, ...] = ()  # what holds for every text, in words
     sampled: tuple[str, ...] = ()  # what was only tried, and on how much
+    not_covered: tuple[str, ...] = ()  # what the verdict does not vouch for, in a few words each
 
     @property
     def findings(self) -> list[Finding]:

@@ -21,10 +21,10 @@ import tokenbundle
 from ..errors import BundleError, causes
 from ..markup import printable
 from ..redaction import reason
-from . import chat, corpus, publishing
+from . import chat, corpus, publishing, verifying
 from .output import write
 
-COMMAND_GROUPS = (publishing, corpus, chat)
+COMMAND_GROUPS = (publishing, verifying, corpus, chat)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -10,8 +10,8 @@ from itertools import cycle
 from typing import Any
 
 from ..markup import printable
-from .publishing import describe_verified
-from .sources import add_license, add_options
+from .sources import add_license, add_options, add_trust
+from .verifying import describe_verified
 
 _CORPUS = "files, folders or globs of text, JSON Lines (also .gz and .zst) or Parquet; a path or an fsspec URL"
 _PRINTED_SKIPS = 20
@@ -74,6 +74,8 @@ def add_commands(commands: Any) -> None:
     encode.add_argument("--threads", type=int, default=0, metavar="N", help="default: one on each core")
     encode.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler's address, or its .json file")
     _add_reading(encode)
+    add_trust(show)
+    add_trust(encode)
     for command in (train, show, encode):
         add_options(command)
 

@@ -1,7 +1,15 @@
 """Writing to a stream that may take few characters, be full, or have lost its reader."""
 
 import os
-from typing import TextIO
+from collections.abc import Callable, Iterator
+from typing import Any, TextIO
+
+from ..markup import printable
+
+
+def printable_lines(describe: Callable[[Any], Iterator[str]]) -> Callable[[Any], Iterator[str]]:
+    """Makes a report's lines safe for a terminal."""
+    return lambda report: map(printable, describe(report))
 
 
 def write(text: str, stream: TextIO) -> bool:

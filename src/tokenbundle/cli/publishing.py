@@ -1,14 +1,13 @@
-"""The arguments and the printed reports of `pack`, `verify`, `upload` and `export`."""
+"""The arguments and the printed reports of `pack`, `upload` and `export`."""
 
 import argparse
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ..markup import printable
 from ..models.options import DTYPES, STAGE_FOLDERS
-from ..report import Check, Finding, VerifyReport
-from .sources import SOURCE, add_license, add_options
+from .output import printable_lines
+from .sources import SOURCE, add_corpus, add_license, add_options, add_trust
+from .verifying import add_report_options, describe_engine, describe_verified
 
 _MOST_NAMED = 8
 
@@ -26,6 +25,8 @@ def _add_packing(command: argparse.ArgumentParser) -> None:
     command.add_argument("--tokenizer-only", action="store_true", help="leave the source's model out")
     add_license(command)
     command.add_argument("--description", metavar="TEXT", help="for the model card")
+    add_corpus(command)
+    add_trust(command)
     add_options(command)
     group = command.add_argument_group(
         "nanochat checkpoints (by default the most tuned, then the deepest, then the latest)"
@@ -40,30 +41,16 @@ def _add_packing(command: argparse.ArgumentParser) -> None:
     group.add_argument("--stock", action="store_true", help="write transformers' own model (October 2025 network only)")
 
 
-def _printable(describe: Callable[[Any], Iterator[str]]) -> Callable[[Any], Iterator[str]]:
-    return lambda report: map(printable, describe(report))
-
-
 def add_commands(commands: Any) -> None:
     def add(name: str, summary: str, describe: Callable[[Any], Iterator[str]]) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary)
-        command.set_defaults(describe=_printable(describe))
+        command.set_defaults(describe=printable_lines(describe))
         return command
 
     pack = add("pack", "turn a tokenizer, with its model, into a bundle", _packed)
     pack.add_argument("source", metavar="SOURCE", help=SOURCE)
     pack.add_argument("out", metavar="OUT", help="the bundle's folder")
     _add_packing(pack)
-
-    verify = add("verify", "check a bundle, or anybody's repo, as its readers will load it", describe_verified)
-    verify.add_argument("target", metavar="BUNDLE_OR_REPO", help="a folder, or owner/name on the Hub")
-    verify.add_argument("--against", metavar="SOURCE", help="the training-time tokenizer")
-    verify.add_argument("--corpus", action="append", default=[], metavar="FILE", help="also compare ids on this text")
-    verify.add_argument("--field", default="text", help="the corpus's text field (default: text)")
-    verify.add_argument("--revision", help="the repo's branch, tag or commit")
-    verify.add_argument("--trust-remote-code", action="store_true", help="run the repo's code even if it is not ours")
-    verify.add_argument("--python", metavar="PATH", help="load it in another environment, to try another transformers")
-    add_options(verify)
 
     upload = add("upload", "pack, verify, commit to the Hub, download that commit and verify it", _uploaded)
     upload.add_argument("source", metavar="SOURCE", help=SOURCE)
@@ -78,14 +65,8 @@ def add_commands(commands: Any) -> None:
     upload.add_argument(
         "--keep-download", metavar="DIR", help="save the whole commit, weights included, in a new folder"
     )
-    upload.add_argument("--trust-remote-code", action="store_true", help="let the checks run the model's own code")
     _add_packing(upload)
-    for command, describe in ((verify, describe_verified), (upload, _uploaded)):
-        at_length = _printable(functools.partial(describe, verbose=True))
-        command.add_argument(
-            "--verbose", action="store_const", dest="describe", const=at_length, help="list every check"
-        )
-        command.add_argument("--nanochat-code", metavar="DIR", help="compare logits with your own nanochat checkout")
+    add_report_options(upload, _uploaded)
 
     export = add("export", "write a nanochat bundle back in nanochat's own layout", _exported)
     export.add_argument("bundle", metavar="BUNDLE", help="a folder, or hf://owner/name")
@@ -95,7 +76,7 @@ def add_commands(commands: Any) -> None:
 def _packed(report: Any) -> Iterator[str]:
     yield (
         f"Packed {report.out}: {report.family}, {report.vocab_size:,} ids, {len(report.files)} files, "
-        f"{_path(report.engine)}."
+        f"{describe_engine(report.engine)}."
     )
     yield from _changes(report)
     yield from report.notes
@@ -116,72 +97,6 @@ def _named(names: Sequence[str]) -> str:
 def _changes(report: Any) -> Iterator[str]:
     yield from (f"Replaced {name}." for name in report.replaced)
     yield from (f"Removed {name}, which an earlier bundle put there." for name in report.removed)
-
-
-def _path(engine: str) -> str:
-    return "on the native engine" if engine == "native" else "on the portable path"
-
-
-def _shown(value: str | list[int]) -> str:
-    """Both ends of a long value. The JSON has all of it."""
-    text = repr(value)
-    unit = "characters" if isinstance(value, str) else "ids"
-    return text if len(text) <= 400 else f"{text[:240]} ... {text[-120:]} ({len(value):,} {unit})"
-
-
-def _finding(finding: Finding) -> Iterator[str]:
-    yield f"{'warn' if finding.warning else 'FAIL'}  {f'{finding.part}: ' if finding.part else ''}{finding.problem}"
-    for name in ("text", "expected", "found"):
-        if (value := getattr(finding, name)) is not None:
-            yield f"        {name + ':':9} {_shown(value)}"
-    yield f"        remedy:   {finding.remedy}"
-
-
-def _findings(report: VerifyReport, *, verbose: bool) -> Iterator[str]:
-    """Faults come last, where the eye is. One that several readers meet is told once, and a warning in one line."""
-    for finding in sorted({repr(each): each for each in report.findings}.values(), key=lambda each: not each.warning):
-        if finding.warning and not verbose:
-            yield f"Warning: {finding.problem}. Remedy: {finding.remedy}."
-            continue
-        yield from _finding(finding)
-        if readers := dict.fromkeys(each.reader for each in report.checks if each.reader and finding in each.findings):
-            yield f"        loaded:   {'; '.join(readers)}"
-
-
-def _checks(checks: Sequence[Check]) -> Iterator[str]:
-    for reader in dict.fromkeys(check.reader for check in checks):
-        yield f"Loaded in a new process, {reader}:" if reader else "Files:"
-        for check in (check for check in checks if check.reader == reader):
-            status = "FAIL" if not check.ok else "warn" if check.findings else "proved" if check.proved else "ok"
-            unit = check.unit.removesuffix("s") if check.count == 1 else check.unit
-            yield f"  {status:6}  {check.name}: {check.count:,} {unit}"
-
-
-def _verdict(report: VerifyReport, original: VerifyReport | None = None) -> str:
-    """It says "Verified" only with what the repo was held to. A download's hashes tie it to its `original`."""
-    if not report.ok:
-        return f"Not verified: {sum(not check.ok for check in report.checks)} of {len(report.checks)} checks failed."
-    engine = f", {_path(report.engine)}" if report.engine else ""
-    how = f"{engine} (transformers {report.transformers}, {len(report.checks)} checks)."
-    if (held := original or report).basis == "source":
-        is_proved = any(check.proved and check.part in ("merges", "split pattern", "table") for check in held.checks)
-        return f"Verified {report.target} against {held.reference}{'' if is_proved else ' on samples only'}{how}"
-    if report.basis == "manifest":
-        return f"Verified {report.target} against its manifest{how}"
-    return f"No fault found in {report.target}, with no source to compare with{how}"
-
-
-def describe_verified(
-    report: VerifyReport, original: VerifyReport | None = None, *, verbose: bool = False
-) -> Iterator[str]:
-    yield from _checks(report.checks) if verbose else ()
-    yield from report.notes
-    if report.ok or verbose:
-        yield from (f"Proved for every text: {line}" for line in report.proved)
-        yield from (f"Sampled: {line}" for line in report.sampled)
-    yield from (f"Left out: {part}" for part in report.left_out)
-    yield from _findings(report, verbose=verbose)
-    yield _verdict(report, original)
 
 
 def _uploaded(report: Any, *, verbose: bool = False) -> Iterator[str]:

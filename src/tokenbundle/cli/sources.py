@@ -31,3 +31,16 @@ def add_options(command: argparse.ArgumentParser) -> None:
 
 def add_license(command: argparse.ArgumentParser) -> None:
     command.add_argument("--license", metavar="ID", help="for the model card, such as apache-2.0")
+
+
+def add_trust(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--trust-remote-code",
+        action="store_true",
+        help="run the code of a source, model or repo, even if it is not ours",
+    )
+
+
+def add_corpus(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--corpus", action="append", default=[], metavar="FILE", help="also compare ids on this text")
+    command.add_argument("--field", default="text", help="the corpus's text field (default: text)")

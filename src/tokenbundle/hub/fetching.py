@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..bundle.manifest import read_manifest
@@ -10,8 +11,9 @@ from ..bundle.workspace import unchanging
 from ..errors import BundleError
 from ..families import Options, Source, bundle_family, live, local_folder, read_source
 from ..models import ModelOptions
+from ..report import Check
 from ..scratch import scratch_folder
-from ..verification import Repo
+from ..verification import Repo, SourceOptions
 from .addresses import SCHEME, remote_name
 from .client import client
 from .commit import Commit
@@ -67,9 +69,29 @@ def local_copy(source: AnySource, options: ModelOptions | None, token: str | Non
         yield place
 
 
-def opened(source: AnySource, options: Options, token: str | None) -> tuple[Source, Options]:
+@dataclass(frozen=True)
+class LocalSource:
+    """A source on this machine, whose files give the ids that its user gets."""
+
+    place: Place
+    unfetched: list[str]  # of a source on the Hub, the files that were not downloaded
+    calls: Check | None = None  # the comparison of a live tokenizer, or a folder's own class, with those files
+    notes: tuple[str, ...] = ()  # what was compared, for a command that prints no verification
+
+
+@contextmanager
+def local_source(
+    source: AnySource, options: SourceOptions, model: ModelOptions | None, token: str | None
+) -> Iterator[LocalSource]:
+    """Every command gets its source here. `hf://owner/name` comes without weights if `model` is None."""
+    with fetched(source, model, token) as (place, unfetched):
+        yield LocalSource(place, unfetched)
+
+
+def opened(source: AnySource, reading: SourceOptions, token: str | None) -> tuple[Source, Options]:
     """A source that is ready for use, and the options that it was packed with if it is a bundle."""
-    with local_copy(source, None, token) as place, unchanging(Path(place).expanduser()):
+    with local_source(source, reading, None, token) as local, unchanging(Path(local.place).expanduser()):
+        place, options = local.place, reading.tokenizer
         folder = local_folder(place)
         manifest = read_manifest(folder) if folder and bundle_family(folder) else None
         found = read_source(place, options)

@@ -11,7 +11,7 @@ from ..bundle.manifest import read_manifest
 from ..bundle.names import CONFIG, is_loaded_weights
 from ..errors import BundleError
 from ..extras import optional_package
-from ..families import Options, bundle_family
+from ..families import bundle_family
 from ..files import link_or_copy
 from ..hub.addresses import SCHEME, remote_name
 from ..hub.client import client
@@ -22,7 +22,7 @@ from ..models.formats import ORIGIN
 from ..models.saved import model_files
 from ..redaction import reason
 from ..scratch import scratch_folder
-from ..verification import Repo
+from ..verification import Repo, SourceOptions
 from ..verification.remote_code import RepoCode, inspect_code
 
 
@@ -101,7 +101,7 @@ def _tokenizer(repo: Repo, trust_remote_code: bool) -> Any:
         with _loading("tokenizer", repo):
             tokenizer = AutoTokenizer.from_pretrained(repo.folder, trust_remote_code=True)
     else:
-        tokenizer = opened(repo.folder, Options(), None)[0].tokenizer
+        tokenizer = opened(repo.folder, SourceOptions(), None)[0].tokenizer
     if not tokenizer.chat_template:
         raise BundleError(
             f"{repo.label}: it has no chat template, as is usual for a base model; "

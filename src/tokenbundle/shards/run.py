@@ -18,6 +18,7 @@ from ..families.chats import ChatEncoder, chat_encoder
 from ..hub.fetching import AnySource, name_of, opened
 from ..texts.places import CorpusFile, Location, Place, Places, explained, find_files
 from ..texts.reading import MAX_LISTED, Span, bytes_of
+from ..verification import SourceOptions
 from . import planning
 from .folder import ShardFolder
 from .manifest import NAME, Recipe, Shard, json_bytes, shard_name
@@ -166,6 +167,7 @@ def encode(
     shard_mb: float = 64,
     threads: int = 0,
     scheduler: str | None = None,
+    trust_remote_code: bool = False,
     token: str | None = None,
     **options: Unpack[Keywords],
 ) -> EncodeReport:
@@ -179,7 +181,7 @@ def encode(
     notes: list[str] = []
     files, location = find_files(corpus, notes), Location.of(out)
     given, name = Options.of(options), name_of(bundle)
-    source, recorded = opened(bundle, given, token)
+    source, recorded = opened(bundle, SourceOptions(given, trust_remote_code), token)
     engine = source.tokenizer.engine
     notes += [remark for remark in source.remarks if remark.startswith("Warning")]
     chats = chat_encoder(source, name) if chat else None

@@ -7,7 +7,7 @@ import os
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from ..hub.fetching import AnySource
 from ..markup import printable
 from ..texts.places import CorpusFile, Place, Places, as_list, explained, find_files
 from ..texts.reading import MAX_DOCUMENT_BYTES, Reader, Span, bytes_of
+from ..verification import SourceOptions
 from .views import View, label, open_view
 
 MAX_CHATS = 20
@@ -85,7 +86,7 @@ class ShowReport:
     notes: tuple[str, ...]
 
 
-def _views(sources: list[AnySource], options: Options, token: str | None) -> list[View]:
+def _views(sources: list[AnySource], options: SourceOptions, token: str | None) -> list[View]:
     """Of several sources, the options are for those that can take them: a rank file may be compared with a bundle."""
     views, refusals = [], []
     for source in sources:
@@ -93,10 +94,10 @@ def _views(sources: list[AnySource], options: Options, token: str | None) -> lis
             views.append(open_view(source, options, token))
         except BundleError as error:
             refusals.append(error)
-            if options == Options() or len(refusals) == len(sources):
+            if options.tokenizer == Options() or len(refusals) == len(sources):
                 raise refusals[0] from None
             try:
-                views.append(open_view(source, Options(), token))
+                views.append(open_view(source, replace(options, tokenizer=Options()), token))
             except BundleError:
                 raise error from None
     return views
@@ -252,6 +253,7 @@ def show(
     max_mb: float | None = None,
     skip_bad: bool = False,
     html: Place | None = None,
+    trust_remote_code: bool = False,
     token: str | None = None,
     **options: Unpack[Keywords],
 ) -> ShowReport:
@@ -266,7 +268,7 @@ def show(
     max_bytes = math.inf if max_mb is None else bytes_of(max_mb, "--max-mb")
     notes: list[str] = []
     files = find_files(corpus, notes) if corpus else []
-    views = _views(sources, given, token)
+    views = _views(sources, SourceOptions(given, trust_remote_code), token)
     chats = Reader(field=field, chat=True, skip_bad=skip_bad)
     texts = Reader(field=field, in_parts=True, skip_bad=skip_bad)
 

@@ -13,8 +13,9 @@ from ..errors import BundleError
 from ..families import Options, Source, read_source
 from ..families.chats import ChatEncoder, chat_encoder
 from ..hub import SCHEME, remote_name
-from ..hub.fetching import AnySource, local_copy, name_of
+from ..hub.fetching import AnySource, local_source, name_of
 from ..markup import printable
+from ..verification import SourceOptions
 
 
 @dataclass(frozen=True)
@@ -57,12 +58,13 @@ def _of_source(name: str, source: Source) -> View:
     )
 
 
-def open_view(source: AnySource, options: Options, token: str | None) -> View:
+def open_view(source: AnySource, reading: SourceOptions, token: str | None) -> View:
     """A bundle or a source, or a repo with one. Where a folder is refused, its `tokenizer.json` will do."""
     name = name_of(source)
     if isinstance(source, str | os.PathLike) and remote_name(source, bare=True):
         source = SCHEME + name.removeprefix(SCHEME)
-    with local_copy(source, None, token) as local:
+    with local_source(source, reading, None, token) as found:
+        local, options = found.place, reading.tokenizer
         try:
             return _of_source(name, read_source(local, options))
         except BundleError:

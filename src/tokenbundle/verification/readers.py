@@ -73,7 +73,7 @@ class Readers(ExitStack):
 
     @property
     def with_torch(self) -> Reader | None:
-        return self._sessions[0].reader
+        return self._sessions[0].reader if self._sessions else None
 
     def start(self, examples: Sequence[str], *, is_state_sound: bool, has_corpus: bool) -> None:
         self._examples, self._is_state_sound, self._keeps_readers = examples, is_state_sound, has_corpus

@@ -1,18 +1,22 @@
 """Checks a repo: first its files against the source and each other, and then each way of loading it."""
 
-import dataclasses
-import functools
 import os
 import re
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
-from pathlib import Path
 
 from .. import models
 from ..bundle.manifest import Manifest, read_manifest
-from ..bundle.names import CONFIG, GENERATION_CONFIG, MANIFEST, README, SPECIAL_TOKENS_MAP, STOCK_FILE, TOKENIZER_CONFIG
+from ..bundle.names import (
+    CONFIG,
+    GENERATION_CONFIG,
+    MANIFEST,
+    README,
+    SPECIAL_TOKENS_MAP,
+    STOCK_FILE,
+    TOKENIZER_CONFIG,
+    is_any_weights,
+)
 from ..errors import BundleError
 from ..families import (
     ENGINE_VARIABLE,
@@ -26,15 +30,16 @@ from ..families import (
 )
 from ..families.reference import attempt
 from ..packing import card
-from ..report import Check, Finding, VerifyReport
-from . import file_checks, summary
+from ..report import Check, Finding, LeftOut, VerifyReport
+from . import file_checks, model_checks, summary
 from .corpus_checks import refuse_empty_corpus
 from .differences import REBUILD
 from .expectations import Expectations
 from .id_checks import Sample
 from .launcher import Launcher
+from .options import VerifyOptions
 from .origin import read_origin, templates_in
-from .reader import Mode, Reader, TooSlow
+from .reader import Mode, Reader
 from .readers import ENGINE, HIDDEN, TRUSTED, UNTRUSTED, Readers
 from .remote_code import RepoCode, inspect_code
 from .repo import Repo
@@ -43,21 +48,6 @@ from .source_checks import compare_parts, compare_stock_file
 from .stock_checks import StockFile
 
 _TOKENIZER_FILE = re.compile(r"token|vocab|s(entence)?piece")
-
-
-@dataclass(frozen=True)
-class VerifyOptions:
-    against: str | os.PathLike[str] | None = None
-    corpus: Sequence[str | os.PathLike[str]] = ()
-    field: str = "text"
-    trust_remote_code: bool = False
-    python: str = sys.executable
-    nanochat_code: Path | None = None
-    is_copy: bool = False  # of a bundle that has just passed, so that matching hashes stand for most checks
-    source: Options = Options()  # for reading `against`
-    progress: Callable[[str], None] = lambda step: None
-    launcher: Launcher | None = None  # one that several verifications share
-    samples: list[Sample] = dataclasses.field(default_factory=list)  # A verification leaves some here for its copy's.
 
 
 def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
@@ -89,6 +79,7 @@ class Verification:
         self.model = manifest.model if manifest else None
         self.checks: list[Check] = []
         self.left_out: list[str] = []
+        self.not_covered: list[str] = []
         self.notes: list[str] = []
         self.family: Family | None = None  # for a bundle with our remote code
         self.stock: StockFile | None = None
@@ -116,7 +107,7 @@ class Verification:
         recorded = self.manifest.library if self.manifest and (self.source or self.is_copy) else None
         return VerifyReport(
             target=self.repo.label,
-            ok=self.ok,
+            ok=self.ok and not (self.options.strict and any(check.findings for check in self.checks)),
             reference=self.source.reference.library if self.source else recorded,
             engine=next((engine for engine in ("native", "portable") if engine in engines), None),
             transformers=self.readers[0].facts["transformers"] if self.readers else None,
@@ -126,6 +117,7 @@ class Verification:
             basis="source" if self.options.against is not None else "manifest" if recorded else None,
             proved=summary.proved(self.checks),
             sampled=summary.sampled(self.checks),
+            not_covered=tuple(dict.fromkeys(self.not_covered)),
         )
 
     def check_files(self) -> RepoCode | None:
@@ -238,8 +230,15 @@ class Verification:
             self.checks += readers.checks
             self.left_out += readers.left_out
             self.readers = readers.loaded
-            if may_run:
-                self.check_weights(readers)
+            if self.model is not None or any(map(is_any_weights, self.repo.names)):
+                for result in model_checks.check_model(
+                    self.repo, self.manifest, self.options, readers.with_torch, may_run=may_run
+                ):
+                    if isinstance(result, LeftOut):
+                        self.left_out.append(result.line)
+                        self.not_covered += [result.topic] if result.topic else []
+                    else:
+                        self.checks.append(result)
         if may_run:
             return
         if self.ok:
@@ -284,25 +283,3 @@ class Verification:
         if not (examples := card.examples_in(readme, with_model=self.model is not None)):
             self.left_out.append("The model card: it has none of the examples that `pack` writes.")
         return examples
-
-    def check_weights(self, readers: Readers) -> None:
-        if self.model is None:
-            if (self.family or self.manifest) and self.repo.shapes:
-                self.left_out.append("Running the model: its weights were not packed from a nanochat checkpoint.")
-            return
-        if not (reader := readers.with_torch):
-            self.left_out.append("Running the model, until its tokenizer answers.")
-            return
-        self.options.progress("running the model")
-        source = None if self.options.against is None else Path(self.options.against).expanduser()
-        if not (source and source.is_dir() and models.find_checkpoint(source, models.ModelOptions())):
-            source = None
-            self.left_out.append("Each tensor against the checkpoint: pass --against its nanochat directory.")
-        run = functools.partial(reader.ask, "run_script")
-        checkout, python = self.options.nanochat_code, self.options.python
-        try:
-            self.checks += models.check_model(
-                self.repo.folder, self.model, run, source=source, nanochat_code=checkout, python=python
-            )
-        except TooSlow as late:
-            self.checks.append(reader.check("time limit", 1, "limits", [late.finding]))

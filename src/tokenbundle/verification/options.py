@@ -1,0 +1,31 @@
+"""What a verification is asked to do."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..families import Options
+from ..report import Check
+from .id_checks import Sample
+from .launcher import Launcher
+
+
+@dataclass(frozen=True)
+class VerifyOptions:
+    against: str | os.PathLike[str] | None = None
+    corpus: Sequence[str | os.PathLike[str]] = ()
+    field: str = "text"
+    trust_remote_code: bool = False
+    python: str = sys.executable
+    nanochat_code: Path | None = None
+    strict: bool = False  # A warning fails the verification too.
+    model: Path | None = None  # the folder that the repo's model came from, if that is not `against`
+    source_calls: Check | None = None  # the comparison of a live source, or its own class, with the source's files
+    is_copy: bool = False  # of a bundle that has just passed, so that matching hashes stand for most checks
+    source: Options = Options()  # for reading `against`
+    progress: Callable[[str], None] = lambda step: None
+    launcher: Launcher | None = None  # one that several verifications share
+    samples: list[Sample] = dataclasses.field(default_factory=list)  # A verification leaves some here for its copy's.
