@@ -121,7 +121,10 @@ def test_a_strangers_code_is_not_run(bundles, tmp_path):
     shutil.copyfile(bundles["nanochat"] / "tokenizer.json", tmp_path / "tokenizer.json")
     (tmp_path / "own.py").write_text("raise SystemExit('it ran')")
     (tmp_path / "tokenizer_config.json").write_text('{"auto_map": {"AutoTokenizer": ["own.Own", "own.Own"]}}')
-    assert [token.id for token in show(tmp_path, text="the").samples[0].tokens] == tiny_encoding().encode("the")
+    with pytest.raises(BundleError, match="the class own.Own, .* pass --trust-remote-code"):
+        show(tmp_path, text="the")
+    shown = show(tmp_path / "tokenizer.json", text="the")
+    assert [token.id for token in shown.samples[0].tokens] == tiny_encoding().encode("the")
 
 
 def test_what_cannot_be_shown_is_refused(bundles, tmp_path):

@@ -216,7 +216,7 @@ def test_a_folders_code_is_not_run_and_no_file_outside_it_is_read(tmp_path):
     assert packed(folder)[0].family == "bpe"
     edit_json(folder / "tokenizer_config.json", auto_map={"AutoTokenizer": ["mine.Mine", None]})
     (folder / "mine.py").write_text("raise SystemExit")
-    with pytest.raises(BundleError, match="the class mine.Mine, whose code is not run"):
+    with pytest.raises(BundleError, match="the class mine.Mine, whose code .* was not run"):
         packed(folder)
     assert packed(folder / "tokenizer.json")[0].family == "bpe"
 

@@ -13,7 +13,7 @@ from ..remote.bundle_merge_codec import MergeCodec
 from ..remote.bundle_parts import Added
 from ..remote.bundle_ranks import RankVocabulary, checked_ranks, parse_ranks
 from ..remote.tokenization_bpe import RANKS_PATH, STATE_NAME, BytePairTokenizer, parts_of_merges, parts_of_ranks
-from . import forms, merges, ranks, settings, stock
+from . import forms, merges, ranks, settings, stock, tekken_folder
 from .family import Family, Source
 from .options import Options
 from .patterns import CHOICE, PATTERNS
@@ -120,6 +120,7 @@ def _read_file(path: Path, config: Mapping[str, Any], options: Options) -> Sourc
     if not forms.is_tekken(content := parse_json(data, path)):
         return of_saved(read_saved(path), options)
     vocabulary = forms.parse_tekken(content, path)
+    vocabulary = vocabulary._replace(control_ids=tekken_folder.renamed(vocabulary.control_ids, config))
     roles = {role: name for role, name in forms.TEKKEN_ROLES.items() if name in vocabulary.control_ids}
     return _of_ranks(vocabulary, forms.tekken_ranks(content), {**roles, **config}, options, path)
 
@@ -140,8 +141,11 @@ def _read(path: Path, options: Options) -> Source:
         return _read_file(path, {}, options)
     if (path / STATE_NAME).is_file():
         return _read_bundle(path)
+    if tekken_folder.has_tekken(path):
+        source = _read_file(path / tekken_folder.TEKKEN_FILE, tekken_folder.config_of(path), options)
+        return dataclasses.replace(source, remarks=(*source.remarks, *tekken_folder.remarks(path, source.reference)))
     file = _usual_file(path)
-    if _is_saved(path) or not file or settings.own_code(path):
+    if _is_saved(path) or not file:
         return of_saved(read_saved(path), options)
     return _read_file(file, settings.declared(path), options)
 

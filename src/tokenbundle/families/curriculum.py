@@ -18,6 +18,7 @@ from .curriculum_rules import plain_encoder
 from .curriculum_training import TRAINER
 from .family import Family, Source
 from .options import Options
+from .own_classes import own_classes
 from .reference import Reference, byte_alphabet, decoder_of, frame_of
 from .saved import Saved, model_class, read_saved
 from .settings import NotExpressible
@@ -143,7 +144,15 @@ def _read(path: Path, options: Options) -> Source:
     config, code = settings.json_in(folder, TOKENIZER_CONFIG), settings.own_code(folder)
     if code == FAMILY.auto_name:
         return _source_of(CurriculumTokenizer.from_pretrained(folder), folder, config)
-    if not code and _is_for_transformers(folder, config):
+    source = _read_folder(folder, config, options)
+    if not path.is_dir() and (own := own_classes(folder)):
+        remark = f"Warning: the folder's own class, {own[-1]}, was not run. Name the folder to have it compared."
+        return dataclasses.replace(source, remarks=(*source.remarks, remark))
+    return source
+
+
+def _read_folder(folder: Path, config: dict[str, Any], options: Options) -> Source:
+    if _is_for_transformers(folder, config):
         saved = read_saved(folder, default_class="GPT2Tokenizer")
         with suppress(NotExpressible, ValueError, FileNotFoundError):
             return _of_saved(saved)
@@ -152,18 +161,14 @@ def _read(path: Path, options: Options) -> Source:
     if options.special and not config.keys() & {*_OWN_KEYS, "added_tokens_decoder"}:
         vocab = settings.json_in(folder, "vocab.json")
         config["special_tokens"] = [name for name in {"<|endoftext|>": None, **options.special} if name in vocab]
-    source = _read_with(folder, config)
-    if code:
-        remark = f"Warning: the source's own class, {code}, was not run. Only its configs were read."
-        return dataclasses.replace(source, remarks=(remark,))
-    return source
+    return _read_with(folder, config)
 
 
 def _witness(folder: Path, is_bundle: bool) -> Path | None:
     """vocab.json and merges.txt do not hold the split pattern."""
     is_unread = not is_bundle and (folder / STOCK_FILE).is_file()
     config = settings.json_in(folder, TOKENIZER_CONFIG)
-    if is_unread and (settings.own_code(folder) or not _is_for_transformers(folder, config)):
+    if is_unread and not _is_for_transformers(folder, config):
         return folder / STOCK_FILE
     return None
 

@@ -2,13 +2,27 @@
 
 import dataclasses
 import os
+import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from ..bundle.manifest import read_manifest
 from ..bundle.names import STOCK_FILE, TOKENIZER_CONFIG
 from ..errors import BundleError
-from . import bpe, character, curriculum, dendro, nanochat, settings, spiece, stock, tokenizer_json
+from . import (
+    bpe,
+    character,
+    curriculum,
+    dendro,
+    forms,
+    nanochat,
+    settings,
+    spiece,
+    stock,
+    tekken_folder,
+    tokenizer_json,
+)
 from .family import Family, Source
 from .markers import with_options
 from .options import Options
@@ -38,6 +52,22 @@ def _folder_family(folder: Path) -> Family | None:
     return bundle_family(folder) or next((family for family in FAMILIES if family.owns_folder(folder)), None)
 
 
+def _latest_inside(folder: Path, is_wanted: Callable[[Path], object]) -> Path | None:
+    """Of the subfolders that are wanted, the one with the highest number: `checkpoint-10`, and not `checkpoint-2`."""
+    inner = [path for path in sorted(folder.iterdir()) if path.is_dir() and not path.name.startswith(".")]
+    inner.sort(key=lambda path: [int(number) for number in re.findall("[0-9]+", path.name)], reverse=True)
+    return next(filter(is_wanted, inner), None)
+
+
+def _file_family(file: Path) -> Family | None:
+    """The content decides before the name, except for a file that goes with its neighbours, as `merges.txt` does."""
+    families = [family for family in FAMILIES if family.owns(file)]
+    for family in families:
+        if family.reads_neighbours and all((file.parent / name).is_file() for name in family.files):
+            return family
+    return bpe.FAMILY if bpe.FAMILY in families else next(iter(families), None)
+
+
 def family_of(path: Path) -> Family:
     if path.is_dir():
         if family := _folder_family(path):
@@ -46,12 +76,17 @@ def family_of(path: Path) -> Family:
             raise BundleError(f"{path}: no file here has a usual name; give the one to pack, such as {others[0]}.")
         if any(path.glob("model_*.pt")):
             raise BundleError(f"{path}: {_ONLY_WEIGHTS}")
+        if inner := _latest_inside(path, _folder_family):
+            model = f", and pass --model {path}" if any(path.glob("*.safetensors")) else ""
+            raise BundleError(f"{path}: the tokenizer is not in this folder but below it; name {inner}{model}.")
         if any(path.glob("*.safetensors")):
             raise BundleError(f"{path}: no tokenizer is in this folder; name its tokenizer, and pass --model {path}.")
+        if inner := _latest_inside(path, lambda folder: any(folder.glob("*.safetensors"))):
+            raise BundleError(f"{path}: no tokenizer is in this folder; name its tokenizer, and pass --model {inner}.")
         raise BundleError(f"{path}: no tokenizer is in this folder; it needs {_KINDS}.")
     if not path.exists():
         raise BundleError(f"{path}: no such file or folder; give a path, hf://owner/name, 'dendro' or 'character'.")
-    if family := next((family for family in FAMILIES if family.owns(path)), None):
+    if family := _file_family(path):
         return family
     if path.match("model_*.pt"):
         raise BundleError(f"{path}: {_ONLY_WEIGHTS}")
@@ -164,6 +199,6 @@ def read_reference(
 def _stock_file(path: Path) -> Path | None:
     if path.is_dir():
         is_read = _folder_family(path) in (curriculum.FAMILY, bpe.FAMILY) and (path / STOCK_FILE).is_file()
-        return path / STOCK_FILE if is_read else None
-    is_json = path.is_file() and path.suffix == ".json" and bpe.FAMILY.owns(path)
+        return path / STOCK_FILE if is_read and not tekken_folder.has_tekken(path) else None
+    is_json = path.suffix == ".json" and forms.form_of(path) == "json"
     return path if is_json and "model" in settings.json_in(path.parent, path.name) else None

@@ -36,9 +36,11 @@ def form_of(path: Path) -> Form | None:
         head = file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8).lstrip()
     if head.startswith(b"minbpe v"):
         return "minbpe"
+    if not head.startswith(b"{") and any(map(_RANK_LINE.fullmatch, head.splitlines()[:4])):
+        return "ranks"
     if head.startswith(b"{") or path.suffix == ".json":  # If it is damaged, its reader says where.
         return "json" if _JSON_KEY.search(head) or path.stem.endswith(("tokenizer", "tekken")) else None
-    return "ranks" if any(map(_RANK_LINE.fullmatch, head.splitlines()[:4])) else None
+    return None
 
 
 class _TekkenConfig(msgspec.Struct):

@@ -18,6 +18,7 @@ from ..errors import BundleError
 from ..remote.bundle_files import json_bytes, parse_json, read_bytes
 from ..remote.bundle_parts import Added, Item
 from . import settings, tokenizer_json
+from .own_classes import is_transformers_class
 from .reference import Frame, attempt, marked_texts
 from .settings import ROLES, NotExpressible
 
@@ -152,6 +153,8 @@ def model_class(folder: Path) -> dict[str, Any]:
     """What of `config.json` chooses a tokenizer's class."""
     config = settings.json_in(folder, CONFIG)
     chosen = {key: config[key] for key in ("model_type", "model_name", "tokenizer_class") if config.get(key)}
+    if "tokenizer_class" in chosen and not is_transformers_class(str(chosen["tokenizer_class"])):
+        return {}
     if not chosen or "tokenizer_class" in chosen:
         return chosen
     from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES  # This loads torch.
@@ -169,6 +172,8 @@ def _tidy_config(config: dict[str, Any]) -> dict[str, Any]:
         config["extra_special_tokens"] = own_roles
     if config.get("tokenizer_class") == "TokenizersBackend":
         config["tokenizer_class"] = GENERIC_CLASS
+    elif config.get("tokenizer_class") and not is_transformers_class(str(config["tokenizer_class"])):
+        del config["tokenizer_class"]  # The folder's own class has been compared with what is read here.
     return config
 
 
@@ -225,14 +230,11 @@ def read_saved(path: Path, *, default_class: str = GENERIC_CLASS) -> Saved:
     """A file is a `tokenizer.json`, and is read without its neighbours."""
     paths, config, model = {STOCK_FILE: path}, {}, {}
     if path.is_dir():
-        if code := settings.own_code(path):
-            raise BundleError(
-                f"{path}: its tokenizer is the class {code}, whose code is not run and may do anything; if its "
-                "vocabulary's file says all, name that file, with --special, --bos and --eos for its markers."
-            )
         names = [*settings.file_names(path), *VOCABULARY_FILES, *SPIECE_FILES]
         paths = {name: path / name for name in names if (path / name).is_file()}
         config, model = settings.json_in(path, TOKENIZER_CONFIG), model_class(path)
+        if (name := config.get("tokenizer_class")) and not is_transformers_class(str(name)):
+            model = {}  # The model's usual class is not the one that was used.
     remarks: list[str] = []
     files = {name: _clean_bytes(file) for name, file in paths.items()}
     for name in ("vocab.json", "added_tokens.json", "special_tokens_map.json"):

@@ -41,11 +41,16 @@ def json_in(folder: Path, name: str) -> dict[str, Any]:
     return read_json(folder / name) if (folder / name).is_file() else {}
 
 
-def own_code(folder: Path) -> str | None:
-    """The class of its own that a folder's tokenizer needs."""
-    auto_map = json_in(folder, TOKENIZER_CONFIG).get("auto_map")
+def mapped_classes(config: Mapping[str, Any]) -> list[str]:
+    """The tokenizer classes in a config's `auto_map`, in any of its spellings. A fast class comes last."""
+    auto_map = config.get("auto_map")
     names = auto_map.get("AutoTokenizer") if isinstance(auto_map, dict) else auto_map
-    return next((str(name) for name in reversed(names) if name), None) if isinstance(names, list) else None
+    return list(dict.fromkeys(str(name) for name in (names if isinstance(names, list) else [names]) if name))
+
+
+def own_code(folder: Path) -> str | None:
+    """The class that the `auto_map` of a folder's tokenizer config names."""
+    return next(reversed(mapped_classes(json_in(folder, TOKENIZER_CONFIG))), None)
 
 
 def carried(config: Mapping[str, Any]) -> dict[str, Any]:

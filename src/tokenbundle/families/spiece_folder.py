@@ -12,6 +12,7 @@ from ..errors import BundleError
 from ..remote.bundle_spiece import MODEL_NAME, pieces_of, read_model
 from ..remote.tokenization_spiece import SPieceHFTokenizer
 from . import settings, spiece_pieces
+from .own_classes import own_classes
 from .reference import marked_texts
 from .saved import Saved, model_class, read_saved
 from .settings import NotExpressible
@@ -30,8 +31,7 @@ class Reading:
 
 def _as_transformers_reads(folder: Path, remarks: list[str]) -> Saved | None:
     """None where the folder names no class of transformers', or that fails."""
-    if code := settings.own_code(folder):
-        remarks.append(f"Warning: the source's own class, {code}, was not run. Only its configs were read.")
+    if own_classes(folder):
         return None
     names_class = settings.json_in(folder, TOKENIZER_CONFIG).get("tokenizer_class") or model_class(folder)
     if not names_class and not (folder / STOCK_FILE).is_file():
@@ -70,9 +70,10 @@ def _tokenizer(data: bytes, config: Config, file: Path) -> SPieceHFTokenizer:
 
 def _check_ids(size: int, config: Config, saved: Saved | None, file: Path) -> None:
     added = settings.added_in(config)
+    named = {token.content for token in added.values()}  # transformers gives a renamed piece a new id of its own.
     vocab = saved.tokenizer.get_vocab() if saved else {}
     remedy = f"name the file that training used, {file.name} or {STOCK_FILE}, instead of the folder"
-    if others := sorted((i, name) for name, i in vocab.items() if i >= size and i not in added):
+    if others := sorted((i, name) for name, i in vocab.items() if i >= size and i not in added and name not in named):
         raise NotExpressible(
             f"{file}: it lacks {others[0][1]!r}, which its folder gives the id {others[0][0]}; {remedy}."
         )

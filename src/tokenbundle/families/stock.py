@@ -117,7 +117,11 @@ def of_saved(saved: Saved, options: Options, *, cause: str | None = None) -> Sou
                 f"Its {STOCK_FILE} is written from what transformers' {saved.class_name} makes of the source."
             )
         if config.get("tokenizer_class", "").removesuffix("Fast") != saved.class_name.removesuffix("Fast"):
-            files[TOKENIZER_CONFIG] = json_bytes(config | {"tokenizer_class": saved.class_name})
+            config["tokenizer_class"] = saved.class_name
+            files[TOKENIZER_CONFIG] = json_bytes(config)
+        if saved.class_name == GENERIC_CLASS and "model_input_names" not in config:
+            # transformers 4 would also give token_type_ids, which GPT-2 adds to its embeddings.
+            files[TOKENIZER_CONFIG] = json_bytes(config | {"model_input_names": ["input_ids", "attention_mask"]})
     if options.special or options.markers or (options.add_bos, options.add_eos) != (None, None):
         files = _with_markers(saved, files, options)
     files = _with_template(files, options.chat_template)

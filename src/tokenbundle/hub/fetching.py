@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..bundle.manifest import read_manifest
@@ -13,7 +13,7 @@ from ..families import Options, Source, bundle_family, live, local_folder, read_
 from ..models import ModelOptions
 from ..report import Check
 from ..scratch import scratch_folder
-from ..verification import Repo, SourceOptions
+from ..verification import Repo, SourceOptions, source_calls
 from .addresses import SCHEME, remote_name
 from .client import client
 from .commit import Commit
@@ -43,15 +43,13 @@ def name_of(source: AnySource) -> str:
 
 
 @contextmanager
-def fetched(source: AnySource, options: ModelOptions | None, token: str | None) -> Iterator[tuple[Place, list[str]]]:
+def fetched(source: Place, options: ModelOptions | None, token: str | None) -> Iterator[tuple[Place, list[str]]]:
     """A source on this machine, and those of a repo's files that were not downloaded for it.
 
-    A local place stays as it is, and an object is saved. `hf://owner/name` comes without weights if `options` is None.
+    A local place stays as it is. `hf://owner/name` comes without weights if `options` is None.
     """
     if not isinstance(source, str | os.PathLike):
-        with scratch_folder() as scratch, called(path := live.write(source, scratch), name_of(source)):
-            yield path, []
-        return
+        raise BundleError(f"{name_of(source)}: give a folder or hf://owner/name here, and not an object.")
     refuse_empty(source)
     if not (name := remote_name(source, bare=False)):
         yield source, []
@@ -64,7 +62,7 @@ def fetched(source: AnySource, options: ModelOptions | None, token: str | None) 
 
 
 @contextmanager
-def local_copy(source: AnySource, options: ModelOptions | None, token: str | None) -> Iterator[Place]:
+def local_copy(source: Place, options: ModelOptions | None, token: str | None) -> Iterator[Place]:
     with fetched(source, options, token) as (place, _):
         yield place
 
@@ -76,7 +74,10 @@ class LocalSource:
     place: Place
     unfetched: list[str]  # of a source on the Hub, the files that were not downloaded
     calls: Check | None = None  # the comparison of a live tokenizer, or a folder's own class, with those files
-    notes: tuple[str, ...] = ()  # what was compared, for a command that prints no verification
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return source_calls.notes_on(self.calls)
 
 
 @contextmanager
@@ -84,12 +85,19 @@ def local_source(
     source: AnySource, options: SourceOptions, model: ModelOptions | None, token: str | None
 ) -> Iterator[LocalSource]:
     """Every command gets its source here. `hf://owner/name` comes without weights if `model` is None."""
-    with fetched(source, model, token) as (place, unfetched):
-        yield LocalSource(place, unfetched)
+    if isinstance(source, str | os.PathLike):
+        with fetched(source, model, token) as (place, unfetched):
+            yield LocalSource(place, unfetched, source_calls.check_place(place, options))
+        return
+    with scratch_folder() as scratch:
+        path, calls = source_calls.save_object(source, scratch, options)
+        with called(path, name_of(source)):
+            yield LocalSource(path, [], calls)
 
 
 def opened(source: AnySource, reading: SourceOptions, token: str | None) -> tuple[Source, Options]:
     """A source that is ready for use, and the options that it was packed with if it is a bundle."""
+    reading = replace(reading, is_packed=False)
     with local_source(source, reading, None, token) as local, unchanging(Path(local.place).expanduser()):
         place, options = local.place, reading.tokenizer
         folder = local_folder(place)

@@ -101,7 +101,7 @@ def _tokenizer(repo: Repo, trust_remote_code: bool) -> Any:
         with _loading("tokenizer", repo):
             tokenizer = AutoTokenizer.from_pretrained(repo.folder, trust_remote_code=True)
     else:
-        tokenizer = opened(repo.folder, SourceOptions(), None)[0].tokenizer
+        tokenizer = opened(repo.folder, SourceOptions(trust_remote_code=trust_remote_code), None)[0].tokenizer
     if not tokenizer.chat_template:
         raise BundleError(
             f"{repo.label}: it has no chat template, as is usual for a base model; "

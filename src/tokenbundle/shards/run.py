@@ -18,6 +18,7 @@ from ..families.chats import ChatEncoder, chat_encoder
 from ..hub.fetching import AnySource, name_of, opened
 from ..texts.places import CorpusFile, Location, Place, Places, explained, find_files
 from ..texts.reading import MAX_LISTED, Span, bytes_of
+from ..texts.samples import first_texts
 from ..verification import SourceOptions
 from . import planning
 from .folder import ShardFolder
@@ -181,7 +182,8 @@ def encode(
     notes: list[str] = []
     files, location = find_files(corpus, notes), Location.of(out)
     given, name = Options.of(options), name_of(bundle)
-    source, recorded = opened(bundle, SourceOptions(given, trust_remote_code), token)
+    reading = SourceOptions(given, trust_remote_code, sample=lambda: first_texts(() if chat else files, field))
+    source, recorded = opened(bundle, reading, token)
     engine = source.tokenizer.engine
     notes += [remark for remark in source.remarks if remark.startswith("Warning")]
     chats = chat_encoder(source, name) if chat else None

@@ -23,6 +23,7 @@ from ..hub.fetching import AnySource
 from ..markup import printable
 from ..texts.places import CorpusFile, Place, Places, as_list, explained, find_files
 from ..texts.reading import MAX_DOCUMENT_BYTES, Reader, Span, bytes_of
+from ..texts.samples import first_texts
 from ..verification import SourceOptions
 from .views import View, label, open_view
 
@@ -268,7 +269,7 @@ def show(
     max_bytes = math.inf if max_mb is None else bytes_of(max_mb, "--max-mb")
     notes: list[str] = []
     files = find_files(corpus, notes) if corpus else []
-    views = _views(sources, SourceOptions(given, trust_remote_code), token)
+    views = _views(sources, SourceOptions(given, trust_remote_code, sample=lambda: first_texts(files, field)), token)
     chats = Reader(field=field, chat=True, skip_bad=skip_bad)
     texts = Reader(field=field, in_parts=True, skip_bad=skip_bad)
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -63,7 +63,7 @@ def open_view(source: AnySource, reading: SourceOptions, token: str | None) -> V
     name = name_of(source)
     if isinstance(source, str | os.PathLike) and remote_name(source, bare=True):
         source = SCHEME + name.removeprefix(SCHEME)
-    with local_source(source, reading, None, token) as found:
+    with local_source(source, replace(reading, is_packed=False), None, token) as found:
         local, options = found.place, reading.tokenizer
         try:
             return _of_source(name, read_source(local, options))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 
 from tqdm import tqdm
@@ -30,7 +30,7 @@ def check_corpus(
 ) -> tuple[list[Check], int]:
     """A check for each reader, and the number of texts that the source's library fails on."""
     totals, failed = [Check("corpus", 0, "texts", (), duel.other.label) for duel in duels], 0
-    for batch in _batches(tqdm(read_texts(files, field=field), "corpus", unit=" texts", leave=False, disable=None)):
+    for batch in corpus_batches(files, field):
         sample = Sample.of(batch, reference)
         failed += len(batch) - len(sample.texts)
         jobs = [pool.submit(check_texts, "corpus", duel, reference, sample) for duel in duels]
@@ -42,9 +42,9 @@ def _joined(total: Check, more: Check) -> Check:
     return dataclasses.replace(total, count=total.count + more.count, findings=total.findings or more.findings)
 
 
-def _batches(documents: Iterable[str]) -> Iterator[list[str]]:
+def corpus_batches(files: Sequence[str | os.PathLike[str]], field: str) -> Iterator[list[str]]:
     batch, size = [], 0
-    for text in documents:
+    for text in tqdm(read_texts(files, field=field), "corpus", unit=" texts", leave=False, disable=None):
         batch.append(text)
         size += len(text) + 1
         if size > _BATCH_CHARS:

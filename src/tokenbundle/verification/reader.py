@@ -69,6 +69,12 @@ class Reader:
         self.facts = self.ask("load", str(folder.resolve()), self.mode.trust)
         self.added = {i: Added(*flags) for i, *flags in self.facts["added"]}
 
+    def load_class(self, folder: Path, class_name: str) -> None:
+        """Loads one class by its name, whatever `AutoTokenizer` would choose."""
+        self._exchange("start", [self.mode.hidden])
+        self._seconds += SECONDS_PER_MB * (vocabulary_bytes(folder) >> 20)
+        self.ask("load_class", str(folder.resolve()), class_name)
+
     def ask(self, question: str, *arguments: Any) -> Any:
         is_chat = question in ("chats", "render")
         seconds = CHAT_SECONDS if is_chat else MODEL_SECONDS if question.startswith("run_") else self._seconds

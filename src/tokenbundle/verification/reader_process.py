@@ -112,6 +112,19 @@ class Questions:
             "outside": self.opened.take_outside(folder),
         }
 
+    def load_class(self, folder: str, name: str) -> None:
+        from transformers.dynamic_module_utils import get_class_from_dynamic_module
+
+        try:
+            kind = get_class_from_dynamic_module(name, folder) if "." in name else getattr(self.transformers, name)
+            self.tokenizer = kind.from_pretrained(folder)
+        except SystemExit as error:
+            raise RuntimeError(f"its code ends the program ({error.code})") from error
+
+    def call(self, script: str, function: str, *arguments: Any) -> Any:
+        """Calls one of a script's functions with the tokenizer."""
+        return runpy.run_path(script)[function](self.tokenizer, *arguments)
+
     def encode(self, texts: list[str], options: dict[str, Any]) -> list[Any]:
         def rows(batch: list[str]) -> list[list[int]]:
             found = self.tokenizer(batch, verbose=False, return_attention_mask=False, **options)

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ..bundle.released import is_released, siblings_of
@@ -38,6 +39,15 @@ def _named_classes(config: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for auto_class, value in auto_map.items():
         for name in filter(None, value if isinstance(value, list) else [value]):
             yield auto_class, str(name)
+
+
+def foreign_files(folder: Path, entry: str) -> list[str]:
+    """Of a code file and all that it imports from the folder, the files that no release of ours has."""
+    files = [entry]
+    for name in files:
+        if os.path.isfile(folder / name):
+            files += [each for each in siblings_of((folder / name).read_bytes()) if each not in files]
+    return [name for name in files if os.path.isfile(folder / name) and not is_released(name, sha256(folder / name))]
 
 
 def inspect_code(repo: Repo) -> RepoCode:

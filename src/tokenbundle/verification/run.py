@@ -96,6 +96,9 @@ class Verification:
             )
         elif options.source != Options():
             raise BundleError("the options for a tokenizer describe its source; name that with --against.")
+        if options.source_calls:
+            self.checks.append(options.source_calls)
+            self.not_covered.append("the source's own code, on texts other than those tried")
         self.origin = read_origin(options.against, options.source, manifest)
 
     @property

@@ -1,12 +1,36 @@
-"""Calls the tokenizer that the user runs, and refuses a source whose files give other ids."""
+"""Calls the tokenizer that the user runs, and refuses a source whose files give other ids.
 
+A bundle is made from files, and code can do anything with those: add four to each id, or lowercase the text.
+"""
+
+import dataclasses
+import itertools
+import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-from ..families import Options
+from .. import probes
+from ..bundle.manifest import read_manifest
+from ..errors import BundleError
+from ..families import FAMILIES, Options, Source, bundle_family, live, local_folder, read_source
+from ..families.finding import family_of
+from ..families.own_classes import is_python_class, named_class, own_classes
+from ..families.saved import SPIECE_FILES
+from ..report import Check, Finding
+from . import callers, calls, texts
+from .callers import Caller
+from .corpus_checks import corpus_batches, refuse_empty_corpus
+from .differences import shrink
+from .remote_code import foreign_files
 
 Place = str | os.PathLike[str]
+_LONG_TEXT = "Hello world " * 1500
+_MOST_MARKERS_IN_CONTEXT = 64
+_SHOWN_IDS = 16
 
 
 @dataclass(frozen=True)
@@ -18,3 +42,200 @@ class SourceOptions:
     corpus: Sequence[Place] = ()
     field: str = "text"
     is_verified_later: bool = False  # A verification follows, which compares a source's files on the corpus.
+    is_packed: bool = True  # False for a command that only uses a bundle, which it does with the installed code
+    sample: Callable[[], Sequence[str]] = list  # some texts of a corpus that is too large to call Python code on
+
+
+def save_object(tokenizer: object, scratch: Path, options: SourceOptions) -> tuple[Path, Check]:
+    """Writes a live tokenizer to files that give its ids."""
+    caller = callers.of_object(tokenizer, live.name_of(tokenizer))
+    refusals = []
+    for path in live.saved_forms(tokenizer, scratch):
+        try:
+            with live.without_training_settings(tokenizer):
+                return path, _compare_files(path, [caller], options)
+        except BundleError as refusal:
+            refusals.append(BundleError(str(refusal).replace(str(path), caller.name)))
+    raise refusals[0]
+
+
+def check_place(place: Place, options: SourceOptions) -> Check | None:
+    """Runs a folder's own classes. A source that has none is only compared with its library, on the corpus."""
+    folder = local_folder(place)
+    if folder and (class_names := _classes_to_run(folder, options)):
+        with ExitStack() as stack:
+            running = [stack.enter_context(callers.of_class(folder, name)) for name in class_names]
+            return _compare_files(folder, running, options)
+    if options.corpus and not options.is_verified_later:
+        source = read_source(place, options.tokenizer)
+        caller = callers.of_reference(source.reference)
+        count = sum(_compare(place, caller, source, calls.ORDINARY, batch) for batch in _corpus(options))
+        return Check(f"calls of {caller.name}", count, "texts")
+    return None
+
+
+def _classes_to_run(folder: Path, options: SourceOptions) -> list[str]:
+    names = own_classes(folder)
+    if not names:
+        name, has_spiece_model = named_class(folder), any((folder / file).is_file() for file in SPIECE_FILES)
+        return [name] if name and has_spiece_model and is_python_class(name) else []
+    is_bundle = bundle_family(folder) is not None
+    if (is_bundle and not options.is_packed and read_manifest(folder)) or all(_is_our_class(folder, n) for n in names):
+        return []
+    if not is_bundle and family_of(folder).takes_checkpoints:  # The pickle alone is read.
+        return []
+    if lacking := [name for name in names if "." not in name]:
+        raise BundleError(
+            f"{folder}: its tokenizer is the class {lacking[0]}, whose code is neither in the folder nor in the "
+            "installed transformers; pass the tokenizer object to this command's Python function, or, "
+            f"{callers.NAME_THE_FILE}."
+        )
+    if not options.trust_remote_code:
+        raise BundleError(
+            f"{folder}: its tokenizer is the class {names[-1]}, whose code may give other ids than its files and was "
+            "not run; read that code, then pass --trust-remote-code."
+        )
+    return names
+
+
+def _is_our_class(folder: Path, name: str) -> bool:
+    """A stranger's class may have the name of one of ours, and a user may have edited ours."""
+    module, _, class_name = name.rpartition(".")
+    if not module:
+        return any((family.auto_name or "").endswith(f".{class_name}") for family in FAMILIES)
+    return bundle_family(folder) is not None and not foreign_files(folder, f"{module}.py")
+
+
+def _compare_files(place: Place, running: Sequence[Caller], options: SourceOptions) -> Check:
+    """An option may change the ids on purpose, as --add-bos does, or say what the files lack, as --pattern does.
+
+    So the files must agree with the code either without the options or with them.
+    """
+    given = dataclasses.replace(options.tokenizer, chat_template=None)
+    if given != Options():
+        try:
+            return _compare_source(place, read_source(place), running, options)
+        except BundleError:
+            pass
+    return _compare_source(place, read_source(place, given), running, options)
+
+
+def _compare_source(place: Place, source: Source, running: Sequence[Caller], options: SourceOptions) -> Check:
+    count, findings = 0, []
+    for caller in running:
+        cases = _cases(source, caller, options)
+        with _without_log_warnings():
+            counts = [_compare(place, caller, source, way, inputs) for way, inputs in cases]
+        if not counts[0]:
+            raise BundleError(
+                f"{place}: {caller.name} gives no ids for any text; mend it, or, {callers.NAME_THE_FILE}."
+            )
+        count += sum(counts)
+        if not (caller.ways or source.tokenizer.chat_template or options.tokenizer.chat_template):
+            findings += _lost_chat_format(caller)
+    return Check(f"calls of {' and '.join(caller.name for caller in running)}", count, "texts", tuple(findings))
+
+
+@contextmanager
+def _without_log_warnings() -> Iterator[None]:
+    """transformers warns of each text that is longer than the model takes, and some probes are."""
+    logger = logging.getLogger("transformers")
+    level = logger.level
+    logger.setLevel(max(level, logging.ERROR))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _lost_chat_format(caller: Caller) -> list[Finding]:
+    if not any(caller.ask(calls.CHAT, [(chat[:1], False) for chat in probes.CHATS[:1]])):
+        return []
+    problem = f"the chat format of {caller.name} is code, so the bundle has none"
+    return [Finding(problem, "give the same format as a template, with --chat-template", warning=True, part="template")]
+
+
+def _cases(source: Source, caller: Caller, options: SourceOptions) -> Iterator[tuple[str, Sequence[Any]]]:
+    """Each way of calling, with its inputs. The first way gets all texts, and the others get a part of them."""
+    tokenizer, tokens = source.tokenizer, source.reference.tokens
+    facts = caller.facts(len(tokenizer))
+    own = [text for string in facts.get("strings", ()) for text in (string, f"a {string} b")]
+    plain = [*texts.probe_texts(tokens), *texts.joined(texts.words_of(tokens)), *own, *options.sample(), _LONG_TEXT]
+    some = [*probes.TEXTS, *plain[::16], *own, _LONG_TEXT]
+    markers = [name for name in tokenizer.get_added_vocab() if name not in options.tokenizer.special]
+    marked = _marked_texts(list(dict.fromkeys([*facts.get("markers", ()), *markers])))
+    pairs = list(itertools.pairwise(filter(None, [*probes.TEXTS, "a", "the"])))
+    chats = [(chat[:end], end % 2 == 1) for chat in probes.CHATS[:3] for end in (len(chat), len(chat) - 1)]
+
+    if calls.ORDINARY in caller.ways:  # tiktoken and sentencepiece take a typed marker as text, unless asked.
+        main_way = calls.ORDINARY
+        unmarked = [text for text in some if not any(name in text for name in markers)]
+        cases: dict[str, Sequence[Any]] = {
+            main_way: [*plain, *texts.words_of(tokens)],
+            calls.UNFRAMED: [*unmarked, *(marked if source.family.finds_control_tokens else ())],
+            calls.ENCODE: unmarked,
+        }
+    else:
+        main_way = calls.CALL
+        cases = {
+            main_way: [*plain, *marked],
+            calls.BATCH: [*some, *marked, *texts.words_of(tokens)],
+            calls.ENCODE: [*some, *marked],
+            calls.UNFRAMED: [*some, *marked],
+            # A class may spell a part of a character so that its id cannot be found again.
+            calls.TOKENIZE: [text for text in some if text.isascii() and text.isprintable()],
+            calls.TARGET: probes.TEXTS,
+            calls.PAIR: pairs,
+            calls.TYPE_IDS: pairs if facts.get("has_type_ids") else (),
+            calls.MARKER_ID: ("bos_token_id", "eos_token_id"),
+            calls.CHAT: chats if tokenizer.chat_template else (),
+        }
+    yield from ((way, inputs) for way, inputs in cases.items() if inputs and (way in caller.ways or not caller.ways))
+    yield from ((main_way, batch) for batch in _corpus(options))
+
+
+def _marked_texts(names: Sequence[str]) -> list[str]:
+    half = _MOST_MARKERS_IN_CONTEXT // 2
+    in_context = dict.fromkeys([*names[:half], *names[-half:]])
+    return [*names, *(text for n in in_context for text in (f"a{n}b", f"the {n} end", f"{n}\nok{n}{n} "))]
+
+
+def _corpus(options: SourceOptions) -> Iterable[list[str]]:
+    refuse_empty_corpus(options.corpus, options.field)
+    return corpus_batches(options.corpus, options.field) if options.corpus else ()
+
+
+def _compare(place: Place, caller: Caller, source: Source, way: str, inputs: Sequence[Any]) -> int:
+    """Gives the number of inputs that were compared. An input on which the caller raises has no right ids."""
+
+    def both(some: Sequence[Any]) -> list[tuple[list[int] | None, list[int] | None]]:
+        return list(zip(caller.ask(way, some), calls.answers(source.tokenizer, way, some), strict=True))
+
+    def differ(some: Sequence[Any]) -> list[bool]:
+        return [right not in (None, found) for right, found in both(some)]
+
+    rows = both(inputs)
+    if not (wrong := [(each, row) for each, row in zip(inputs, rows, strict=True) if row[0] not in (None, row[1])]):
+        return sum(right is not None for right, _ in rows)
+    smallest, row = min(wrong, key=lambda each: (not each[0], len(each[0])))
+    if isinstance(smallest, str) and way != calls.MARKER_ID and any(differ([shrunk := shrink(smallest, differ)])):
+        smallest, row = shrunk, both([shrunk])[0]
+    right, found = (_shown(ids) for ids in row)
+    raise BundleError(
+        f"{place}: for {repr(smallest)[:120]} ({way}), {caller.name} gives {right}, but a bundle of its files would "
+        f"give {found}; {caller.remedy}."
+    )
+
+
+def _shown(ids: list[int] | None) -> str:
+    if ids is None:
+        return "an error"
+    return f"{ids}" if len(ids) <= _SHOWN_IDS else f"{len(ids):,} ids, starting {ids[:_SHOWN_IDS]}"
+
+
+def notes_on(check: Check | None) -> tuple[str, ...]:
+    """For a command that prints no verification."""
+    if check is None:
+        return ()
+    warnings = (f"Warning: {finding.problem}. Remedy: {finding.remedy}." for finding in check.findings)
+    return f"The bundle agrees with {check.count:,} {check.name}.", *warnings

@@ -44,6 +44,7 @@ def sampled(checks: Sequence[Check]) -> tuple[str, ...]:
     tried = [check for check in checks if check.ok and not check.proved and check.count and check.unit in _UNITS]
     searches = [check for check in tried if ", against " in check.name]
     lines = [f"the {check.name}, on {_amounts([check])}." for check in searches if not check.findings]
+    lines += [f"{c.count:,} {c.name}, against the source's files." for c in tried if c.name.startswith("calls of ")]
     others = [check for check in tried if check not in searches]
     readers = {
         check.reader: _amounts(c for c in others if c.reader == check.reader) for check in others if check.reader

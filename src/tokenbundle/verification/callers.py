@@ -1,0 +1,100 @@
+"""Calls the tokenizer that a user runs: an object in this process, or a folder's own class in another one."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tiktoken
+from sentencepiece import SentencePieceProcessor
+
+from ..errors import BundleError
+from ..families import Reference
+from ..redaction import reason
+from . import calls
+from .launcher import Launcher
+from .reader import Mode, ReaderError, TooSlow, any_of
+
+Answers = list[list[int] | None]  # None where the call raises
+NAME_THE_FILE = "if training used the vocabulary's file as it is, name that file, with --special, --bos and --eos"
+_BATCH_INPUTS = 1000
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str  # for messages
+    ask: Callable[[str, Sequence[Any]], Answers]  # takes one of the ways in `calls`, and the inputs
+    ways: Sequence[str] = ()  # A library's object has only these. A transformers tokenizer has all, and lists none.
+    facts: Callable[[int], Mapping[str, Any]] = field(default=lambda known_ids: {})  # see `calls.facts`
+    remedy: str = f"a bundle cannot carry that code, so, {NAME_THE_FILE}"  # for a difference
+
+
+def of_object(tokenizer: Any, name: str) -> Caller:
+    if isinstance(tokenizer, tiktoken.Encoding):
+        functions: dict[str, Callable[[str], Any]] = {
+            calls.ORDINARY: tokenizer.encode_ordinary,
+            calls.UNFRAMED: lambda text: tokenizer.encode(text, allowed_special="all"),
+        }
+    elif isinstance(tokenizer, SentencePieceProcessor):
+        plain = {"out_type": int, "enable_sampling": False}
+        functions = {
+            calls.ORDINARY: lambda text: tokenizer.encode(text, add_bos=False, add_eos=False, **plain),
+            calls.ENCODE: lambda text: tokenizer.encode(text, **plain),
+        }
+    elif hasattr(tokenizer, "save_pretrained"):
+        return Caller(
+            name,
+            lambda way, inputs: calls.answers(tokenizer, way, inputs),
+            facts=lambda known_ids: calls.facts(tokenizer, known_ids),
+        )
+    else:
+        functions = {
+            calls.CALL: lambda text: tokenizer.encode(text).ids,
+            calls.BATCH: lambda text: tokenizer.encode_batch([text])[0].ids,
+            calls.UNFRAMED: lambda text: tokenizer.encode(text, add_special_tokens=False).ids,
+            calls.PAIR: lambda pair: tokenizer.encode(*pair).ids,
+            calls.TYPE_IDS: lambda pair: tokenizer.encode(*pair).type_ids,
+        }
+    return Caller(
+        name,
+        lambda way, inputs: [calls.ids_or_none(functions[way], each) for each in inputs],
+        tuple(functions),
+        lambda known_ids: {"strings": calls.own_strings(tokenizer), "has_type_ids": True},
+    )
+
+
+def of_reference(reference: Reference) -> Caller:
+    """The library that reads a source's files. It has no answer for a text that holds a later added token."""
+    unknown = any_of(reference.plain_added())
+
+    def encode(text: str) -> list[int] | None:
+        is_ordinary = reference.accepted(text) == text and not unknown.search(text)
+        return calls.ids_or_none(reference.encode, text) if is_ordinary else None
+
+    remedy = "this is a fault of tokenbundle's, so report it with that text"
+    return Caller(reference.library, lambda way, texts: list(map(encode, texts)), (calls.ORDINARY,), remedy=remedy)
+
+
+@contextmanager
+def of_class(folder: Path, class_name: str) -> Iterator[Caller]:
+    """Loads `module.Class` from the folder, or a class of transformers' by its bare name, in a new process."""
+    script = calls.__file__
+    with Launcher(sys.executable) as launcher, launcher.reader(Mode(class_name, trust=True)) as reader:
+
+        def ask(way: str, inputs: Sequence[Any]) -> Answers:
+            batches = (inputs[at : at + _BATCH_INPUTS] for at in range(0, len(inputs), _BATCH_INPUTS))
+            return [ids for batch in batches for ids in reader.ask("call", script, "answers", way, batch)]
+
+        try:
+            reader.load_class(folder, class_name)
+            yield Caller(
+                f"the class {class_name}", ask, facts=lambda known_ids: reader.ask("call", script, "facts", known_ids)
+            )
+        except (ReaderError, TooSlow) as error:
+            cause = error.finding.problem if isinstance(error, TooSlow) else reason(error)
+            raise BundleError(
+                f"{folder}: its tokenizer class {class_name} does not run here ({cause}); install what it needs, or "
+                "pass the tokenizer object itself to this command's Python function."
+            ) from error
