@@ -26,7 +26,7 @@ with atheris.instrument_imports(include=["tokenbundle"]):
     from tokenbundle.bundle.names import MANIFEST
     from tokenbundle.families import read_reference
     from tokenbundle.models import ModelOptions, check_model, exporting, find_checkpoint, loading, shards, tensors
-    from tokenbundle.verification import Repo, VerifyOptions, run
+    from tokenbundle.verification import Repo, file_stages
 
 SCRATCH = tempfile.TemporaryDirectory()
 SOURCE, BUNDLE = write_source(Path(SCRATCH.name, "source")), Path(SCRATCH.name, "bundle")
@@ -43,9 +43,13 @@ def check_weights() -> None:
 
 def check_files() -> None:
     """All that `verify` does before it starts a process."""
-    verification = run.Verification(Repo.local(BUNDLE), read_manifest(BUNDLE), VerifyOptions())
-    if verification.check_files():
-        check_weights()
+    repo, manifest = Repo.local(BUNDLE), read_manifest(BUNDLE)
+    list(file_stages.check_files(repo, manifest))
+    code, stock = file_stages.read_code(repo).code, file_stages.read_tokenizer_json(repo)
+    if stock:
+        stock.check_settings()
+    list(file_stages.check_recorded_vocabulary(file_stages.read_contents(repo, manifest, code, stock), manifest))
+    check_weights()
 
 
 def check_manifest() -> None:

@@ -20,6 +20,11 @@ GENERATIONS = ["2025-10-13", "2026-01-11", "2026-01-18", "2026-03-09", "2026-03-
 FIRST, LATEST = GENERATIONS[0], GENERATIONS[-1]
 
 
+def needed_settings(generation):
+    """Two generations have the same tensors, so their checkpoints are packed only with their soft cap."""
+    return {"2026-01-18": {"logit_softcap": 15}, "2026-03-03": {"logit_softcap": 20}}.get(generation, {})
+
+
 def random_state(generation, rows=None, width=32):
     """Three layers, with four query heads and two key heads."""
     rows = rows or (VOCAB_SIZE if generation == FIRST else PADDED_SIZE)

@@ -57,6 +57,15 @@ class LeftOut:
 
 
 @dataclass(frozen=True)
+class Extension:
+    """The repo has every token of the source at the same id, and `new_tokens` more."""
+
+    new_tokens: int
+    corpus_texts: int | None = None  # None without a corpus
+    changed_texts: int | None = None  # the texts of the corpus whose ids the new tokens change
+
+
+@dataclass(frozen=True)
 class VerifyReport:
     """`ok` is false when any check has a finding that is not a warning, or with `strict` any finding."""
 
@@ -72,6 +81,7 @@ class VerifyReport:
     proved: tuple[str, ...] = ()  # what holds for every text, in words
     sampled: tuple[str, ...] = ()  # what was only tried, and on how much
     not_covered: tuple[str, ...] = ()  # what the verdict does not vouch for, in a few words each
+    extension: Extension | None = None
 
     @property
     def findings(self) -> list[Finding]:

@@ -16,6 +16,7 @@ from tiny_checkpoints import (
     TOKENS,
     VOCAB_SIZE,
     assert_close,
+    needed_settings,
     random_ids,
     random_state,
     write_source,
@@ -40,13 +41,14 @@ def load(folder):
 
 @pytest.mark.parametrize(("generation", "stock"), [*((each, False) for each in GENERATIONS), (FIRST, True)])
 def test_export_gives_back_the_source(generation, stock, tmp_path):
-    report = export(packed(tmp_path, generation, stock=stock), tmp_path / "out")
+    report = export(packed(tmp_path, generation, stock=stock, settings=needed_settings(generation)), tmp_path / "out")
     assert report.files == [META, WEIGHTS, "tokenizer/token_bytes.pt", "tokenizer/tokenizer.pkl"]
     assert report.generation == generation
     assert not any("Warning" in note for note in report.notes)
     torch.testing.assert_close(torch.load(tmp_path / "out" / WEIGHTS), random_state(generation), atol=0, rtol=0)
     metas = [json.loads((tmp_path / name / META).read_text()) for name in ("out", "source")]
     assert metas[0]["model_config"] == metas[1]["model_config"]
+    assert metas[0].get("tokenbundle_settings", {}) == needed_settings(generation)
 
 
 @pytest.mark.parametrize("saved_by_stock_class", [False, True])

@@ -13,6 +13,7 @@ from tiny_checkpoints import (
     LATEST,
     PADDED_SIZE,
     assert_close,
+    needed_settings,
     random_ids,
     random_state,
     write_source,
@@ -46,20 +47,21 @@ def without_prefix(tensors):
     ],
 )
 def test_each_generation_gets_its_constants_and_keeps_its_tensors(generation, constants, tmp_path):
-    packed = write_weights(write_source(tmp_path / "source", generation, sequence_len=2048), tmp_path / "out")
+    source = write_source(tmp_path / "source", generation, sequence_len=2048)
+    packed = write_weights(source, tmp_path / "out", settings=needed_settings(generation))
     config = json.loads((tmp_path / "out/config.json").read_text())
     assert tuple(config[name] for name in FIELDS) == constants
     assert (packed.record["generation"], config["dtype"]) == (generation, "float32")
-    assert any("--set logit_softcap=20" in note for note in packed.notes) == (generation == "2026-01-18")
     assert json.loads((tmp_path / "out/generation_config.json").read_text())["eos_token_id"] == [ASSISTANT_END, BOS]
     torch.testing.assert_close(stored(tmp_path / "out"), without_prefix(random_state(generation)), atol=0, rtol=0)
 
 
 def test_a_setting_settles_which_of_two_generations_it_is(tmp_path):
     source = write_source(tmp_path / "source", "2026-01-18")
+    with pytest.raises(BundleError, match="ambiguous, .* --set logit_softcap=15 .* or --set logit_softcap=20 "):
+        write_weights(source, tmp_path / "guessed")
     packed = write_weights(source, tmp_path / "out", settings={"logit_softcap": "20"})
     assert packed.record["generation"] == "2026-03-03"
-    assert not any("Two generations" in note for note in packed.notes)
     assert json.loads((tmp_path / "out/config.json").read_text())["logit_softcap"] == 20
 
 

@@ -11,6 +11,7 @@ from tiny_checkpoints import (
     LATEST,
     VOCAB_SIZE,
     assert_close,
+    needed_settings,
     random_ids,
     write_source,
     write_weights,
@@ -30,7 +31,7 @@ every_generation = pytest.mark.parametrize("model", GENERATIONS, indirect=True)
 def model(request, tmp_path):
     """The latest generation unless a test names another, with a window that short inputs exceed."""
     generation = getattr(request, "param", LATEST)
-    settings = {} if generation == FIRST else {"short_window": 5}
+    settings = {} if generation == FIRST else {"short_window": 5} | needed_settings(generation)
     write_weights(write_source(tmp_path / "source", generation), tmp_path / "bundle", settings=settings)
     return NanoChatGPTForCausalLM.from_pretrained(tmp_path / "bundle")
 
@@ -47,7 +48,7 @@ def padded(rows, side):
 @pytest.mark.parametrize("generation", GENERATIONS)
 def test_logits_equal_the_plain_formulas_past_both_windows(generation, tmp_path):
     folder = write_source(tmp_path / "source", generation)
-    write_weights(folder, tmp_path / "bundle")
+    write_weights(folder, tmp_path / "bundle", settings=needed_settings(generation))
     source = load_source(find_checkpoint(folder, ModelOptions()), {})
     ids = random_ids(300)
     logits = NanoChatGPTForCausalLM.from_pretrained(tmp_path / "bundle")(ids).logits[0]

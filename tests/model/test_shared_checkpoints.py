@@ -12,7 +12,7 @@ import pytest
 import torch
 from datasets import Dataset
 from first_reader import reading
-from tiny_checkpoints import assert_close
+from tiny_checkpoints import assert_close, needed_settings
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, LogitsProcessorList, TextStreamer, pipeline
 
 from tokenbundle import api
@@ -71,7 +71,7 @@ def download(request, shared_data, tmp_path_factory):
         patch.setattr(api, "LocalHub", lambda: contextlib.nullcontext(hub))
         if date != AMBIGUOUS:
             patch.setattr(api, "verify_repo", verify_the_model_here)
-        settings = ["--set", "logit_softcap=20"] if date == AMBIGUOUS else []
+        settings = [f"--set={key}={value}" for key, value in needed_settings(GENERATIONS[date]).items()]
         assert main(["upload", str(source), repo, "--rehearse", "--public", *settings]) == 0
         cache = tmp_path_factory.mktemp("cache")
         with reading(hub):

@@ -7,10 +7,12 @@ import time
 import pytest
 from huggingface_hub import constants
 from tiny_checkpoints import FIRST, write_source
+from vocabularies import byte_level, write_saved
 
-from tokenbundle import BundleError, api, pack, upload, verify
+from tokenbundle import BundleError, api, load, pack, upload, verify
 from tokenbundle.hub import local
 from tokenbundle.hub.local_store import Refusal
+from tokenbundle.hub.rules import card_faults
 from tokenbundle.packing import card
 
 pytestmark = pytest.mark.usefixtures("hashes_only")
@@ -49,6 +51,8 @@ def failure(run, *arguments):
         ("/lfs/objects/batch", 403, FULL, "free some storage"),
         ("/commit/", 400, FULL, "free some storage"),
         ("/repos/create", 429, DAILY, "upload to a repo that exists"),
+        ("/commit/", 429, "You hit the quota of 1000 api requests per 5 minutes period", "wait a few minutes"),
+        ("/commit/", 429, "You have exceeded the rate limit of 5000 commits per day", "wait until that daily"),
         ("/commit/", 403, "Forbidden: pass `create_pr=1` as a query parameter", "pass --create-pr"),
         ("/validate-yaml", 503, "Service Unavailable", "run it again later"),
         ("/preupload/", 401, "Invalid credentials in Authorization header", "hf auth login"),
@@ -79,6 +83,30 @@ def test_invalid_metadata_is_named_before_a_repo_is_made(metadata, field, hub, r
     pack("dendro", tmp_path)
     (tmp_path / "README.md").write_text(f"---\n{metadata}\n---\nMine")
     assert f'"{field}" must be' in failure(run, "upload", tmp_path, "me/repo") and not hub.server.repos
+
+
+def test_norwegian_is_a_language_and_not_yamls_false(hub):
+    hub.put({"README.md": b"---\nlanguage:\n- en\n- no\ntags: [on, yes]\n---\nMine"})
+    assert "README.md" in hub.files()
+    assert list(card_faults("---\nlanguage: [false]\n---\n")) == ['"language" must be a string or an array of strings']
+
+
+def test_offline_a_cached_repo_is_a_source(hub, tmp_path, monkeypatch):
+    library = byte_level("<e>")
+    folder = write_saved(tmp_path / "source", library, eos_token="<e>")
+    (folder / "config.json").write_text('{"architectures": ["LlamaForCausalLM"]}')
+    hub.put({"model.safetensors": b"not cached", **{path.name: path.read_bytes() for path in folder.iterdir()}})
+    hub.api.snapshot_download("me/repo", cache_dir=tmp_path / "cache", allow_patterns="*.json")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    requests = []
+    hub.server.before = lambda *request: requests.append(request)
+    tokenizer = load("hf://me/repo")
+    assert (tokenizer.encode("the end"), tokenizer.eos_token) == (library.encode("the end").ids, "<e>")
+    for source, cause in (("me/repo", "its weights"), ("me/repo@v2", "its revision v2"), ("me/other", "it")):
+        with pytest.raises(BundleError, match=f"offline mode is on, and the cache does not hold {cause};"):
+            pack(f"hf://{source}", tmp_path / "out")
+    assert pack("hf://me/repo", tmp_path / "out", tokenizer_only=True).vocab_size == 700 and not requests
 
 
 def test_an_error_for_one_lfs_object_is_one_line(hub, run, model, monkeypatch):

@@ -27,7 +27,7 @@ def failed(report):
 )
 def test_a_flipped_bit_is_found_and_is_not_packed_again(family, name, copy_of, tmp_path, monkeypatch, verify):
     if family != "spiece":  # The hashes come first, so one case with readers is enough.
-        monkeypatch.setattr("tokenbundle.verification.run.Verification.check_loaded", lambda *_: None)
+        monkeypatch.setattr("tokenbundle.verification.run.check_loading", lambda *_: ([], []))
     bundle = copy_of(family)
     data = bytearray((bundle / name).read_bytes())
     data[len(data) // 2] ^= 1

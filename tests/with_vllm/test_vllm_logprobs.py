@@ -7,7 +7,7 @@ import torch
 from engines import engine_of
 from folders import first_release
 from safetensors.torch import load_file, save_file
-from tiny_checkpoints import FIRST, GENERATIONS, LATEST, assert_close, random_ids, write_source
+from tiny_checkpoints import FIRST, GENERATIONS, LATEST, assert_close, needed_settings, random_ids, write_source
 from vllm import SamplingParams
 
 import tokenbundle
@@ -19,9 +19,8 @@ EVERY_TOKEN = SamplingParams(temperature=0, max_tokens=6, ignore_eos=True, logpr
 
 def wide_bundle(folder, generation=LATEST):
     """Heads of 64, and short windows of 256 to 512 tokens."""
-    settings = {"logit_softcap": 20} if generation == "2026-03-03" else None
     write_source(folder / "source", generation, n_embd=256, sequence_len=1024)
-    tokenbundle.pack(folder / "source", folder / "bundle", settings=settings)
+    tokenbundle.pack(folder / "source", folder / "bundle", settings=needed_settings(generation))
     assert json.loads((folder / "bundle/tokenbundle.json").read_bytes())["model"]["generation"] == generation
     return folder / "bundle"
 
@@ -97,7 +96,8 @@ def test_the_first_releases_bundle_with_heads_of_8(tmp_path):
 @pytest.mark.parametrize("date", ["2025-10-13", "2026-01-16", "2026-01-28", "2026-03-04", "2026-03-09", "2026-07-03"])
 def test_nanochats_own_checkpoints_give_nanochats_own_logits(date, shared_data, tmp_path):
     source = shared_data / "checkpoints" / date
-    tokenbundle.pack(source, tmp_path / "bundle", settings={"logit_softcap": 20} if date == "2026-03-04" else None)
+    caps = {"2026-01-28": {"logit_softcap": 15}, "2026-03-04": {"logit_softcap": 20}}
+    tokenbundle.pack(source, tmp_path / "bundle", settings=caps.get(date))
     expected = json.loads((source / "expected.json").read_bytes())
     ids, by_position = expected["input_ids"], expected.get("logits_fp32_rope", expected["logits"])
     by_position = {int(position): logits for position, logits in by_position.items() if int(position) < 250}

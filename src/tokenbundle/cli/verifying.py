@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ..report import Check, Finding, VerifyReport
+from ..report import Check, Extension, Finding, VerifyReport
 from .output import printable_lines
 from .sources import add_corpus, add_options, add_trust
 
@@ -71,6 +71,16 @@ def _checks(checks: Sequence[Check]) -> Iterator[str]:
             yield f"  {status:6}  {check.name}: {check.count:,} {unit}"
 
 
+def _extension(extension: Extension) -> str:
+    start = f" It only extends the source, by {extension.new_tokens:,} token{'s' * (extension.new_tokens != 1)}"
+    if extension.corpus_texts is None:
+        return f"{start}."
+    if extension.changed_texts:
+        share = f"{extension.changed_texts:,} of {extension.corpus_texts:,} texts"
+        return f"{start}; the ids of the corpus change, in {share}."
+    return f"{start}; the ids of the corpus are unchanged."
+
+
 def _verdict(report: VerifyReport, original: VerifyReport | None = None) -> str:
     """It says "Verified" only with what the repo was held to. A download's hashes tie it to its `original`."""
     if failed := sum(not check.ok for check in report.checks):
@@ -81,6 +91,7 @@ def _verdict(report: VerifyReport, original: VerifyReport | None = None) -> str:
     engine = f", {describe_engine(report.engine)}" if report.engine else ""
     how = f"{engine} (transformers {report.transformers}, {len(report.checks)} checks)."
     held = original or report
+    how += _extension(held.extension) if held.extension else ""
     how += f" Not covered: {'; '.join(held.not_covered)}." if held.not_covered else ""
     if held.basis == "source":
         is_proved = any(check.proved and check.part in ("merges", "split pattern", "table") for check in held.checks)

@@ -20,13 +20,18 @@ _BY_CLASS = {
     "RevisionNotFoundError": "there is no such revision; check its name",
     "GatedRepoError": "the repo is gated; ask for access on its page, and run `hf auth login`",
 }
-# The Hub sends one status for unlike causes, so its words are asked first.
-_BY_WORDS = {
-    r"storage (limit|space|quota)|quota": "free some storage, or raise the account's limit",
-    r"rate.?limit.*(repo\w* creation|creat\w+ (of )?(new )?repo)|daily|per day|too many repo": (
+# Status 429 always passes with time, even where its text speaks of a quota or offers a plan with more storage.
+_RATE_LIMITS = {
+    r"limit.*(repo\w* creation|creat\w+ (of )?(new )?repo)|too many repo": (
         "upload to a repo that exists, or wait until that limit is lifted"
     ),
     r"egress|bandwidth": "wait until that limit is lifted, or raise it",
+    r"daily|per day": "wait until that daily limit is lifted",
+}
+# The Hub sends one status for unlike causes, so its words are asked first.
+_BY_WORDS = {
+    r"storage (limit|space|quota)|quota": "free some storage, or raise the account's limit",
+    **_RATE_LIMITS,
     r"create_pr|pull request": "pass --create-pr, or use a token that may write there",
     r"metadata|yaml": "mend the top of README.md",
     r"disabled": "only the Hub's staff can change that",
@@ -49,7 +54,7 @@ _XET_STATUS = re.compile(r"HTTP status \w+ error \((\d{3}) ([^)]*)\)(?:, domain:
 
 def _remedy(status: int | None, words: str) -> str:
     if status is None or status < 500:
-        for pattern, remedy in _BY_WORDS.items():
+        for pattern, remedy in (_RATE_LIMITS if status == 429 else _BY_WORDS).items():
             if re.search(pattern, words, re.IGNORECASE):
                 return remedy
     if status is None or status >= 500:

@@ -15,6 +15,7 @@ from ..report import Check
 from ..scratch import scratch_folder
 from ..verification import Repo, SourceOptions, source_calls
 from .addresses import SCHEME, remote_name
+from .cache import cached_snapshot, is_offline
 from .client import client
 from .commit import Commit
 from .failures import explained
@@ -53,6 +54,10 @@ def fetched(source: Place, options: ModelOptions | None, token: str | None) -> I
     refuse_empty(source)
     if not (name := remote_name(source, bare=False)):
         yield source, []
+        return
+    if is_offline():
+        with cached_snapshot(*name, with_model=options is not None) as folder, called(folder, str(source)):
+            yield folder, []
         return
     with scratch_folder() as scratch, called(scratch / "source", str(source)):
         with explained(name[0], token=token):
@@ -111,10 +116,15 @@ def opened(source: AnySource, reading: SourceOptions, token: str | None) -> tupl
 
 
 @contextmanager
-def repo_at(target: Place, revision: str | None, token: str | None) -> Iterator[Repo]:
+def repo_at(target: Place, revision: str | None, token: str | None, *, may_be_cached: bool = False) -> Iterator[Repo]:
+    """With `may_be_cached`, offline mode reads the cache. That may lack files, so it is not what `verify` checks."""
     refuse_empty(target)
     if name := remote_name(target, bare=True):
         repo_id, in_name = name
+        if may_be_cached and is_offline():
+            with cached_snapshot(repo_id, revision or in_name, with_model=True) as folder, called(folder, repo_id):
+                yield Repo.local(folder, repo_id)
+            return
         hint = "" if str(target).startswith(SCHEME) else "If you meant a folder, there is none of that name."
         with scratch_folder() as scratch, called(scratch / "repo", repo_id):
             with explained(repo_id, hint, token=token):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import yaml
 from pathspec import GitIgnoreSpec
@@ -13,6 +14,16 @@ DEFAULT_ATTRIBUTES = "".join(
 _METADATA = re.compile(r"(?s)\s*---[\r\n]+(.*?)[\r\n]+---[ \t]*([\r\n]|$)")
 _TEXTS = ("library_name", "pipeline_tag", "license_name", "license_link")
 _TEXTS_OR_LISTS = ("license", "language", "tags", "datasets", "metrics", "base_model")
+
+
+class _CardLoader(yaml.SafeLoader):
+    """The Hub reads YAML 1.2, in which `no`, the code for Norwegian, is text. So are `yes`, `on` and `off`."""
+
+    def construct_yaml_bool(self, node: yaml.ScalarNode) -> Any:
+        return {"true": True, "false": False}.get(node.value.lower(), node.value)
+
+
+_CardLoader.add_constructor("tag:yaml.org,2002:bool", _CardLoader.construct_yaml_bool)
 
 
 def ignoring_rule(gitignore: bytes, name: str) -> str | None:
@@ -38,7 +49,7 @@ def card_faults(card: str) -> Iterator[str]:
     """The Hub also holds licences and languages to lists that it keeps changing. Here only their form is checked."""
     header = _METADATA.match(card)
     try:
-        metadata = yaml.safe_load(header[1]) if header else None
+        metadata = yaml.load(header[1], _CardLoader) if header else None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         yield f"Invalid YAML in README.md: {error}"
         return

@@ -12,7 +12,7 @@ from ..files import read_json, write_json
 from .export_tokenizer import read_encoding, write_encoding
 from .formats import ORIGIN, RUN, nanochat_name, read_config, run_settings
 from .loading import SAVED_SETTINGS
-from .network import Network, has_token_rows, identify, nearest_generation, round_up
+from .network import Network, has_token_rows, identify, nearest_generation, open_constants, round_up
 from .options import STAGE_FOLDERS, spell_settings
 from .results import ExportReport
 from .shards import read_shards
@@ -68,6 +68,7 @@ def _write_checkpoint(
     except RuntimeError as error:
         raise OSError("the weights were cut short; is the disk full?") from error
     meta = run_settings(config.get(RUN)) | {"step": step, "model_config": network.model_config}
+    settings |= {name: getattr(network, name) for name in open_constants(candidates)}
     meta |= {SAVED_SETTINGS: settings} if settings else {}
     write_json(folder / f"meta_{step:06d}.json", meta)
     notes.append(f"Set NANOCHAT_BASE_DIR to this folder and load its {stage} model with nanochat of {generation}.")

@@ -12,7 +12,7 @@ import torch
 from ..errors import BundleError
 from ..files import read_json
 from .discovery import Checkpoint
-from .network import SIZES, Network, identify, name_list, nearest_generation, read_sizes
+from .network import SIZES, Network, identify, name_list, nearest_generation, open_constants, read_sizes
 from .options import DTYPES, parse_settings
 
 # `export` leaves edited constants under this key of the meta file, where nanochat does not look.
@@ -31,7 +31,8 @@ class Source:
     notes: list[str]
 
 
-def load_source(checkpoint: Checkpoint, settings: Mapping[str, Any]) -> Source:
+def load_source(checkpoint: Checkpoint, settings: Mapping[str, Any], *, may_guess: bool = True) -> Source:
+    """A bundle that is being checked may have been packed on a guess, so only packing turns `may_guess` off."""
     if not checkpoint.meta.exists():
         raise BundleError(
             f"{checkpoint.meta}: missing, and {checkpoint.weights.name} has no sizes without it; "
@@ -47,13 +48,27 @@ def load_source(checkpoint: Checkpoint, settings: Mapping[str, Any]) -> Source:
 
     tensors = read_tensors(checkpoint.weights)
     candidates = identify(first, {name: tuple(tensor.shape) for name, tensor in tensors.items()}, checkpoint.weights)
+    if not may_guess:
+        _refuse_ambiguous(candidates, settings, checkpoint.weights)
     network = replace(next(iter(candidates.values())), **settings)
     if "short_window" in settings and network.window_pattern is None:
         raise BundleError(f"--set short_window: {checkpoint.meta} has no window_pattern; set that too, or neither.")
     if "value_gate_scale" in settings and not network.value_gate_channels:
         raise BundleError(f"--set value_gate_scale: {checkpoint.weights} has no value embeddings; leave it out.")
-    notes = _doubts(meta["model_config"], network, candidates, settings)
+    notes = _doubts(meta["model_config"], network)
     return Source(tensors, meta, network, nearest_generation(candidates, network), settings, notes)
+
+
+def _refuse_ambiguous(candidates: Mapping[str, Network], settings: Mapping[str, Any], file: Path) -> None:
+    if unsettled := [key for key in open_constants(candidates) if key not in settings]:
+        choices = [
+            " ".join(f"--set {key}={getattr(network, key):g}" for key in unsettled) + f" (nanochat from {name} on)"
+            for name, network in candidates.items()
+        ]
+        raise BundleError(
+            f"{file}: it is ambiguous, since {len(candidates)} generations of nanochat have these tensors and give "
+            f"different logits; look in the nanochat/gpt.py that trained it, and pass {' or '.join(choices)}."
+        )
 
 
 def read_tensors(path: Path) -> dict[str, torch.Tensor]:
@@ -107,19 +122,9 @@ def _foreign_kind(name: Any, value: Any) -> str | None:
     return None if dtype_name(value) in (*DTYPES, "float64") else dtype_name(value)
 
 
-def _doubts(
-    model_config: Mapping[str, Any], network: Network, candidates: Mapping[str, Network], settings: Mapping[str, Any]
-) -> list[str]:
+def _doubts(model_config: Mapping[str, Any], network: Network) -> list[str]:
     """Notes on what had to be assumed, each with the way to say otherwise."""
     notes = []
-    (taken, usual), *others = candidates.items()
-    for name, other in others:
-        for key, value in other.differences(usual).items():
-            if key not in settings:
-                notes.append(
-                    f"Two generations have these tensors. Took {taken}, with {key}={getattr(usual, key):g}; "
-                    f"if you trained with nanochat of {name} or the few days after, pass --set {key}={value:g}."
-                )
     if network.value_gate_channels and network.window_pattern is None:
         notes.append(
             "The meta file has no window_pattern, so every layer sees all tokens. Some tuning scripts left it out; "

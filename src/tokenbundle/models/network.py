@@ -101,6 +101,11 @@ def identify(first: Network, shapes: Shapes, file: Path) -> dict[str, Network]:
     return {key: network for key, network in networks.items() if tensor_shapes(network) == expected}
 
 
+def open_constants(candidates: Mapping[str, Network]) -> list[str]:
+    """The constants in which generations with the same tensors differ."""
+    return [name for name in SETTINGS if len({getattr(network, name) for network in candidates.values()}) > 1]
+
+
 def nearest_generation(candidates: Mapping[str, Network], network: Network) -> str:
     """The candidate with the fewest constants that differ from the network's."""
     return min(candidates, key=lambda name: len(network.differences(candidates[name])))

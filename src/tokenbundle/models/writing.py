@@ -25,7 +25,7 @@ _RECORDED_LOGITS = 4
 def write_model(
     checkpoint: Checkpoint, folder: Path, options: ModelOptions, vocab_size: int, token_ids: Mapping[str, Any]
 ) -> PackedModel:
-    source = load_source(checkpoint, options.settings)
+    source = load_source(checkpoint, options.settings, may_guess=False)
     if source.network.vocab_size != vocab_size:
         raise BundleError(
             f"{checkpoint.meta}: the model's vocab_size is {source.network.vocab_size}, but the tokenizer has "

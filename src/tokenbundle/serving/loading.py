@@ -48,7 +48,7 @@ class _CachedCommit(Commit):
 @contextmanager
 def loaded(target: Place, revision: str | None, trust_remote_code: bool, token: str | None) -> Iterator[Loaded]:
     if not (name := remote_name(target, bare=True)):
-        with repo_at(target, revision, token) as repo:
+        with repo_at(target, revision, token, may_be_cached=True) as repo:
             yield _with_model(repo, _tokenizer(repo, trust_remote_code), trust_remote_code)
         return
     repo_id, in_name = name

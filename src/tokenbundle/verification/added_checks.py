@@ -84,7 +84,9 @@ def check_added(
         duel.differs("added tokens"),
         "list each added token with the id and the flags that it had in training",
     )
-    found = shrunk_difference(texts, duel.right.marked, duel.other.marked, problem, remedy, "added tokens")
+    found = shrunk_difference(
+        texts, duel.right.marked, duel.other.marked, problem, remedy, "added tokens", new_ids=duel.right.new_ids
+    )
     if found and found.text is not None:
         causes = [
             _cause(i, token, other) for i, token in changed.items() if token.content.lower() in found.text.lower()

@@ -1,19 +1,14 @@
 """Chats that may tell two templates apart. They vary one thing at a time, with the templates' own words."""
 
-import ast
 import itertools
 import random
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
-import jinja2
-
 from .. import probes
-from ..families.reference import attempt
 from .reader import Case
+from .template_words import Words
 
 Messages = list[dict[str, Any]]
 _CONTENTS = (
@@ -44,61 +39,7 @@ _TOOL = {
         },
     },
 }
-_NOT_VARIABLES = {
-    *("messages", "tools", "documents", "add_generation_prompt", "continue_final_message", "conversations"),
-    *("chat_template", "return_assistant_tokens_mask", "raise_exception", "strftime_now", "self"),
-    *jinja2.defaults.DEFAULT_NAMESPACE,
-}
-_MOST_WORDS, _MOST_TURNS, _MOST_CHARS = 150, 300, 200_000
-
-
-@dataclass(frozen=True)
-class Words:
-    """What templates mention."""
-
-    strings: Sequence[str]
-    numbers: Sequence[int]
-    keys: Sequence[str]  # that a message may have, or its role or type may be
-    variables: Sequence[str]  # that a caller may pass
-
-
-def _tokens(template: str) -> list[tuple[str, str]]:
-    found = []
-    with suppress(jinja2.TemplateError):  # Rendering reports it.
-        found += [(kind, text) for _, kind, text in jinja2.Environment().lex(template) if kind != "whitespace"]
-    return found
-
-
-def words_in(templates: Sequence[str]) -> Words:
-    """Those that only some of the templates have come first."""
-    each = [_tokens(template) for template in templates]
-    shared = set.intersection(*map(set, each)) if each else set()
-    pairs = sorted((pair for tokens in each for pair in itertools.pairwise(tokens)), key=lambda pair: pair[1] in shared)
-
-    def unique(items: Iterator[Any]) -> list[Any]:
-        return list(dict.fromkeys(items))[:_MOST_WORDS]
-
-    literals = (
-        attempt(lambda text: [ast.literal_eval(text.replace("\n", "\\n"))], text)
-        for _, (kind, text) in pairs
-        if kind == "string"
-    )
-    strings = unique(
-        found[0]
-        for found in literals
-        if isinstance(found, list) and 0 < len(found[0]) <= 60 and not re.search("[\ud800-\udfff]", found[0])
-    )
-    attributes = (text for (_, before), (kind, text) in pairs if kind == "name" and before == ".")
-    keys = (key for key in itertools.chain(strings, attributes) if key.isidentifier() and not hasattr(dict, key))
-
-    def is_variable(name: str) -> bool:
-        is_set = any(re.search(rf"\bset\s+{name}\b", template) for template in templates)
-        has_default = all(re.search(rf"\b{name}\s*(is (not |un)?defined|\|\s*default)", each) for each in templates)
-        return name not in _NOT_VARIABLES and not name.endswith("_token") and (has_default or not is_set)
-
-    names = unique(text for (_, before), (kind, text) in pairs if kind == "name" and before not in (".", "|", "is"))
-    numbers = unique(int(text) for _, (kind, text) in pairs if kind == "integer" and text.isdecimal() and len(text) < 9)
-    return Words(strings, numbers, unique(keys), list(filter(is_variable, names)))
+_MOST_TURNS, _MOST_CHARS, _MOST_VARIABLE_CASES = 300, 200_000, 4000
 
 
 def _said(role: str, content: Any, **more: Any) -> dict[str, Any]:
@@ -202,6 +143,8 @@ def any_chats(words: Words) -> list[Case]:
             yield _changed(chat, at, content=[{"type": key, "text": " a ", key: " b\n"}, {"type": "text", "text": "c"}])
             if key not in ("role", "content"):
                 yield from (_changed(each, at, **{key: " noted\n"}) for each in (chat, turns(3, system=True)))
+        for at, (key, value) in itertools.product(range(3), words.compared):
+            yield from (_changed(turns(count, system=True), at, **{key: value}) for count in (2, 3))
         for _ in range(100):
             chat = turns(rng.randint(1, 6), system=rng.random() < 0.5)
             yield [message | {"content": rng.choice(contents)[:100]} for message in chat]
@@ -213,6 +156,17 @@ def any_chats(words: Words) -> list[Case]:
     cases += [case | {"tools": [_TOOL]} for case in (*short, *tool_chats)]
     cases += [case | {"tools": tools} for case in short for tools in ([], [_TOOL, _TOOL])]
     cases += [case | {"documents": [{"title": "One", "text": " A <text>.\n"}] * 2} for case in short]
-    for name, value in itertools.product(words.variables, (True, False, "high")):
-        cases += [short[1] | {name: value}, short[-1] | {name: value, "tools": [_TOOL]}]
-    return cases
+    return cases + list(itertools.islice(_with_variables(words, short[1], short[-1]), _MOST_VARIABLE_CASES))
+
+
+def _with_variables(words: Words, first_turn: Case, later_turn: Case) -> Iterator[Case]:
+    """Each variable with each value that the templates name, alone and with all other variables switched on."""
+    numbers = dict.fromkeys(number + step for number in words.numbers for step in (0, 1, -1))
+    objects = [{key: value} for key, value in words.compared]
+    switched_on = dict.fromkeys(words.variables, True)
+    for value in (True, False, "high", None, "", *words.strings, *numbers, *objects):
+        for name in words.variables:
+            yield first_turn | {name: value}
+            yield later_turn | {name: value, "tools": [_TOOL]}
+            if len(words.variables) > 1:
+                yield later_turn | switched_on | {name: value}

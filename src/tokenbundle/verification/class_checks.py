@@ -34,7 +34,10 @@ def parts_of(reader: Reader, known: Sequence[Parts | None]) -> Parts | None:
         stages = reader.ask("stages")
         for parts in filter(None, known):
             if parts.model.digest == stages["model"]:
-                return of_stages(parts.model, stages)
+                # Two tokenizers with one model may have different added tokens.
+                names = {**parts.model.own_names, **{i: token.content for i, token in reader.added.items()}}
+                is_same = names == parts.model.names
+                return of_stages(parts.model if is_same else dataclasses.replace(parts.model, names=names), stages)
         if not isinstance(library := attempt(Tokenizer.from_str, reader.ask("description")), str):
             return of_library(library)
     return None

@@ -42,14 +42,15 @@ def shrunk_difference(
     *,
     expected: Sequence[Ids] | None = None,
     with_count: bool = False,
+    new_ids: frozenset[int] = frozenset(),
 ) -> Finding | None:
     """Compares `find(texts)` with `expect(texts)`, which `expected` gives if it is known.
 
-    A text on which the right side fails has no right ids, and shows nothing.
+    A text has no right ids, and shows nothing, if the right side fails on it or if it gets one of `new_ids`.
     """
 
     def differ(right: Ids, found: Ids) -> bool:
-        return right != found and not isinstance(right, str)
+        return right != found and not isinstance(right, str) and (isinstance(found, str) or new_ids.isdisjoint(found))
 
     if not (wrong := list(itertools.compress(texts, map(differ, expected or expect(texts), find(texts))))):
         return None

@@ -31,6 +31,8 @@ class Expectations:
     stock: StockFile | None
     source: ReferenceSide | None
     is_its_own_source: bool  # or has none
+    is_vocabulary_sound: bool  # A bundle's own vocabulary showed no fault against the source.
+    is_copy: bool  # Every file has the hash of one in a bundle that has just passed.
     origin: Origin
     templates: Mapping[str, str]  # the repo's own
     stated: Sequence[tuple[str, str, int]]  # each file that gives a token an id, with the token and the id
@@ -77,12 +79,14 @@ class Expectations:
     @cached_property
     def pair(self) -> list[list[int]] | None:
         """The ids and type ids of PAIR by the source's post-processor, unless an option or a config overrules that."""
-        reference, folder = self.reference, self.origin.folder
-        if not (reference and self.frame and any(self.frame) and isinstance(library := reference.original, Tokenizer)):
+        reference, folder, frame = self.reference, self.origin.folder, self.frame_of_the_file
+        if not (reference and frame and isinstance(library := reference.original, Tokenizer)):
             return None
         if library.post_processor is None and folder and (folder / STOCK_FILE).is_file():
             tokenizer_json.make_plain(library := tokenizer_json.load(folder / STOCK_FILE))
-        if attempt(frame_in, library) != tuple(self.frame) or isinstance(found := attempt(library.encode, *PAIR), str):
+        if library.post_processor is None:
+            return None
+        if attempt(frame_in, library) != tuple(frame) or isinstance(found := attempt(library.encode, *PAIR), str):
             return None
         inner = [i for i, is_marker in zip(found.ids, found.special_tokens_mask, strict=True) if not is_marker]
         return [found.ids, found.type_ids] if inner == [i for text in PAIR for i in reference.encode(text)] else None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..families import Reference
+from ..families.reference import byte_alphabet
 from ..report import Check, Finding
 from .differences import REBUILD, mismatch, shrink, shrunk_difference, with_cause
 from .reader import Ids, Reader
@@ -13,6 +14,7 @@ from .sides import Duel
 
 FRAMED_TEXTS = ("a", "Hello world", "Hello world " * 1500)
 PAIR = ("a", "the")
+_BYTE_LETTERS = frozenset(byte_alphabet().values())
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,14 @@ def check_texts(name: str, duel: Duel, reference: Reference, sample: Sample) -> 
     """`sample` has the right side's ids."""
     sample, problem = sample.only(duel.is_usable), duel.differs("ids")
     finding = shrunk_difference(
-        sample.texts, duel.right.ordinary, duel.other.ordinary, problem, REBUILD, expected=sample.ids, with_count=True
+        sample.texts,
+        duel.right.ordinary,
+        duel.other.ordinary,
+        problem,
+        REBUILD,
+        expected=sample.ids,
+        with_count=True,
+        new_ids=duel.right.new_ids,
     )
     findings = filter(None, [with_cause(finding, reference.tokens)])
     return Check(name, len(sample.texts), "texts", tuple(findings), duel.other.label)
@@ -52,24 +61,53 @@ def check_known(name: str, reader: Reader, sample: Sample, problem: str) -> Chec
     return reader.check(name, len(sample.texts), "texts", [wrong and mismatch(problem, REBUILD, *wrong)])
 
 
-def decoding_faults(duel: Duel, cases: Iterable[tuple[str | None, Ids]], *, exact: bool) -> tuple[int, Finding | None]:
-    """Unless it must be `exact`, a difference in spaces alone is a warning: many repos "clean them up" on purpose."""
+def looks_like_bytes(name: str) -> bool:
+    """Whether the ByteLevel decoder of `tokenizers` takes a token's letters for other bytes, as it does in "Größe"."""
+    return not name.isascii() and _BYTE_LETTERS.issuperset(name)
+
+
+def check_added_decoding(reader: Reader) -> Check | None:
+    """No setting mends such a token, and the source has the same habit, so this is only a warning."""
+    tokens = {i: token.content for i, token in reader.added.items() if looks_like_bytes(token.content)}
+    findings = [
+        Finding(
+            f"the added token {name!r} decodes as {text!r}, because `tokenizers` reads its letters as bytes; a source "
+            "that is loaded with that library decodes it so too",
+            "the ids are right; to get the text back, decode with convert_ids_to_tokens",
+            name,
+            [i],
+            warning=True,
+        )
+        for (i, name), text in zip(tokens.items(), reader.decode([[i] for i in tokens]), strict=True)
+        if text.strip() != name
+    ]
+    return reader.check("decoding of added tokens", len(tokens), "tokens", findings[:1]) if tokens else None
+
+
+def decoding_faults(
+    duel: Duel, cases: Iterable[tuple[str | None, Ids]], *, exact: bool, word_end: str = ""
+) -> tuple[int, Finding | None]:
+    """Unless it must be `exact`, a difference in spaces alone is a warning: many repos "clean them up" on purpose.
+
+    `word_end` is a suffix that the right side's decoder leaves in the text. CLIP's class turns it into a space.
+    """
     added = (*duel.right.added.items(), *duel.other.added.items())
-    skipped = {i for i, token in added if token.special or not exact}  # Whisper's class drops some plain ones.
+    # Whisper's class drops some plain added tokens, and `check_added_decoding` tells of those that look like bytes.
+    skipped = {i for i, token in added if token.special or not exact or looks_like_bytes(token.content)}
     kept = [(text, ids) for text, ids in cases if isinstance(ids, list) and skipped.isdisjoint(ids)]
     rows = [ids for _, ids in kept]
     remedy = "give it the decoder of training, and the same clean_up_tokenization_spaces"
     findings = []
     for (text, ids), right, found in zip(kept, duel.right.decode(rows), duel.other.decode(rows), strict=True):
-        if found != right:
-            is_mild = not exact and found.replace(" ", "") == right.replace(" ", "")
+        if found != right and not (word_end and found == right.replace(word_end, " ").strip()):
+            is_mild = not exact and found.replace(" ", "") == right.replace(word_end, "").replace(" ", "")
             problem = f"{duel.differs('decoder')}: it decodes these ids as {found!r}, not {right!r}"
             findings.append(Finding(problem, remedy, text, ids, warning=is_mild, part="decoder"))
     return len(kept), min(findings, key=lambda each: (each.warning, each.text is None, len(each.problem)), default=None)
 
 
-def check_decoding(duel: Duel, sample: Sample, *, exact: bool) -> Check:
-    count, finding = decoding_faults(duel, zip(sample.texts, sample.ids, strict=True), exact=exact)
+def check_decoding(duel: Duel, sample: Sample, *, exact: bool, word_end: str = "") -> Check:
+    count, finding = decoding_faults(duel, zip(sample.texts, sample.ids, strict=True), exact=exact, word_end=word_end)
     return Check("decoding", count, "texts", (finding,) if finding else (), duel.other.label)
 
 

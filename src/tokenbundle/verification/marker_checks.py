@@ -166,10 +166,11 @@ class MarkerChecks:
             is_mild = pads_with_eos or (role == "eos" and self.end in given)
             yield Finding(problem, f"set it to {own}, or mend {role}_token", name, [own], given, is_mild, "markers")
 
-    def check_stop_ids(self) -> Check | None:
+    def check_stop_ids(self, *, may_be_a_base_model: bool) -> Check | None:
         """None where the repo says nothing about generation, or nothing says where it is to stop.
 
-        In a repo with no chat format, which may be a base model's, a missing end of the turn is only a warning.
+        A missing end of the turn is only a warning in a repo with no chat format, and for what may be a base model
+        that stops at the tokenizer's EOS.
         """
         file = GENERATION_CONFIG if GENERATION_CONFIG in self.repo.names else CONFIG
         config = self.configs[file]
@@ -182,7 +183,9 @@ class MarkerChecks:
         stops, findings = ids_in(config, "eos_token_id"), []
         if self.end is not None and self.end not in stops and (file != CONFIG or "eos_token_id" in config):
             problem = f"the stop ids in {file} lack the end of the assistant's turn, so generation runs on"
-            remedy, is_mild = f"add {self.end} to eos_token_id", not has_chats(self.reader)
+            is_base = may_be_a_base_model and self.ids.get("eos_token") in stops
+            remedy = f"{'if the model is tuned to chat, ' * is_base}add {self.end} to eos_token_id"
+            is_mild = is_base or not has_chats(self.reader)
             findings.append(
                 Finding(problem, remedy, self.name_of(self.end), [*stops, self.end], stops, is_mild, "markers")
             )

@@ -80,6 +80,8 @@ class PartChecks:
             return duel.proof("table", len(right), "ids")
         wrong = sorted(i for i, name in right.items() if other.get(i) != name and i not in added)
         more = [i for i in other.keys() - right.keys() if i not in duel.other.added and i not in added]
+        if not wrong and duel.right.new_ids:
+            return duel.sampling("table", len(right), unit="ids")
         if not wrong and not more:
             return duel.proof("table", len(right), "ids")
         ids = {name: i for i, name in other.items()}
@@ -115,7 +117,10 @@ class PartChecks:
         if _shown(other.normalizer) != _shown(right.normalizer):
             problem += f" ({_shown(other.normalizer)}, not {_shown(right.normalizer)})"
         aimed = normaliser_texts.differing([*right.normalizer, *other.normalizer], one, two)
-        _, found = duel.search(aimed, "normaliser", problem, "make the normaliser the one used in training")
+        remedy = "make the normaliser the one used in training"
+        _, found = duel.search(aimed, "normaliser", problem, remedy)
+        if not found and right.split == other.split:  # Otherwise the split pattern is the likelier cause.
+            found = duel.search_beside_markers("normaliser", problem, remedy)
         if found:
             self._note_fault(one, two)
         return duel.sampling("normaliser", len(normaliser_texts.every_code_point()), found, unit="code points")
@@ -133,7 +138,7 @@ class PartChecks:
         if found and (guess := with_cause(found, self.tokens, None)) and guess.part in ("split pattern", "merges"):
             problem = guess.problem.replace(" or merged", "") if guess.part == "split pattern" else found.problem
             found = dataclasses.replace(found, problem=problem)
-        if found:
+        if found := found or duel.search_beside_markers("split pattern", duel.differs("split pattern"), remedy):
             self._note_fault(one, two)
         return duel.sampling("split pattern", search.count if search else count, found)
 
@@ -166,6 +171,8 @@ class PartChecks:
 
     def _merges(self) -> Check | None:
         duel, right, other = self.duel, self.right.model, self.other.model
+        if duel.right.new_ids:
+            return self._old_merges()
         if right.kind == other.kind == RANKS:
             return duel.proof("merges", len(right.names), "ranks")  # The table is all that there is to them.
         if right.merges is not None and other.merges is not None:
@@ -179,6 +186,16 @@ class PartChecks:
         else:
             return None
         return self._aim_at("merges", suspects)
+
+    def _old_merges(self) -> Check | None:
+        """In an extension, only the merges that build the source's tokens are compared, and nothing is proved."""
+        right, other = self.right.model, self.other.model
+        if other.merges is None:
+            return None if right.merges is None else self._unlike()
+        old = other.merges[~np.isin(other.merges[:, 2], list(self.duel.right.new_ids))]
+        if right.merges is None:
+            return self._aim_at("merges", merge_texts.suspects_of_ranks(right.names, other))
+        return self._aim_at("merges", merge_texts.suspects_of_merges(right.merges, old))
 
     def _aim_at(self, part: Part, suspects: list[int]) -> Check:
         duel, name = self.duel, self.right.model.names.get(suspects[0]) if suspects else None
@@ -199,7 +216,7 @@ class PartChecks:
         if (scores := self.right.model.scores) is None:
             return None
         if not (changed := self._changed_scores(0)):
-            return self.duel.proof("scores", len(scores), "scores")
+            return None if self.duel.right.new_ids else self.duel.proof("scores", len(scores), "scores")
         check = self._aim_at("scores", changed)
         is_unigram = self.right.model.settings.get("model_type", _SP_UNIGRAM) == _SP_UNIGRAM
         large = [i for i in self._changed_scores(_SCORE_TOLERANCE) if i in self.tokens]

@@ -38,6 +38,7 @@ class Model:
     scores: Sequence[float] | None = None
     library: Any = None  # the library's own model
     digest: str = ""  # of a model of `tokenizers`
+    own_names: Mapping[int, str] = field(default_factory=dict)  # of such a model, without the added tokens
 
 
 @dataclass(frozen=True)
@@ -126,8 +127,8 @@ def _model_of(library: Tokenizer) -> Model:
         skip = len(settings.get("continuing_subword_prefix", ""))
         ids = (vocab.get(name, -1) for left, right in pairs for name in (left, right, left + right[skip:]))
         merges = np.fromiter(ids, np.int32, 3 * len(pairs)).reshape(-1, 3)
-    names |= {i: token.content for i, token in library.get_added_tokens_decoder().items()}
-    return Model(kind, names, settings, merges, scores, library.model, digest)
+    added = {i: token.content for i, token in library.get_added_tokens_decoder().items()}
+    return Model(kind, names | added, settings, merges, scores, library.model, digest, names)
 
 
 def of_library(library: Tokenizer) -> Parts:

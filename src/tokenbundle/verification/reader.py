@@ -54,6 +54,7 @@ class Reader:
         self._is_late = False
         self.facts: dict[str, Any] = {}
         self.added: Mapping[int, Added] = {}
+        self.new_ids: frozenset[int] = frozenset()
 
     @property
     def label(self) -> str | None:

@@ -7,10 +7,10 @@ from .. import probes
 from ..bundle.manifest import Manifest
 from ..models.tensors import embedding_rows
 from ..remote.bundle_chat import CHAT_TEMPLATE
-from ..report import Check, Finding
+from ..report import Check, Finding, LeftOut
 from . import chat_checks, id_checks, table_checks, template_checks
 from .added_checks import check_added
-from .chat_cases import training_chats, words_in
+from .chat_cases import training_chats
 from .class_checks import pair_of
 from .differences import REBUILD, shrunk_difference
 from .expectations import Expectations
@@ -21,6 +21,7 @@ from .parts import PIECES
 from .reader import Case, Ids, Reader, ReaderError, any_of
 from .repo import Repo
 from .sides import Duel
+from .template_words import words_in
 
 
 def load(reader: Reader, repo: Repo) -> Check:
@@ -51,7 +52,8 @@ def compare_ids(reader: Reader, wanted: Expectations, *, is_proved: bool) -> Ite
     yield from checks
     if not all(check.ok for check in checks):
         return
-    yield id_checks.check_decoding(duel, wanted.probes, exact=wanted.family is not None)
+    word_end = wanted.source.parts.model.settings.get("end_of_word_suffix", "") if wanted.source.parts else ""
+    yield id_checks.check_decoding(duel, wanted.probes, exact=wanted.family is not None, word_end=word_end)
     if wanted.pair:
         yield reader.check("pairs", 1, "pairs", [id_checks.pair_fault(duel, wanted.pair, pair_of(reader))])
 
@@ -86,6 +88,8 @@ def check_each(reader: Reader, wanted: Expectations, *, with_chats: bool) -> Ite
         yield table_checks.check_declared_ids(reader, wanted.declared)
     promises_bos = wanted.repo.config("tokenizer_config.json").get("add_bos_token") is True
     yield id_checks.check_frame(reader, wanted.frame, promises_bos=promises_bos)
+    if decoding := id_checks.check_added_decoding(reader):
+        yield decoding
     if not with_chats:
         return
     template = wanted.templates.get(DEFAULT)
@@ -126,13 +130,16 @@ def _chats(reader: Reader, wanted: Expectations, is_exact: bool) -> list[Case]:
     cases = cases[:: 4 if is_known else 1]
     unfair = any_of([*markers, *table_checks.added_later(reader, wanted.reference)])
     cases = [case for case in cases if not any(map(unfair.search, probes.texts_of(case["messages"])))]
+    if wanted.source and (new_ids := wanted.source.new_ids):
+        rows = zip(cases, reader.chats(cases), strict=True)
+        cases = [case for case, ids in rows if isinstance(ids, str) or new_ids.isdisjoint(ids)]
     if is_exact:
         cases += [{"messages": chat} for chat in (probes.ADJACENT_PARTS, *map(probes.typed_marker_chat, markers[:64]))]
     return cases
 
 
-def check_once(reader: Reader, wanted: Expectations, examples: Sequence[str]) -> Iterator[Check | str | None]:
-    """The checks that only the first reader gets. None stands for one that does not apply, and a str says why not."""
+def check_once(reader: Reader, wanted: Expectations, examples: Sequence[str]) -> Iterator[Check | LeftOut | None]:
+    """The checks that only the first reader gets. None stands for one that does not apply."""
     template, right = wanted.templates.get(DEFAULT), wanted.origin.templates
     if (
         right
@@ -147,18 +154,23 @@ def check_once(reader: Reader, wanted: Expectations, examples: Sequence[str]) ->
         yield chat_checks.check_typed_markers(reader)
     end = wanted.training(probes.CHATS[0])[0][-1] if wanted.training else chat_checks.end_of_turn(reader)
     if template and end is None:
-        yield "That generation stops at the end of a turn: no control token ends one."
+        yield LeftOut("That generation stops at the end of a turn: no control token ends one.", "the end of a turn")
     markers = MarkerChecks(reader, wanted.repo, wanted.origin, end, wanted.listed)
     yield from (
         markers.check_roles(is_ours=wanted.family is not None),
         markers.check_stated_ids(),
-        markers.check_stop_ids(),
+        markers.check_stop_ids(may_be_a_base_model=_may_be_a_base_model(wanted)),
     )
     if rows := embedding_rows(wanted.repo.shapes, wanted.repo.config("config.json")):
         yield _check_rows(reader, rows)
     if examples:
         yield _check_examples(reader, examples)
     yield _check_save(reader, wanted.texts)
+
+
+def _may_be_a_base_model(wanted: Expectations) -> bool:
+    """A saved model goes into a bundle with its own stop ids, and a tokenizer's template does not say that it chats."""
+    return wanted.manifest is not None and wanted.manifest.model is None and bool(wanted.repo.headers)
 
 
 def _check_rows(reader: Reader, rows: Mapping[str, int]) -> Check:

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from ..bundle.manifest import Manifest
 from ..bundle.names import CONFIG, TOKENIZER_CONFIG
 from ..families import settings
-from ..report import Check
+from ..report import Check, LeftOut
 from . import class_checks, corpus_checks, reader_checks
 from .differences import TABLE_REMEDY, mismatch
 from .expectations import Expectations
-from .id_checks import FRAMED_TEXTS, Sample
+from .id_checks import FRAMED_TEXTS, Sample, check_decoding
 from .launcher import Launcher
 from .part_checks import PartChecks, search_alone
 from .parts import Parts
@@ -40,7 +40,7 @@ class _Session:
     facts_of: Reader | None = None  # if it loaded the repo
     is_held_to_the_source: bool = True
     checks: list[Check] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
 
 
 class Readers(ExitStack):
@@ -57,15 +57,17 @@ class Readers(ExitStack):
         self._file_checks: Future[Sequence[Check]] = Future()
         self.callback(self._file_checks.cancel)
         self._keeps_readers = False
-        self._ask: Callable[[_Session, Reader], Iterable[Check | str | None]] = self._questions
+        self._ask: Callable[[_Session, Reader], Iterable[Check | LeftOut | None]] = self._questions
 
     @property
-    def checks(self) -> list[Check]:
-        return [check for session in self._sessions for check in session.checks]
+    def results(self) -> list[Check | LeftOut]:
+        checks: list[Check | LeftOut] = [check for session in self._sessions for check in session.checks]
+        return checks + [line for session in self._sessions for line in session.left_out]
 
     @property
-    def left_out(self) -> list[str]:
-        return [line for session in self._sessions for line in session.left_out]
+    def running(self) -> list[Reader]:
+        """The readers that have loaded the repo and can still be asked."""
+        return [session.reader for session in self._sessions if session.reader and session.facts_of]
 
     @property
     def loaded(self) -> list[Reader]:
@@ -75,14 +77,14 @@ class Readers(ExitStack):
     def with_torch(self) -> Reader | None:
         return self._sessions[0].reader if self._sessions else None
 
-    def start(self, examples: Sequence[str], *, is_state_sound: bool, has_corpus: bool) -> None:
-        self._examples, self._is_state_sound, self._keeps_readers = examples, is_state_sound, has_corpus
+    def start(self, examples: Sequence[str], *, has_corpus: bool) -> None:
+        self._examples, self._keeps_readers = examples, has_corpus
         if not self._takes_turns:
             self._jobs = [self._pool.submit(self._run, session) for session in self._sessions]
 
     def start_on_a_copy(self, manifest: Manifest, samples: Sequence[Sample]) -> None:
         self._ask = lambda _, reader: reader_checks.check_copy(reader, manifest, samples)
-        self.start((), is_state_sound=True, has_corpus=False)
+        self.start((), has_corpus=False)
 
     def finish(self, file_checks: Sequence[Check]) -> None:
         """`file_checks` compared `tokenizer.json` with the source."""
@@ -105,12 +107,12 @@ class Readers(ExitStack):
         except TooSlow as late:
             session.reader = None
             session.checks.append(reader.check("time limit", 1, "limits", [late.finding]))
-            session.left_out.append(f"The other checks {reader.label}, since that reader was stopped.")
+            session.left_out.append(LeftOut(f"The other checks {reader.label}, since that reader was stopped."))
 
     @staticmethod
-    def _note(session: _Session, results: Iterable[Check | str | None]) -> None:
+    def _note(session: _Session, results: Iterable[Check | LeftOut | None]) -> None:
         for result in filter(None, results):
-            if isinstance(result, str):
+            if isinstance(result, LeftOut):
                 session.left_out.append(result)
             else:
                 session.checks.append(result)
@@ -120,16 +122,17 @@ class Readers(ExitStack):
         refuses = any("trust_remote_code" in finding.problem for finding in loading.findings)
         if reader.label == ENGINE and reader.facts.get("engine") == "portable":
             cause = "this tokenizer does not run on" if reader.facts["has_engine"] else "is not installed"
-            session.left_out.append(f"The native engine, which {cause}: the portable path is in use.")
+            topic = None if reader.facts["has_engine"] else "the native engine"
+            session.left_out.append(LeftOut(f"The native engine, which {cause}: the portable path is in use.", topic))
             if session is not self._sessions[0]:
                 return False
         if reader.label == UNTRUSTED and self.code.has_tokenizer_code and refuses:
-            session.left_out.append("Loading without trust, which the repo refuses.")
+            session.left_out.append(LeftOut("Loading without trust, which the repo refuses."))
             return False
         session.checks.append(loading)
         return bool(reader.facts)
 
-    def _questions(self, session: _Session, reader: Reader) -> Iterator[Check | str | None]:
+    def _questions(self, session: _Session, reader: Reader) -> Iterator[Check | LeftOut | None]:
         wanted = self.wanted
         is_first = session is self._sessions[0]
         # These come first, since most need no ids of the source's, which this process is still working out.
@@ -144,18 +147,18 @@ class Readers(ExitStack):
         # Wrong ids would show in every chat too, and the template would get the blame.
         earlier = [*session.checks, *(() if is_code else self._file_checks.result())]
         parts = {finding.part for check in earlier for finding in check.findings if not finding.warning}
-        has_right_ids = parts <= {"framing", "decoder"} and (self._is_state_sound or not is_code)
+        has_right_ids = parts <= {"framing", "decoder"} and (wanted.is_vocabulary_sound or not is_code)
         if wanted.training and not has_right_ids:
-            yield "The ids of chats, until those of plain text are right."
+            yield LeftOut("The ids of chats, until those of plain text are right.")
         yield from reader_checks.check_each(reader, wanted, with_chats=has_right_ids)
         yield from once
 
-    def _of_code(self, reader: Reader) -> Iterator[Check | str]:
+    def _of_code(self, reader: Reader) -> Iterator[Check | LeftOut]:
         """Remote code has no parts to read. Ours has its vocabulary's, and anybody else's gets the search alone."""
         wanted, stock = self.wanted, self.stock
         yield (table := check_table(reader, wanted.reference))
-        if not self._is_state_sound:
-            yield "The ids that the remote code gives, until its vocabulary is mended."
+        if not wanted.is_vocabulary_sound:
+            yield LeftOut("The ids that the remote code gives, until its vocabulary is mended.")
         elif wanted.source and not table.ok:
             duel, words = Duel(wanted.source, reader), words_of(wanted.source.reference.tokens)
             problem = f"{duel.differs('table')}: the ids stand for other text"
@@ -186,15 +189,15 @@ class Readers(ExitStack):
             findings = [mismatch(problem, remedy, text, right, found, "framing")]
         return reader.check("same ids as without trust", count, "texts", findings)
 
-    def _of_a_class(self, session: _Session, reader: Reader) -> Iterator[Check | str]:
+    def _of_a_class(self, session: _Session, reader: Reader) -> Iterator[Check | LeftOut]:
         """A class is held to its own tokenizer.json, and to the same class on the source, or else to the source."""
         wanted, stock = self.wanted, self.stock
         with ExitStack() as stack:
-            twin = self._class_on_the_source(reader, stack)
+            twin = None if wanted.manifest else self._class_on_the_source(reader, stack)
             file_checks = self._file_checks.result()
             if not all(check.ok for check in file_checks):
                 session.is_held_to_the_source = False
-                yield f"The ids that {reader.name} gives, until tokenizer.json is mended."
+                yield LeftOut(f"The ids that {reader.name} gives, until tokenizer.json is mended.")
                 return
             known = [side.parts for side in (stock, wanted.source) if side]
             parts = class_checks.parts_of(reader, known)
@@ -213,8 +216,21 @@ class Readers(ExitStack):
             is_proved = parts is not None and all(
                 check.proved for check in (*file_checks, *checks) if check.part == "merges"
             )
-            yield from (sampled := list(reader_checks.compare_ids(reader, wanted, is_proved=is_proved)))
+            sampled = list(reader_checks.compare_ids(reader, wanted, is_proved=is_proved))
+            yield from (sampled := [self._decoding_as_the_source(reader, check) for check in sampled])
             yield from reader_checks.compare_added(reader, wanted) if all(check.ok for check in sampled) else ()
+
+    def _decoding_as_the_source(self, reader: Reader, check: Check) -> Check:
+        """A class may decode by code of its own, so a bundle that keeps its source's class is held to that class."""
+        if check.name != "decoding" or check.ok or not self.wanted.manifest or self.wanted.family:
+            return check
+        if self.wanted.is_its_own_source:
+            warnings = tuple(dataclasses.replace(finding, warning=True) for finding in check.findings)
+            return dataclasses.replace(check, findings=warnings)
+        with ExitStack() as stack:
+            if twin := self._class_on_the_source(reader, stack):
+                return check_decoding(Duel(twin, reader), self.wanted.probes, exact=True)
+        return check
 
     def _against_the_source(self, reader: Reader, parts: Parts | None) -> Iterator[Check]:
         if source := self.wanted.source:
@@ -227,7 +243,7 @@ class Readers(ExitStack):
     def _class_on_the_source(self, reader: Reader, stack: ExitStack) -> Reader | None:
         """The source's folder as transformers loads it, if it was made for that, and takes the same class."""
         wanted, folder = self.wanted, self.wanted.origin.folder
-        if not (folder and wanted.reference) or wanted.manifest or wanted.family or settings.own_code(folder):
+        if not (folder and wanted.reference) or wanted.family or settings.own_code(folder):
             return None
         if wanted.reference.library != "tokenizers" or not any(
             (folder / name).is_file() for name in (TOKENIZER_CONFIG, CONFIG)
@@ -236,6 +252,7 @@ class Readers(ExitStack):
         twin = stack.enter_context(self.launcher.reader(_SOURCE))
         with suppress(ReaderError, TooSlow):
             twin.load(folder)
+        twin.new_ids = wanted.source.new_ids if wanted.source else frozenset()
         return twin if twin.facts.get("class") == reader.facts["class"] else None
 
     def check_corpus(self, files: Sequence[str | os.PathLike[str]], field: str) -> None:
@@ -252,6 +269,5 @@ class Readers(ExitStack):
             checks, failed = [Check("time limit", 1, "limits", (late.finding,))], 0
         sessions[-1].checks += checks
         if failed:
-            sessions[-1].left_out.append(
-                f"Texts of the corpus that {source.reference.library} itself fails on: {failed:,}."
-            )
+            line = f"Texts of the corpus that {source.reference.library} itself fails on: {failed:,}."
+            sessions[-1].left_out.append(LeftOut(line, f"{failed:,} of the corpus's texts"))

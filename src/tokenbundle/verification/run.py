@@ -1,52 +1,35 @@
-"""Checks a repo: first its files against the source and each other, and then each way of loading it."""
+"""Checks a repo in stages: first its files against the source and each other, and then each way of loading it.
 
+Each stage is a function that gives its checks, and says what it has left out.
+"""
+
+import dataclasses
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 
-from .. import models
 from ..bundle.manifest import Manifest, read_manifest
-from ..bundle.names import (
-    CONFIG,
-    GENERATION_CONFIG,
-    MANIFEST,
-    README,
-    SPECIAL_TOKENS_MAP,
-    STOCK_FILE,
-    TOKENIZER_CONFIG,
-    is_any_weights,
-)
+from ..bundle.names import README, STOCK_FILE, is_any_weights
 from ..errors import BundleError
-from ..families import (
-    ENGINE_VARIABLE,
-    Family,
-    Options,
-    bundle_family,
-    read_reference,
-    read_source,
-    settings,
-    tokenizer_json,
-)
-from ..families.reference import attempt
+from ..families import ENGINE_VARIABLE, Options, bundle_family, read_reference
 from ..packing import card
-from ..report import Check, Finding, LeftOut, VerifyReport
-from . import file_checks, model_checks, summary
+from ..report import Check, Extension, LeftOut, VerifyReport
+from . import extensions, file_stages, model_checks, summary
 from .corpus_checks import refuse_empty_corpus
-from .differences import REBUILD
 from .expectations import Expectations
+from .file_stages import Contents
 from .id_checks import Sample
 from .launcher import Launcher
 from .options import VerifyOptions
-from .origin import read_origin, templates_in
+from .origin import read_origin
 from .reader import Mode, Reader
 from .readers import ENGINE, HIDDEN, TRUSTED, UNTRUSTED, Readers
-from .remote_code import RepoCode, inspect_code
 from .repo import Repo
 from .sides import ReferenceSide
-from .source_checks import compare_parts, compare_stock_file
-from .stock_checks import StockFile
+from .source_checks import compare_stock_file
 
+Result = Check | LeftOut | Extension
 _TOKENIZER_FILE = re.compile(r"token|vocab|s(entence)?piece")
 
 
@@ -59,230 +42,188 @@ def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
     with ExitStack() as stack:
         launcher = options.launcher or stack.enter_context(Launcher(options.python))
         launcher.warm_up()
-        run = Verification(repo, manifest, options)
-        if code := run.check_files():
-            run.check_loaded(code, launcher)
-        return run.report()
+        source = _read_source(repo, manifest, options)
+        origin = read_origin(options.against, options.source, manifest)
+        results: list[Result] = list(_note_source_calls(options))
+        options.progress("reading the repo")
+        results += file_stages.check_files(repo, manifest)
+        contents, is_copy = _read_repo(repo, manifest, source, options, results)
+        if contents is None:
+            return _report(repo, options, results, source.reference.library if source else None)
 
-
-def _has_our_class(repo: Repo) -> bool:
-    with suppress(BundleError):  # That is reported as a finding.
-        return bundle_family(repo.folder) is not None
-    return False
-
-
-class Verification:
-    """What one verification has learned so far."""
-
-    def __init__(self, repo: Repo, manifest: Manifest | None, options: VerifyOptions) -> None:
-        self.repo, self.manifest, self.options = repo, manifest, options
-        self.model = manifest.model if manifest else None
-        self.checks: list[Check] = []
-        self.left_out: list[str] = []
-        self.not_covered: list[str] = []
-        self.notes: list[str] = []
-        self.family: Family | None = None  # for a bundle with our remote code
-        self.stock: StockFile | None = None
-        self.readers: Sequence[Reader] = ()  # those that loaded the repo
-        self.source: ReferenceSide | None = None
-        self.declared: list[tuple[str, str, int]] = []
-        self.templates: dict[str, str] = {}
-        self.is_state_sound, self.is_copy = True, False
-        if options.against is not None:
-            options.progress("reading the source")
-            recorded = Options.of_manifest(manifest) if manifest or _has_our_class(repo) else None
-            self.source = ReferenceSide(
-                read_reference(options.against, options.source, recorded=recorded), "the source"
-            )
-        elif options.source != Options():
-            raise BundleError("the options for a tokenizer describe its source; name that with --against.")
-        if options.source_calls:
-            self.checks.append(options.source_calls)
-            self.not_covered.append("the source's own code, on texts other than those tried")
-        self.origin = read_origin(options.against, options.source, manifest)
-
-    @property
-    def ok(self) -> bool:
-        return all(check.ok for check in self.checks)
-
-    def report(self) -> VerifyReport:
-        engines = {reader.facts["engine"] for reader in self.readers if self.family}
-        recorded = self.manifest.library if self.manifest and (self.source or self.is_copy) else None
-        return VerifyReport(
-            target=self.repo.label,
-            ok=self.ok and not (self.options.strict and any(check.findings for check in self.checks)),
-            reference=self.source.reference.library if self.source else recorded,
-            engine=next((engine for engine in ("native", "portable") if engine in engines), None),
-            transformers=self.readers[0].facts["transformers"] if self.readers else None,
-            checks=tuple(self.checks),
-            left_out=tuple(dict.fromkeys(self.left_out)),
-            notes=tuple(self.notes),
-            basis="source" if self.options.against is not None else "manifest" if recorded else None,
-            proved=summary.proved(self.checks),
-            sampled=summary.sampled(self.checks),
-            not_covered=tuple(dict.fromkeys(self.not_covered)),
-        )
-
-    def check_files(self) -> RepoCode | None:
-        """Gives the repo's code, or None if its files cannot be read."""
-        self.options.progress("reading the repo")
-        if self.manifest:
-            self.checks.append(file_checks.check_hashes(self.repo, self.manifest))
-        else:
-            self.left_out.append(f"File hashes and recorded ids: there is no {MANIFEST}.")
-        self.checks.append(file_checks.check_pickles(self.repo.names))
-        if self.repo.headers:
-            self.checks.append(file_checks.check_headers(self.repo))
-        try:
-            for name in (GENERATION_CONFIG, SPECIAL_TOKENS_MAP):
-                self.repo.config(name)
-            code = inspect_code(self.repo)
-            if code.check.count or code.check.findings:
-                self.checks.append(code.check)
-            if self.options.is_copy and self.ok:
-                self.is_copy, family = True, bundle_family(self.repo.folder)
-                self.family = family if family and family.auto_name else None
-                self.left_out.append("All but loading and some probes: every byte is that of the bundle, which passed.")
-                return code
-            if STOCK_FILE in self.repo.names:
-                self.stock = StockFile(tokenizer_json.load(self.repo.folder / STOCK_FILE))
-                self.checks.append(self.stock.check_settings())
-            self.declared, self.templates = file_checks.declared_ids(self.repo), templates_in(self.repo.folder)
-            file_checks.refuse_huge_ids(self.repo, self.declared)
-            if self.model is not None:
-                models.check_sizes(self.repo.config(CONFIG), self.repo.shapes, self.repo.folder / CONFIG)
-            # A stranger's class may have the name of one of ours.
-            if bundle_family(self.repo.folder) and (self.manifest or not code.foreign):
-                self.check_state()
-        except BundleError as error:
-            if str(error).startswith(ENGINE_VARIABLE):  # That is no fault of the repo's.
-                raise
-            problem = str(error).replace(os.path.join(self.repo.folder, ""), "")
-            self.checks.append(Check("files can be read", 1, "repos", (Finding(problem, REBUILD),)))
-            self.left_out.append("Everything that loads the repo, until its files can be read.")
-            if self.source and self.stock:  # This may show which part the unreadable file has wrong.
-                self.checks += compare_parts(self.source, self.stock, self.stock.parts)
-            return None
-        self.say_what_the_source_lacks()
-        return code
-
-    def check_state(self) -> None:
-        """A bundle's own vocabulary is compared with the source. It is a source too, which its manifest vouches for."""
-        source = read_source(self.repo.folder)
-        self.family = source.family if source.family.auto_name else None
-        self.notes += source.notes
-        size, state = len(source.tokenizer), ReferenceSide(source.reference, "the bundle's vocabulary")
-        del source
-        if self.source and self.family:
-            checks = compare_parts(self.source, state, state.parts)
-            self.is_state_sound = all(check.ok for check in checks)
-            self.checks += checks
-        if self.manifest:
-            changed = Finding("the vocabulary, its merges or its split pattern are not what was packed", REBUILD)
-            findings = () if self.manifest.vocabulary == state.reference.digest() else (changed,)
-            self.checks.append(Check("recorded vocabulary", size, "ids", findings))
-        elif not self.source:
-            self.left_out.append("That the saved tokenizer is the one used in training: pass --against SOURCE.")
-        self.source = self.source or state
-
-    def say_what_the_source_lacks(self) -> None:
-        if not self.source:
-            if self.options.corpus:
-                raise BundleError(f"{self.repo.label}: --corpus needs ids to compare with; pass --against SOURCE.")
-            self.left_out.append(
-                "The vocabulary, merges, split pattern, control ids, BOS and chat format as they were in training: "
-                "pass --against SOURCE."
-            )
-            return
-        if not self.source.reference.frame and not self.manifest and not self.origin.folder:
-            self.left_out.append("BOS and EOS as they were in training: the source does not record them.")
-
-    def check_loaded(self, code: RepoCode, launcher: Launcher) -> None:
-        refuse_empty_corpus(self.options.corpus, self.options.field)
-        runs_code = code.has_tokenizer_code or self.model is not None
-        may_run = self.options.trust_remote_code or not (runs_code and code.foreign)
+        if source:
+            source.new_ids = extensions.new_ids(source, contents.vocabulary if contents.family else contents.stock)
+        results += (vocabulary_checks := file_stages.compare_vocabulary(contents, source))
+        results += file_stages.check_recorded_vocabulary(contents, manifest)
         wanted = Expectations(
-            repo=self.repo,
-            family=self.family,
-            manifest=self.manifest,
-            stock=self.stock,
-            source=self.source,
-            is_its_own_source=self.options.against is None,
-            origin=self.origin,
-            templates=self.templates,
-            stated=self.declared,
+            repo=repo,
+            family=contents.family,
+            manifest=manifest,
+            stock=contents.stock,
+            source=source or contents.vocabulary,  # A manifest vouches for a bundle's own vocabulary.
+            is_its_own_source=source is None,
+            is_vocabulary_sound=_passed(vocabulary_checks),
+            is_copy=is_copy,
+            origin=origin,
+            templates=contents.templates,
+            stated=contents.declared,
         )
-        if self.source and self.templates and not (self.origin.templates or wanted.training):
-            cause = "pass --against SOURCE" if wanted.is_its_own_source else "the source has none"
-            self.left_out.append(f"The chat template as it was in training: {cause}.")
-        with Readers(launcher, wanted, code, list(self.modes(code, may_run))) as readers:
-            if self.manifest and self.is_copy:
-                readers.start_on_a_copy(self.manifest, self.options.samples)
-            else:
-                # The examples load with trust, which a bundle with no code of its own must not give to a model's code.
-                is_safe = may_run if self.family else self.manifest and not code.foreign
-                examples = self.card_examples() if is_safe else []
-                readers.start(examples, is_state_sound=self.is_state_sound, has_corpus=bool(self.options.corpus))
-                self.options.samples[:] = [Sample(wanted.texts[::8], wanted.probes.ids[::8])]
-            self.checks += self.check_stock_file(self.stock, wanted) if self.stock else ()
-            self.checks += (compared := list(compare_stock_file(wanted)))
-            self.options.progress("questioning the readers")
-            readers.finish(compared)
-            if self.options.corpus:
-                readers.check_corpus(self.options.corpus, self.options.field)
-            self.checks += readers.checks
-            self.left_out += readers.left_out
-            self.readers = readers.loaded
-            if self.model is not None or any(map(is_any_weights, self.repo.names)):
-                for result in model_checks.check_model(
-                    self.repo, self.manifest, self.options, readers.with_torch, may_run=may_run
-                ):
-                    if isinstance(result, LeftOut):
-                        self.left_out.append(result.line)
-                        self.not_covered += [result.topic] if result.topic else []
-                    else:
-                        self.checks.append(result)
-        if may_run:
-            return
-        if self.ok:
-            raise code.refusal(self.repo)
-        self.left_out.append("Everything that runs the repo's code, which is not ours: pass --trust-remote-code.")
+        results += () if is_copy else file_stages.note_unknowns(wanted)
+        loaded, readers = check_loading(wanted, contents, options, launcher)
+        results += loaded
+    if not _may_run(contents, manifest, options):
+        if _passed(results):
+            raise contents.code.refusal(repo)
+        results.append(LeftOut("Everything that runs the repo's code, which is not ours: pass --trust-remote-code."))
 
-    def check_stock_file(self, stock: StockFile, wanted: Expectations) -> Iterator[Check]:
-        self.options.progress(f"comparing {STOCK_FILE}")
-        stated = attempt(settings.added_in, self.repo.config(TOKENIZER_CONFIG))
-        yield stock.check_configs(self.declared, {} if isinstance(stated, str) else stated)
-        if not self.family and {"vocab.json", "merges.txt"} <= set(self.repo.names):
-            yield stock.check_older_files(self.repo.folder)
-        yield stock.check_frame(wanted.frame_of_the_file, self.source.name if self.source else "itself")
+    recorded = manifest.library if manifest and (wanted.source or is_copy) else None
+    engines = {reader.facts["engine"] for reader in readers if contents.family}
+    return dataclasses.replace(
+        _report(repo, options, results, wanted.reference.library if wanted.reference else recorded),
+        engine=next((engine for engine in ("native", "portable") if engine in engines), None),
+        transformers=readers[0].facts["transformers"] if readers else None,
+        notes=tuple(contents.notes),
+        basis="source" if source else "manifest" if recorded else None,
+    )
 
-    def modes(self, code: RepoCode, may_run: bool) -> Iterator[Mode]:
-        """The first one runs the model, if there is one. Only it needs torch, which doubles the time to start."""
-        if may_run and (code.has_tokenizer_code or self.model):
-            no_torch = () if code.foreign else ("torch",)
-            has_engine = self.family is not None and self.family.has_engine
-            if has_engine and os.environ.get(ENGINE_VARIABLE) == "portable":
-                has_engine = False
-                self.left_out.append(
-                    f"The native engine, which {ENGINE_VARIABLE} turns off: the portable path is in use."
-                )
-            if not self.family:
-                yield Mode(TRUSTED, True)
-            elif self.model or not (self.is_copy and has_engine):
-                yield Mode(HIDDEN, True, ("tokenbundle",) if self.model else ("tokenbundle", *no_torch))
-            if has_engine:
-                yield Mode(ENGINE, True, no_torch)
-        if self.stock and self.stock.dropout:
-            self.left_out.append("Loading without trust, while dropout makes its ids random.")
-        elif STOCK_FILE in self.repo.names or not code.has_tokenizer_code:
-            yield Mode(UNTRUSTED, False, ("tokenbundle", "torch"))
+
+def _passed(results: Iterable[Result]) -> bool:
+    return all(result.ok for result in results if isinstance(result, Check))
+
+
+def _read_source(repo: Repo, manifest: Manifest | None, options: VerifyOptions) -> ReferenceSide | None:
+    if options.against is None:
+        if options.source != Options():
+            raise BundleError("the options for a tokenizer describe its source; name that with --against.")
+        return None
+    options.progress("reading the source")
+    is_bundle = manifest is not None
+    with suppress(BundleError):  # A config that cannot be read becomes a finding later.
+        is_bundle = is_bundle or bundle_family(repo.folder) is not None
+    recorded = Options.of_manifest(manifest) if is_bundle else None
+    return ReferenceSide(read_reference(options.against, options.source, recorded=recorded), "the source")
+
+
+def _note_source_calls(options: VerifyOptions) -> Iterator[Result]:
+    if options.source_calls:
+        yield options.source_calls
+        yield LeftOut(
+            "What the source's own code does with texts other than those tried: pass your texts as --corpus.",
+            "the source's own code on other texts",
+        )
+
+
+def _read_repo(
+    repo: Repo, manifest: Manifest | None, source: ReferenceSide | None, options: VerifyOptions, results: list[Result]
+) -> tuple[Contents | None, bool]:
+    """Adds to `results`. Gives None if a file cannot be read, and tells whether the repo passes as a copy."""
+    stock = None
+    try:
+        contents = file_stages.read_code(repo)
+        results += [check] if (check := contents.code.check).count or check.findings else []
+        if options.is_copy and _passed(results):
+            results.append(LeftOut("All but loading and some probes: every byte is that of the bundle, which passed."))
+            return contents, True
+        if stock := file_stages.read_tokenizer_json(repo):
+            results.append(stock.check_settings())
+        return file_stages.read_contents(repo, manifest, contents.code, stock), False
+    except BundleError as error:
+        if str(error).startswith(ENGINE_VARIABLE):  # That is no fault of the repo's.
+            raise
+        results += file_stages.report_unreadable(repo, error, source, stock)
+        return None, False
+
+
+def _may_run(contents: Contents, manifest: Manifest | None, options: VerifyOptions) -> bool:
+    """Whether all the code that loading the repo would run is ours, or is trusted."""
+    code, runs_model = contents.code, manifest is not None and manifest.model is not None
+    # An adapter's config names a base model, whose code only the loading of a model would run.
+    foreign = [name for name in code.foreign if runs_model or name != "adapter_config.json"]
+    return options.trust_remote_code or not (foreign and (code.has_tokenizer_code or runs_model))
+
+
+def check_loading(
+    wanted: Expectations, contents: Contents, options: VerifyOptions, launcher: Launcher
+) -> tuple[list[Result], Sequence[Reader]]:
+    """The stages that need the repo to be loaded. Also gives the readers that loaded it."""
+    repo, manifest, may_run = wanted.repo, wanted.manifest, _may_run(contents, wanted.manifest, options)
+    if options.corpus and not (wanted.source or wanted.is_copy):
+        raise BundleError(f"{repo.label}: --corpus needs ids to compare with; pass --against SOURCE.")
+    refuse_empty_corpus(options.corpus, options.field)
+    ways = list(_ways_to_load(wanted, contents, may_run))
+    results: list[Result] = [way for way in ways if isinstance(way, LeftOut)]
+    with Readers(launcher, wanted, contents.code, [way for way in ways if isinstance(way, Mode)]) as readers:
+        if manifest and wanted.is_copy:
+            readers.start_on_a_copy(manifest, options.samples)
         else:
-            self.left_out.append("Loading without trust: there is no tokenizer.json.")
+            # The examples load with trust, which a bundle with no code of its own must not give to a model's code.
+            runs_examples = may_run if wanted.family else manifest is not None and not contents.code.foreign
+            examples = _card_examples(repo, manifest) if runs_examples else []
+            if runs_examples and not examples:
+                results.append(LeftOut("The model card: it has none of the examples that `pack` writes."))
+            readers.start(examples, has_corpus=bool(options.corpus))
+            options.samples[:] = [Sample(wanted.texts[::8], wanted.probes.ids[::8])]
+        options.progress(f"comparing {STOCK_FILE}")  # Meanwhile the readers load the repo.
+        results += file_stages.check_tokenizer_json(wanted)
+        results += (compared := list(compare_stock_file(wanted)))
+        options.progress("questioning the readers")
+        readers.finish(compared)
+        if options.corpus:
+            readers.check_corpus(options.corpus, options.field)
+        results += readers.results
+        if wanted.source and not wanted.is_its_own_source and _passed(results):
+            results += extensions.check_extension(wanted.source, readers.running, readers.loaded, options)
+        if (manifest and manifest.model is not None) or any(map(is_any_weights, repo.names)):
+            results += model_checks.check_model(repo, manifest, options, readers.with_torch, may_run=may_run)
+        return results, readers.loaded
 
-    def card_examples(self) -> list[str]:
-        """The examples in the card that `pack` wrote. No other code in it is run."""
-        path = self.repo.folder / README
-        readme = path.read_text("utf-8", "replace") if path.is_file() else ""
-        if not (examples := card.examples_in(readme, with_model=self.model is not None)):
-            self.left_out.append("The model card: it has none of the examples that `pack` writes.")
-        return examples
+
+def _ways_to_load(wanted: Expectations, contents: Contents, may_run: bool) -> Iterator[Mode | LeftOut]:
+    """The first mode runs the model, if there is one. Only that one gets torch, which doubles the time to start."""
+    code, family, has_model = contents.code, wanted.family, bool(wanted.manifest and wanted.manifest.model)
+    if may_run and (code.has_tokenizer_code or has_model):
+        no_torch = () if code.foreign else ("torch",)
+        has_engine = family is not None and family.has_engine
+        if has_engine and os.environ.get(ENGINE_VARIABLE) == "portable":
+            has_engine = False
+            line = f"The native engine, which {ENGINE_VARIABLE} turns off: the portable path is in use."
+            yield LeftOut(line, "the native engine")
+        if not family:
+            yield Mode(TRUSTED, True)
+        elif has_model or not (wanted.is_copy and has_engine):
+            yield Mode(HIDDEN, True, ("tokenbundle",) if has_model else ("tokenbundle", *no_torch))
+        if has_engine:
+            yield Mode(ENGINE, True, no_torch)
+    if wanted.stock and wanted.stock.dropout:
+        yield LeftOut("Loading without trust, while dropout makes its ids random.")
+    elif STOCK_FILE in wanted.repo.names or not code.has_tokenizer_code:
+        yield Mode(UNTRUSTED, False, ("tokenbundle", "torch"))
+    else:
+        yield LeftOut(f"Loading without trust: there is no {STOCK_FILE}.")
+
+
+def _card_examples(repo: Repo, manifest: Manifest | None) -> list[str]:
+    """The examples that `pack` wrote into the card. No other code in a card is run."""
+    path = repo.folder / README
+    readme = path.read_text("utf-8", "replace") if path.is_file() else ""
+    return card.examples_in(readme, with_model=manifest is not None and manifest.model is not None)
+
+
+def _report(repo: Repo, options: VerifyOptions, results: Sequence[Result], reference: str | None) -> VerifyReport:
+    checks = summary.without_refuted_proofs([result for result in results if isinstance(result, Check)])
+    left_out = [result for result in results if isinstance(result, LeftOut)]
+    return VerifyReport(
+        target=repo.label,
+        ok=_passed(checks) and not (options.strict and any(check.findings for check in checks)),
+        reference=reference,
+        engine=None,
+        transformers=None,
+        checks=tuple(checks),
+        left_out=tuple(dict.fromkeys(each.line for each in left_out)),
+        notes=(),
+        basis=None if options.against is None else "source",
+        proved=summary.proved(checks),
+        sampled=summary.sampled(checks),
+        not_covered=tuple(dict.fromkeys(each.topic for each in left_out if each.topic)),
+        extension=next((result for result in results if isinstance(result, Extension)), None),
+    )

@@ -14,6 +14,7 @@ from .parts import Parts, of_reference
 from .reader import Ids, any_of
 
 _BATCH_TEXTS = 10_000
+_BESIDE_MARKERS = ("", "a", " a", "a ", "The", " ", "  ", "\n", "1", ".", "é")
 
 
 class Side(Protocol):
@@ -27,6 +28,10 @@ class Side(Protocol):
 
     @property
     def added(self) -> Mapping[int, Added]: ...
+
+    @property
+    def new_ids(self) -> frozenset[int]:
+        """Of a source, the ordinary ids by which the repo extends it."""
 
     def ordinary(self, texts: Sequence[str]) -> list[Ids]:
         """Nothing is added, and no control token is recognised."""
@@ -45,6 +50,7 @@ class ReferenceSide:
     def __init__(self, reference: Reference, name: str) -> None:
         self.reference, self.name = reference, name
         self.added = reference.all_added()
+        self.new_ids: frozenset[int] = frozenset()
 
     @cached_property
     def parts(self) -> Parts | None:
@@ -94,9 +100,20 @@ class Duel:
         count, usable = 0, iter(self.usable(texts))
         while batch := list(itertools.islice(usable, min(64 + 2 * count, _BATCH_TEXTS))):
             count += len(batch)
-            if found := shrunk_difference(batch, self._right_ids, self.other.ordinary, problem, remedy, part):
+            encoders, new_ids = (self._right_ids, self.other.ordinary), self.right.new_ids
+            if found := shrunk_difference(batch, *encoders, problem, remedy, part, new_ids=new_ids):
                 return count, found
         return count, None
+
+    def search_beside_markers(self, part: Part, problem: str, remedy: str) -> Finding | None:
+        """A step may treat the start of a text otherwise than the start of a part that follows an added token."""
+        shared = [token.content for i, token in sorted(self.right.added.items()) if self.other.added.get(i) == token]
+        if self.known_faults or not shared:
+            return None
+        names, sides = dict.fromkeys([*shared[:2], *shared[-2:]]), list(itertools.product(_BESIDE_MARKERS, repeat=2))
+        texts = list(self.usable(f"{before}{name}{behind}" for name in names for before, behind in sides))
+        encoders, problem = (self.right.marked, self.other.marked), f"{problem}, beside an added token"
+        return shrunk_difference(texts, *encoders, problem, remedy, part, new_ids=self.right.new_ids)
 
     def _right_ids(self, texts: Sequence[str]) -> list[Ids]:
         rows = zip(texts, self.right.ordinary(texts), strict=True)

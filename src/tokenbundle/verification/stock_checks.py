@@ -32,6 +32,7 @@ class StockFile:
     """A side. `library` applies no padding, truncation or dropout; `settings` has those that the file holds."""
 
     label = None
+    new_ids: frozenset[int] = frozenset()
 
     def __init__(self, library: Tokenizer, name: str = STOCK_FILE) -> None:
         self.library, self.name = library, name

@@ -1,5 +1,6 @@
 """Says in a few lines what a verification has proved, and what it has only sampled."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import get_args
@@ -12,6 +13,12 @@ _UNITS = ("texts", "code points", "chats")
 def listed(names: Iterable[str]) -> str:
     *others, last = dict.fromkeys(names)
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def without_refuted_proofs(checks: Sequence[Check]) -> list[Check]:
+    """A part that has a fault anywhere is not reported as proved, although two of the tokenizers may agree on it."""
+    faulty = {finding.part for check in checks for finding in check.findings if not finding.warning}
+    return [dataclasses.replace(check, proved=False) if check.part in faulty else check for check in checks]
 
 
 def proved(checks: Sequence[Check]) -> tuple[str, ...]:

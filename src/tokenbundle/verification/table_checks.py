@@ -56,6 +56,13 @@ def added_later(reader: Reader, reference: Reference | None) -> list[str]:
     return [name for name, i in added.items() if i not in known and name not in reference.control_ids]
 
 
+def later_added_tokens(reader: Reader, reference: Reference) -> dict[int, str]:
+    """The added tokens, special or plain, that the source has neither by id nor by name."""
+    known = {*reference.tokens, *reference.added, *reference.control_ids.values()}
+    added = {i: token.content for i, token in reader.added.items()}
+    return {i: name for i, name in added.items() if i not in known and name not in reference.control_ids}
+
+
 def check_control_ids(reader: Reader, reference: Reference, *, found_in_text: bool) -> Check:
     names, ids = list(reference.control_ids), list(reference.control_ids.values())
     spellings, converted = reader.ask("spellings", ids)[0], reader.ask("ids_of", names)
@@ -69,8 +76,7 @@ def check_control_ids(reader: Reader, reference: Reference, *, found_in_text: bo
                 mismatch(problem, CONTROL_REMEDY, name, [i], found if own_id in (i, None) else [own_id], "added tokens")
             )
     del findings[3:]
-    known = {*reference.tokens, *reference.added, *reference.control_ids.values()}
-    if later := [token.content for i, token in reader.added.items() if i not in known and token.content not in names]:
+    if later := list(later_added_tokens(reader, reference).values()):
         problem = f"tokens were added after training ({len(later):,}), and texts that hold them were not compared"
         findings.append(Finding(problem, "train the model on them, or remove them", later[0], warning=True))
     return reader.check("control tokens", len(names), "ids", findings)

@@ -10,10 +10,11 @@ from typing import Any
 
 from ..bundle.names import TEMPLATE, TOKENIZER_CONFIG
 from ..report import Check, Finding
-from .chat_cases import any_chats, turns, words_in
+from .chat_cases import any_chats, turns
 from .differences import mismatch, shrink
 from .origin import DEFAULT, templates_in_config, templates_in_files
 from .reader import Case, Ids, Reader, Rendering, any_of
+from .template_words import words_in
 
 SYSTEM, QUESTION, REPLY, FOLLOW_UP = "zebra", "quartz", "violin", "walnut"
 PLAIN = [{"role": "user", "content": QUESTION}, {"role": "assistant", "content": REPLY}]

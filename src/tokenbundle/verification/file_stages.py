@@ -1,0 +1,130 @@
+"""The stages of a verification that only read files. No process is started, and no code of the repo's is run."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from .. import models
+from ..bundle.manifest import Manifest
+from ..bundle.names import CONFIG, GENERATION_CONFIG, MANIFEST, SPECIAL_TOKENS_MAP, STOCK_FILE, TOKENIZER_CONFIG
+from ..errors import BundleError
+from ..families import Family, bundle_family, read_source, settings, tokenizer_json
+from ..families.reference import attempt
+from ..report import Check, Finding, LeftOut
+from . import file_checks
+from .differences import REBUILD
+from .expectations import Expectations
+from .origin import templates_in
+from .remote_code import RepoCode, inspect_code
+from .repo import Repo
+from .sides import ReferenceSide
+from .source_checks import compare_parts
+from .stock_checks import StockFile
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a repo's files hold."""
+
+    code: RepoCode
+    family: Family | None = None  # for a bundle whose tokenizer is our remote code
+    stock: StockFile | None = None
+    vocabulary: ReferenceSide | None = None  # a bundle's own vocabulary, as its library reads it
+    size: int = 0  # the number of ids in that vocabulary
+    notes: Sequence[str] = ()
+    declared: Sequence[tuple[str, str, int]] = ()  # each file that gives a token an id, with the token and the id
+    templates: Mapping[str, str] = field(default_factory=dict)
+
+
+def check_files(repo: Repo, manifest: Manifest | None) -> Iterator[Check | LeftOut]:
+    if manifest:
+        yield file_checks.check_hashes(repo, manifest)
+    else:
+        yield LeftOut(f"File hashes and recorded ids: there is no {MANIFEST}.")
+    yield file_checks.check_pickles(repo.names)
+    if repo.headers:
+        yield file_checks.check_headers(repo)
+
+
+def read_code(repo: Repo) -> Contents:
+    """Enough for a copy of a verified bundle. Raises BundleError if a file cannot be read."""
+    for name in (GENERATION_CONFIG, SPECIAL_TOKENS_MAP):
+        repo.config(name)
+    code, family = inspect_code(repo), bundle_family(repo.folder)
+    return Contents(code, family if family and family.auto_name else None)
+
+
+def read_tokenizer_json(repo: Repo) -> StockFile | None:
+    return StockFile(tokenizer_json.load(repo.folder / STOCK_FILE)) if STOCK_FILE in repo.names else None
+
+
+def read_contents(repo: Repo, manifest: Manifest | None, code: RepoCode, stock: StockFile | None) -> Contents:
+    """Raises BundleError if a file cannot be read."""
+    declared, templates = file_checks.declared_ids(repo), templates_in(repo.folder)
+    file_checks.refuse_huge_ids(repo, declared)
+    if manifest and manifest.model is not None:
+        models.check_sizes(repo.config(CONFIG), repo.shapes, repo.folder / CONFIG)
+    # A stranger's class may have the name of one of ours.
+    if not (bundle_family(repo.folder) and (manifest or not code.foreign)):
+        return Contents(code, stock=stock, declared=declared, templates=templates)
+    own = read_source(repo.folder)
+    family, vocabulary = (
+        own.family if own.family.auto_name else None,
+        ReferenceSide(own.reference, "the bundle's vocabulary"),
+    )
+    return Contents(code, family, stock, vocabulary, len(own.tokenizer), own.notes, declared, templates)
+
+
+def report_unreadable(
+    repo: Repo, error: BundleError, source: ReferenceSide | None, stock: StockFile | None
+) -> Iterator[Check | LeftOut]:
+    problem = str(error).replace(os.path.join(repo.folder, ""), "")
+    yield Check("files can be read", 1, "repos", (Finding(problem, REBUILD),))
+    yield LeftOut("Everything that loads the repo, until its files can be read.")
+    if source and stock:  # This may show which part the unreadable file has wrong.
+        yield from compare_parts(source, stock, stock.parts)
+
+
+def compare_vocabulary(contents: Contents, source: ReferenceSide | None) -> list[Check]:
+    """Compares the vocabulary that a bundle's remote code reads with the source."""
+    own = contents.vocabulary
+    return compare_parts(source, own, own.parts) if source and own and contents.family else []
+
+
+def check_recorded_vocabulary(contents: Contents, manifest: Manifest | None) -> Iterator[Check]:
+    if manifest and contents.vocabulary:
+        changed = Finding("the vocabulary, its merges or its split pattern are not what was packed", REBUILD)
+        is_same = manifest.vocabulary == contents.vocabulary.reference.digest()
+        yield Check("recorded vocabulary", contents.size, "ids", () if is_same else (changed,))
+
+
+def note_unknowns(wanted: Expectations) -> Iterator[LeftOut]:
+    """Says what cannot be checked, because no source tells how it was in training."""
+    if not wanted.source:
+        yield LeftOut(
+            "The vocabulary, merges, split pattern, control ids, BOS and chat format as they were in training: "
+            "pass --against SOURCE."
+        )
+        return
+    if wanted.is_its_own_source:
+        yield LeftOut(
+            "That the saved tokenizer is the one used in training: pass --against SOURCE.",
+            "the tokenizer of training (--against)",
+        )
+    if not (wanted.source.reference.frame or wanted.manifest or wanted.origin.folder):
+        yield LeftOut("BOS and EOS as they were in training: the source does not record them.", "BOS and EOS")
+    if wanted.templates and not (wanted.origin.templates or wanted.training):
+        cause = "pass --against SOURCE" if wanted.is_its_own_source else "the source has none"
+        topic = None if wanted.is_its_own_source else "the chat template"
+        yield LeftOut(f"The chat template as it was in training: {cause}.", topic)
+
+
+def check_tokenizer_json(wanted: Expectations) -> Iterator[Check]:
+    """Compares `tokenizer.json` with the repo's other files."""
+    if not (stock := wanted.stock):
+        return
+    stated = attempt(settings.added_in, wanted.repo.config(TOKENIZER_CONFIG))
+    yield stock.check_configs(wanted.stated, {} if isinstance(stated, str) else stated)
+    if not wanted.family and {"vocab.json", "merges.txt"} <= set(wanted.repo.names):
+        yield stock.check_older_files(wanted.repo.folder)
+    yield stock.check_frame(wanted.frame_of_the_file, wanted.source.name if wanted.source else "itself")
