@@ -1,4 +1,8 @@
-"""Checks a repo as its readers will load it. `run` says in what order; each `*_checks` module holds one kind."""
+"""Checks a repo against its source, and as transformers loads it.
+
+`run` lists the stages, and each `*_checks` module holds one kind of check. A *reader* is a new process that has loaded
+the repo in one way. The *right* tokenizer of a comparison is the one whose ids count as correct.
+"""
 
 from .launcher import Launcher
 from .options import VerifyOptions

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from ..remote.bundle_parts import Added
 from ..report import Check, Finding
+from .comparing import Comparison
 from .differences import mismatch, shrunk_difference
 from .reader import any_of
-from .sides import Duel
 
 _NEIGHBOURS = ("", " ", "  ", "\n", "\t", "a", "the ", " the", "1", "_", ".", "é", "中", "\u3000")
 _MOST_TOKENS, _MOST_SUSPECTS = 3000, 50
@@ -55,21 +55,21 @@ def _cause(i: int, token: Added, other: Mapping[int, Added]) -> str:
 
 
 def check_added(
-    duel: Duel, tokens: Mapping[int, Added], table: Collection[int], *, is_read: bool, is_alike: bool = True
+    comparison: Comparison, tokens: Mapping[int, Added], table: Collection[int], *, is_read: bool, is_alike: bool = True
 ) -> Check:
-    """`tokens` are those of the right side that the other owes, and `table` has the right side's ordinary ids.
+    """`tokens` are the added tokens that the other tokenizer must have. `table` has the right one's ordinary ids.
 
-    `is_read` says that the other side does just what its list says, so that equal lists are proof. Sides that are not
-    `is_alike` treat the text beside a token by rules of their own, and only tokens with other flags are tried there.
+    `is_read` means that the other tokenizer does just what its list of tokens says, so equal lists are a proof. Without
+    `is_alike`, each treats the text beside a token by rules of its own, so only tokens whose flags differ are tried.
     """
-    other = duel.other.added
+    other = comparison.other.added
     changed = {i: token for i, token in tokens.items() if other.get(i) != token}
     # A new token with a new id was added after training, and is meant to change the texts that hold it.
-    known = {token.content for token in duel.right.added.values()}
+    known = {token.content for token in comparison.right.added.values()}
     new = {i: token for i, token in other.items() if token.content not in known}
     promoted = [token.content for i, token in new.items() if i in table]
     if is_read and is_alike and not changed and not new:
-        return duel.proof("added tokens", len(tokens), "tokens")
+        return comparison.proof("added tokens", len(tokens), "tokens")
     if not is_alike:
         changed = {i: token for i, token in changed.items() if i not in other or other[i][:4] != token[:4]}
     later = any_of(token.content for i, token in new.items() if i not in table and i not in tokens)
@@ -77,15 +77,21 @@ def check_added(
     texts = [
         text
         for text in _texts(tokens if is_alike else changed, suspects)
-        if duel.accepts(text) and not later.search(text)
+        if comparison.accepts(text) and not later.search(text)
     ]
 
     problem, remedy = (
-        duel.differs("added tokens"),
+        comparison.differs("added tokens"),
         "list each added token with the id and the flags that it had in training",
     )
     found = shrunk_difference(
-        texts, duel.right.marked, duel.other.marked, problem, remedy, "added tokens", new_ids=duel.right.new_ids
+        texts,
+        comparison.right.marked,
+        comparison.other.marked,
+        problem,
+        remedy,
+        "added tokens",
+        new_ids=comparison.right.new_ids,
     )
     if found and found.text is not None:
         causes = [
@@ -100,14 +106,18 @@ def check_added(
             found.found,
             part="added tokens",
         )
-    return duel.sampling("added tokens", len(texts), found or (_control_fault(duel, changed) if is_read else None))
+    return comparison.sampling(
+        "added tokens", len(texts), found or (_control_fault(comparison, changed) if is_read else None)
+    )
 
 
-def _control_fault(duel: Duel, changed: Mapping[int, Added]) -> Finding | None:
+def _control_fault(comparison: Comparison, changed: Mapping[int, Added]) -> Finding | None:
     for i, token in changed.items():
-        if (own := duel.other.added.get(i)) and own.content == token.content and own.special != token.special:
-            problem = f"{duel.differs('added tokens')}: {_cause(i, token, duel.other.added)}, "
+        if (own := comparison.other.added.get(i)) and own.content == token.content and own.special != token.special:
+            problem = f"{comparison.differs('added tokens')}: {_cause(i, token, comparison.other.added)}, "
             problem += "which changes what skip_special_tokens and split_special_tokens do"
-            right, found = (side.ordinary([token.content])[0] for side in (duel.right, duel.other))
+            right, found = (
+                tokenizer.ordinary([token.content])[0] for tokenizer in (comparison.right, comparison.other)
+            )
             return mismatch(problem, 'set its "special" as in training', token.content, right, found, "added tokens")
     return None

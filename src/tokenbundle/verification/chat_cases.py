@@ -96,7 +96,7 @@ def _with_prompts(chats: Iterator[Messages]) -> Iterator[Case]:
 
 
 def training_chats(words: Words) -> list[Case]:
-    """Those of nanochat's format that a template can get right: no two texts are adjacent."""
+    """Chats in nanochat's format that a template can get right, because no two texts in them are adjacent."""
     contents = _contents(words)
 
     def with_parts() -> Iterator[Messages]:
@@ -127,7 +127,7 @@ def _tool_chats(contents: Sequence[str]) -> Iterator[Messages]:
 
 
 def any_chats(words: Words) -> list[Case]:
-    """Also what many templates refuse."""
+    """Chats of every kind, including some that many templates refuse."""
     contents, rng = _contents(words), random.Random(0)
     roles = ("system", "user", "assistant", "tool")
 

@@ -95,7 +95,7 @@ def _ids_fault(reader: Reader, case: Case, ids: list[int], found: Ids) -> Findin
 
 
 def check_template(reader: Reader, template: str) -> Check:
-    """What any chat template owes, whatever its format."""
+    """The checks that apply to every chat template, whatever its format."""
     ids, text, own = reader.chat(PLAIN), _text(PLAIN), OwnTemplate(reader, template)
     if own.takes_only_parts():
         problem = "the chat template takes content only as a list of parts, and was not checked further"

@@ -11,17 +11,17 @@ from ..families.reference import attempt
 from ..report import Check, Finding
 from . import texts
 from .added_checks import check_added
+from .comparing import Comparison
 from .differences import mismatch
 from .id_checks import FRAMED_TEXTS, PAIR, decoding_faults, frame_fault, pair_fault
-from .part_checks import PartChecks, search_alone
+from .json_file_checks import JsonFile
+from .part_checks import PartChecks, search_by_texts
 from .parts import Parts, of_library, of_stages
 from .reader import Reader, ReaderError
-from .sides import Duel
-from .stock_checks import StockFile
 
 FOLLOW_THE_FILE = 'if the file is right, set "tokenizer_class" to "PreTrainedTokenizerFast", which follows it'
 _RARE_IN_TEXTS, _RARE_IN_TOKENS, _MOST_TOKENS = 0.25, 0.01, 5000
-# The keys of tokenizer_config.json by which an author, and not the class's habit, has set a part.
+# If tokenizer_config.json has one of these keys, the repo's author has set that part, and not the class's default.
 _KEYS = {
     "framing": ("add_bos_token", "add_eos_token"),
     "normaliser": ("do_lower_case", "strip_accents", "tokenize_chinese_chars"),
@@ -51,19 +51,21 @@ def pair_of(reader: Reader) -> list[list[int]] | str:
 
 
 def _compare(
-    right: Reader | StockFile, known: Parts | None, reader: Reader, parts: Parts | None, probes: Sequence[str]
+    right: Reader | JsonFile, known: Parts | None, reader: Reader, parts: Parts | None, probes: Sequence[str]
 ) -> Iterator[Check]:
-    """Part by part, with the framing, and decoding as each side really does it."""
-    duel, names = Duel(right, reader), known.model.names if known else {}
+    """Compares the parts, the framing, and the text that each tokenizer's `decode` gives."""
+    comparison, names = Comparison(right, reader), known.model.names if known else {}
     tokens = (
         {i: known.data_of(name) for i, name in names.items() if i not in right.added} if known and not parts else {}
     )
-    checks = list(PartChecks(duel, known, parts)) if known and parts else [search_alone(duel, known, tokens)]
+    checks = (
+        list(PartChecks(comparison, known, parts)) if known and parts else [search_by_texts(comparison, known, tokens)]
+    )
     yield from checks
     if not all(check.ok or check.part == "split pattern" for check in checks):
         return
     is_read = parts is not None and not reader.facts["splits_markers"]
-    if (added := check_added(duel, right.added, names, is_read=is_read)).ok or all(check.ok for check in checks):
+    if (added := check_added(comparison, right.added, names, is_read=is_read)).ok or all(check.ok for check in checks):
         yield added
     text, remedy = FRAMED_TEXTS[0], "make the post-processor, add_bos_token and add_eos_token add what training did"
     (expected,), (found,) = right.called([text]), reader.called([text])
@@ -71,16 +73,22 @@ def _compare(
         cause = (
             frame_fault(expected, found) if isinstance(expected, list) and isinstance(found, list) else "a call fails"
         )
-        yield duel.sampling(
-            "framing", 1, mismatch(f"{duel.differs('framing')}: {cause}", remedy, text, expected, found, "framing")
+        yield comparison.sampling(
+            "framing",
+            1,
+            mismatch(f"{comparison.differs('framing')}: {cause}", remedy, text, expected, found, "framing"),
         )
     elif expected == found:
-        fault = pair_fault(duel, right.pair() if isinstance(right, StockFile) else pair_of(right), pair_of(reader))
-        yield duel.sampling("framing", 2, fault) if fault or not parts else duel.proof("framing", 2, "frames")
+        fault = pair_fault(comparison, right.pair() if isinstance(right, JsonFile) else pair_of(right), pair_of(reader))
+        yield (
+            comparison.sampling("framing", 2, fault) if fault or not parts else comparison.proof("framing", 2, "frames")
+        )
     if isinstance(right, Reader) and all(check.ok for check in checks):
-        count, fault = duel.search(probes, None, duel.differs("ids"), "give it the tokenizer_config.json of training")
+        count, fault = comparison.search(
+            probes, None, comparison.differs("ids"), "give it the tokenizer_config.json of training"
+        )
         yield reader.check("probe texts", count, "texts", [fault])
-        count, fault = decoding_faults(duel, zip(probes, right.ordinary(probes), strict=True), exact=True)
+        count, fault = decoding_faults(comparison, zip(probes, right.ordinary(probes), strict=True), exact=True)
         yield reader.check("decoding", count, "texts", [fault])
 
 
@@ -102,7 +110,7 @@ def against_the_sources_class(
 
 
 def against_its_file(
-    stock: StockFile,
+    json_file: JsonFile,
     reader: Reader,
     parts: Parts | None,
     probes: Sequence[str],
@@ -110,14 +118,14 @@ def against_its_file(
     *,
     is_strict: bool,
 ) -> Iterator[Check]:
-    """Unless it `is_strict`, nothing says which is right, and a habit of the class's that seldom shows is a warning."""
-    for check in _compare(stock, stock.parts, reader, parts, probes):
+    """Without `is_strict`, no source says whether the class or the file is right, so a rare difference is a warning."""
+    for check in _compare(json_file, json_file.parts, reader, parts, probes):
         findings = []
         for finding in check.findings:
             problem, is_grave = finding.problem, is_strict or finding.part in ("table", "merges", "scores")
             is_grave |= any(key in config for key in _KEYS.get(finding.part or "", ())) and "pair" not in problem
             if finding.part not in ("added tokens", "framing", "decoder"):
-                extent, is_common = _extent(stock, reader, probes)
+                extent, is_common = _extent(json_file, reader, probes)
                 problem, is_grave = f"{problem}; {extent}", is_grave or is_common
             elif finding.part == "added tokens":
                 is_grave |= (
@@ -126,20 +134,20 @@ def against_its_file(
                     and not (finding.text or "").startswith(("<", "["))
                 )
             elif finding.part == "decoder":
-                is_grave |= stock.parts.is_byte_level
+                is_grave |= json_file.parts.is_byte_level
             findings.append(dataclasses.replace(finding, problem=problem, remedy=FOLLOW_THE_FILE, warning=not is_grave))
         yield dataclasses.replace(check, findings=tuple(findings))
 
 
-def _extent(stock: StockFile, reader: Reader, probes: Sequence[str]) -> tuple[str, bool]:
+def _extent(json_file: JsonFile, reader: Reader, probes: Sequence[str]) -> tuple[str, bool]:
     """How often the ids differ, in words, and whether that is grave: text is lost, or it happens all the time."""
-    names = list(stock.parts.model.names.values())
-    words = texts.words_of(dict(enumerate(map(stock.parts.data_of, names[:: len(names) // _MOST_TOKENS + 1]))))
+    names = list(json_file.parts.model.names.values())
+    words = texts.words_of(dict(enumerate(map(json_file.parts.data_of, names[:: len(names) // _MOST_TOKENS + 1]))))
     pairs, tokens = (
-        [pair for pair in zip(stock.ordinary(some), reader.ordinary(some), strict=True) if pair[0] != pair[1]]
+        [pair for pair in zip(json_file.ordinary(some), reader.ordinary(some), strict=True) if pair[0] != pair[1]]
         for some in (probes, words)
     )
     rows = [[ids if isinstance(ids, list) else [] for ids in pair] for pair in pairs]
-    loses = stock.parts.is_byte_level and any(len(set(stock.decode(pair))) > 1 for pair in rows)
+    loses = json_file.parts.is_byte_level and any(len(set(json_file.decode(pair))) > 1 for pair in rows)
     extent = f"ids differ on {len(pairs):,} of {len(probes):,} probe texts" + ", and text is lost or changed" * loses
     return extent, loses or len(pairs) > _RARE_IN_TEXTS * len(probes) or len(tokens) > _RARE_IN_TOKENS * len(words)

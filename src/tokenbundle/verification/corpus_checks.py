@@ -12,8 +12,8 @@ from ..families import Reference
 from ..redaction import plain_url
 from ..report import Check
 from ..texts import read_texts
+from .comparing import Comparison
 from .id_checks import Sample, check_texts
-from .sides import Duel
 
 _BATCH_CHARS = 1 << 21
 
@@ -26,14 +26,18 @@ def refuse_empty_corpus(places: Sequence[str | os.PathLike[str]], field: str) ->
 
 
 def check_corpus(
-    files: Sequence[str | os.PathLike[str]], field: str, duels: Sequence[Duel], reference: Reference, pool: Executor
+    files: Sequence[str | os.PathLike[str]],
+    field: str,
+    comparisons: Sequence[Comparison],
+    reference: Reference,
+    pool: Executor,
 ) -> tuple[list[Check], int]:
     """A check for each reader, and the number of texts that the source's library fails on."""
-    totals, failed = [Check("corpus", 0, "texts", (), duel.other.label) for duel in duels], 0
+    totals, failed = [Check("corpus", 0, "texts", (), comparison.other.label) for comparison in comparisons], 0
     for batch in corpus_batches(files, field):
         sample = Sample.of(batch, reference)
         failed += len(batch) - len(sample.texts)
-        jobs = [pool.submit(check_texts, "corpus", duel, reference, sample) for duel in duels]
+        jobs = [pool.submit(check_texts, "corpus", comparison, reference, sample) for comparison in comparisons]
         totals = [_joined(total, job.result()) for total, job in zip(totals, jobs, strict=True)]
     return totals, failed
 

@@ -46,7 +46,7 @@ def shrunk_difference(
 ) -> Finding | None:
     """Compares `find(texts)` with `expect(texts)`, which `expected` gives if it is known.
 
-    A text has no right ids, and shows nothing, if the right side fails on it or if it gets one of `new_ids`.
+    A text has no right ids, and shows nothing, if the right tokenizer fails on it or if it gets one of `new_ids`.
     """
 
     def differ(right: Ids, found: Ids) -> bool:
@@ -62,9 +62,9 @@ def shrunk_difference(
 def mismatch(
     problem: str, remedy: str, text: str | None, expected: Ids | None, found: Ids | None, part: Part | None = None
 ) -> Finding:
-    if errors := [side for side in (found, expected) if isinstance(side, str)]:
+    if errors := [tokenizer for tokenizer in (found, expected) if isinstance(tokenizer, str)]:
         problem += f" (it raises {errors[0]})"
-    expected_ids, found_ids = (None if isinstance(side, str) else side for side in (expected, found))
+    expected_ids, found_ids = (None if isinstance(tokenizer, str) else tokenizer for tokenizer in (expected, found))
     return Finding(problem, remedy, text, expected_ids, found_ids, part=part)
 
 

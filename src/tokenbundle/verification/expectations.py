@@ -1,4 +1,4 @@
-"""What the files and the readers of a repo are held to. Each thing is worked out when it is first needed."""
+"""The right values for a repo's files and readers. Each value is worked out when it is first needed."""
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
@@ -16,11 +16,11 @@ from ..families.reference import attempt
 from ..families.saved import frame_in
 from . import texts
 from .chat_checks import Format
+from .comparing import LibraryTokenizer
 from .id_checks import PAIR, Sample
-from .origin import Origin
+from .json_file_checks import JsonFile
 from .repo import Repo
-from .sides import ReferenceSide
-from .stock_checks import StockFile
+from .stated_settings import StatedSettings
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,12 @@ class Expectations:
     repo: Repo
     family: Family | None  # None for a repo that has no remote code of ours
     manifest: Manifest | None
-    stock: StockFile | None
-    source: ReferenceSide | None
-    is_its_own_source: bool  # or has none
+    json_file: JsonFile | None
+    source: LibraryTokenizer | None
+    is_its_own_source: bool  # No --against was given.
     is_vocabulary_sound: bool  # A bundle's own vocabulary showed no fault against the source.
     is_copy: bool  # Every file has the hash of one in a bundle that has just passed.
-    origin: Origin
+    source_settings: StatedSettings
     templates: Mapping[str, str]  # the repo's own
     stated: Sequence[tuple[str, str, int]]  # each file that gives a token an id, with the token and the id
 
@@ -45,11 +45,11 @@ class Expectations:
     def _tokens(self) -> Mapping[int, bytes]:
         if self.reference:
             return self.reference.tokens
-        return self.stock.tokens() if self.stock else {}
+        return self.json_file.tokens() if self.json_file else {}
 
     @cached_property
     def probes(self) -> Sample:
-        """With no source, it has no ids."""
+        """The probe texts with the source's ids. Without a source, the sample has only texts."""
         found = texts.probe_texts(self._tokens)
         return Sample.of(found, self.reference) if self.reference else Sample(found, ())
 
@@ -69,8 +69,8 @@ class Expectations:
 
     @cached_property
     def frame_of_the_file(self) -> Sequence[list[int]] | None:
-        """A source's folder whose tokenizer.json and configs add nothing says so, where a bare file does not."""
-        folder = self.origin.folder
+        """The ids that tokenizer.json must put around a text. A folder can say that there are none; a file cannot."""
+        folder = self.source_settings.folder
         if self.frame is not None or not (folder and (folder / STOCK_FILE).is_file()):
             return self.frame
         config = settings.json_in(folder, TOKENIZER_CONFIG)
@@ -79,7 +79,7 @@ class Expectations:
     @cached_property
     def pair(self) -> list[list[int]] | None:
         """The ids and type ids of PAIR by the source's post-processor, unless an option or a config overrules that."""
-        reference, folder, frame = self.reference, self.origin.folder, self.frame_of_the_file
+        reference, folder, frame = self.reference, self.source_settings.folder, self.frame_of_the_file
         if not (reference and frame and isinstance(library := reference.original, Tokenizer)):
             return None
         if library.post_processor is None and folder and (folder / STOCK_FILE).is_file():
@@ -93,7 +93,7 @@ class Expectations:
 
     @cached_property
     def training(self) -> Format | None:
-        """The chat format of training, where that is code. A manifest with chats holds an edited template to it too."""
+        """The chat format of training, if that is code. If the manifest records chats, any template must follow it."""
         reference, has_recorded_chats = self.reference, self.manifest and self.manifest.chats
         if reference and has_recorded_chats and self.is_its_own_source and isinstance(reference.original, Encoding):
             return functools.partial(render_chat, reference.original)
@@ -110,8 +110,8 @@ class Expectations:
 
     @cached_property
     def listed(self) -> Collection[int] | None:
-        """The ids that some file gives a token. None if only somebody else's code knows."""
-        if not (self.stock or self.family):
+        """The ids that some file gives a token. None if only code that is not ours knows them."""
+        if not (self.json_file or self.family):
             return None
-        added = (i for side in (self.stock, self.source) if side for i in side.added)
+        added = (i for tokenizer in (self.json_file, self.source) if tokenizer for i in tokenizer.added)
         return {*self._tokens, *added, *(i for _, _, i in self.declared)}

@@ -8,17 +8,17 @@ from collections.abc import Iterator, Sequence
 
 from ..report import Check, Extension, Finding, LeftOut
 from . import merge_texts
+from .comparing import LibraryTokenizer
 from .corpus_checks import corpus_batches
+from .json_file_checks import JsonFile
 from .options import VerifyOptions
 from .reader import Reader, TooSlow
-from .sides import ReferenceSide
-from .stock_checks import StockFile
 from .table_checks import later_added_tokens
 
 _MOST_TRIED = 2000
 
 
-def new_ids(source: ReferenceSide, repo: ReferenceSide | StockFile | None) -> frozenset[int]:
+def new_ids(source: LibraryTokenizer, repo: LibraryTokenizer | JsonFile | None) -> frozenset[int]:
     """The repo's new ordinary ids. Tokens that only fill a gap, and that no text gives, do not make an extension."""
     if not (repo and source.parts and repo.parts):
         return frozenset()
@@ -32,7 +32,7 @@ def new_ids(source: ReferenceSide, repo: ReferenceSide | StockFile | None) -> fr
 
 
 def check_extension(
-    source: ReferenceSide, running: Sequence[Reader], loaded: Sequence[Reader], options: VerifyOptions
+    source: LibraryTokenizer, running: Sequence[Reader], loaded: Sequence[Reader], options: VerifyOptions
 ) -> Iterator[Check | LeftOut | Extension]:
     """For a repo that has shown no fault. `running` are those of the `loaded` readers that can still be asked."""
     added = later_added_tokens(loaded[0], source.reference) if loaded else {}
@@ -58,7 +58,7 @@ def check_extension(
 
 
 def _changed_texts(
-    source: ReferenceSide, reader: Reader, new: frozenset[int], options: VerifyOptions
+    source: LibraryTokenizer, reader: Reader, new: frozenset[int], options: VerifyOptions
 ) -> tuple[int, int, Finding | None]:
     """How many texts the corpus has, how many get a new id, and a warning that shows the shortest of those."""
     count, changed = 0, 0

@@ -67,14 +67,17 @@ def refuse_huge_ids(repo: Repo, declared: Iterable[tuple[str, str, int]]) -> Non
 
 def declared_ids(repo: Repo) -> list[tuple[str, str, int]]:
     """Each token that a config gives an id outside the table: the place, the token and its id."""
-    decoder, stock = repo.config("tokenizer_config.json").get("added_tokens_decoder"), repo.config("tokenizer.json")
+    decoder, description = (
+        repo.config("tokenizer_config.json").get("added_tokens_decoder"),
+        repo.config("tokenizer.json"),
+    )
     entries = [("added_tokens.json", name, i) for name, i in repo.config("added_tokens.json").items() if type(i) is int]
     for key, token in decoder.items() if isinstance(decoder, dict) else ():
         if isinstance(token, dict) and isinstance(token.get("content"), str) and re.fullmatch("[0-9]{1,18}", key):
             entries.append(("tokenizer_config.json", token["content"], int(key)))
     # `tokenizers` has read this file, so its parts have their proper types.
-    entries += [("tokenizer.json", token["content"], token["id"]) for token in stock.get("added_tokens") or ()]
-    processor = stock.get("post_processor") or {}
+    entries += [("tokenizer.json", token["content"], token["id"]) for token in description.get("added_tokens") or ()]
+    processor = description.get("post_processor") or {}
     for step in processor.get("processors", [processor]):
         for marker in step.get("special_tokens", {}).values():
             pairs = zip(marker["tokens"], marker["ids"], strict=False)

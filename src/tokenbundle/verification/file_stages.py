@@ -12,14 +12,14 @@ from ..families import Family, bundle_family, read_source, settings, tokenizer_j
 from ..families.reference import attempt
 from ..report import Check, Finding, LeftOut
 from . import file_checks
+from .comparing import LibraryTokenizer
 from .differences import REBUILD
 from .expectations import Expectations
-from .origin import templates_in
+from .json_file_checks import JsonFile
 from .remote_code import RepoCode, inspect_code
 from .repo import Repo
-from .sides import ReferenceSide
 from .source_checks import compare_parts
-from .stock_checks import StockFile
+from .stated_settings import templates_in
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class Contents:
 
     code: RepoCode
     family: Family | None = None  # for a bundle whose tokenizer is our remote code
-    stock: StockFile | None = None
-    vocabulary: ReferenceSide | None = None  # a bundle's own vocabulary, as its library reads it
+    json_file: JsonFile | None = None
+    vocabulary: LibraryTokenizer | None = None  # a bundle's own vocabulary, as its library reads it
     size: int = 0  # the number of ids in that vocabulary
     notes: Sequence[str] = ()
     declared: Sequence[tuple[str, str, int]] = ()  # each file that gives a token an id, with the token and the id
@@ -54,11 +54,11 @@ def read_code(repo: Repo) -> Contents:
     return Contents(code, family if family and family.auto_name else None)
 
 
-def read_tokenizer_json(repo: Repo) -> StockFile | None:
-    return StockFile(tokenizer_json.load(repo.folder / STOCK_FILE)) if STOCK_FILE in repo.names else None
+def read_tokenizer_json(repo: Repo) -> JsonFile | None:
+    return JsonFile(tokenizer_json.load(repo.folder / STOCK_FILE)) if STOCK_FILE in repo.names else None
 
 
-def read_contents(repo: Repo, manifest: Manifest | None, code: RepoCode, stock: StockFile | None) -> Contents:
+def read_contents(repo: Repo, manifest: Manifest | None, code: RepoCode, json_file: JsonFile | None) -> Contents:
     """Raises BundleError if a file cannot be read."""
     declared, templates = file_checks.declared_ids(repo), templates_in(repo.folder)
     file_checks.refuse_huge_ids(repo, declared)
@@ -66,26 +66,26 @@ def read_contents(repo: Repo, manifest: Manifest | None, code: RepoCode, stock: 
         models.check_sizes(repo.config(CONFIG), repo.shapes, repo.folder / CONFIG)
     # A stranger's class may have the name of one of ours.
     if not (bundle_family(repo.folder) and (manifest or not code.foreign)):
-        return Contents(code, stock=stock, declared=declared, templates=templates)
+        return Contents(code, json_file=json_file, declared=declared, templates=templates)
     own = read_source(repo.folder)
     family, vocabulary = (
         own.family if own.family.auto_name else None,
-        ReferenceSide(own.reference, "the bundle's vocabulary"),
+        LibraryTokenizer(own.reference, "the bundle's vocabulary"),
     )
-    return Contents(code, family, stock, vocabulary, len(own.tokenizer), own.notes, declared, templates)
+    return Contents(code, family, json_file, vocabulary, len(own.tokenizer), own.notes, declared, templates)
 
 
 def report_unreadable(
-    repo: Repo, error: BundleError, source: ReferenceSide | None, stock: StockFile | None
+    repo: Repo, error: BundleError, source: LibraryTokenizer | None, json_file: JsonFile | None
 ) -> Iterator[Check | LeftOut]:
     problem = str(error).replace(os.path.join(repo.folder, ""), "")
     yield Check("files can be read", 1, "repos", (Finding(problem, REBUILD),))
     yield LeftOut("Everything that loads the repo, until its files can be read.")
-    if source and stock:  # This may show which part the unreadable file has wrong.
-        yield from compare_parts(source, stock, stock.parts)
+    if source and json_file:  # This may show which part the unreadable file has wrong.
+        yield from compare_parts(source, json_file, json_file.parts)
 
 
-def compare_vocabulary(contents: Contents, source: ReferenceSide | None) -> list[Check]:
+def compare_vocabulary(contents: Contents, source: LibraryTokenizer | None) -> list[Check]:
     """Compares the vocabulary that a bundle's remote code reads with the source."""
     own = contents.vocabulary
     return compare_parts(source, own, own.parts) if source and own and contents.family else []
@@ -111,9 +111,9 @@ def note_unknowns(wanted: Expectations) -> Iterator[LeftOut]:
             "That the saved tokenizer is the one used in training: pass --against SOURCE.",
             "the tokenizer of training (--against)",
         )
-    if not (wanted.source.reference.frame or wanted.manifest or wanted.origin.folder):
+    if not (wanted.source.reference.frame or wanted.manifest or wanted.source_settings.folder):
         yield LeftOut("BOS and EOS as they were in training: the source does not record them.", "BOS and EOS")
-    if wanted.templates and not (wanted.origin.templates or wanted.training):
+    if wanted.templates and not (wanted.source_settings.templates or wanted.training):
         cause = "pass --against SOURCE" if wanted.is_its_own_source else "the source has none"
         topic = None if wanted.is_its_own_source else "the chat template"
         yield LeftOut(f"The chat template as it was in training: {cause}.", topic)
@@ -121,10 +121,10 @@ def note_unknowns(wanted: Expectations) -> Iterator[LeftOut]:
 
 def check_tokenizer_json(wanted: Expectations) -> Iterator[Check]:
     """Compares `tokenizer.json` with the repo's other files."""
-    if not (stock := wanted.stock):
+    if not (json_file := wanted.json_file):
         return
     stated = attempt(settings.added_in, wanted.repo.config(TOKENIZER_CONFIG))
-    yield stock.check_configs(wanted.stated, {} if isinstance(stated, str) else stated)
+    yield json_file.check_configs(wanted.stated, {} if isinstance(stated, str) else stated)
     if not wanted.family and {"vocab.json", "merges.txt"} <= set(wanted.repo.names):
-        yield stock.check_older_files(wanted.repo.folder)
-    yield stock.check_frame(wanted.frame_of_the_file, wanted.source.name if wanted.source else "itself")
+        yield json_file.check_older_files(wanted.repo.folder)
+    yield json_file.check_frame(wanted.frame_of_the_file, wanted.source.name if wanted.source else "itself")

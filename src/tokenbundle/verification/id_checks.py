@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from ..families import Reference
 from ..families.reference import byte_alphabet
 from ..report import Check, Finding
+from .comparing import Comparison
 from .differences import REBUILD, mismatch, shrink, shrunk_difference, with_cause
 from .reader import Ids, Reader
-from .sides import Duel
 
 FRAMED_TEXTS = ("a", "Hello world", "Hello world " * 1500)
 PAIR = ("a", "the")
@@ -26,7 +26,7 @@ class Sample:
 
     @staticmethod
     def of(texts: Sequence[str], reference: Reference) -> "Sample":
-        """It lacks the texts that the source's library fails on."""
+        """Leaves out the texts that the source's library fails on."""
         accepted = list(map(reference.accepted, texts))
         found = zip(accepted, reference.encode_all(accepted), strict=True)
         pairs = [(text, ids) for text, ids in found if not isinstance(ids, str)]
@@ -37,21 +37,21 @@ class Sample:
         return Sample(list(itertools.compress(self.texts, kept)), list(itertools.compress(self.ids, kept)))
 
 
-def check_texts(name: str, duel: Duel, reference: Reference, sample: Sample) -> Check:
-    """`sample` has the right side's ids."""
-    sample, problem = sample.only(duel.is_usable), duel.differs("ids")
+def check_texts(name: str, comparison: Comparison, reference: Reference, sample: Sample) -> Check:
+    """`sample` has the right tokenizer's ids."""
+    sample, problem = sample.only(comparison.is_usable), comparison.differs("ids")
     finding = shrunk_difference(
         sample.texts,
-        duel.right.ordinary,
-        duel.other.ordinary,
+        comparison.right.ordinary,
+        comparison.other.ordinary,
         problem,
         REBUILD,
         expected=sample.ids,
         with_count=True,
-        new_ids=duel.right.new_ids,
+        new_ids=comparison.right.new_ids,
     )
     findings = filter(None, [with_cause(finding, reference.tokens)])
-    return Check(name, len(sample.texts), "texts", tuple(findings), duel.other.label)
+    return Check(name, len(sample.texts), "texts", tuple(findings), comparison.other.label)
 
 
 def check_known(name: str, reader: Reader, sample: Sample, problem: str) -> Check:
@@ -85,30 +85,34 @@ def check_added_decoding(reader: Reader) -> Check | None:
 
 
 def decoding_faults(
-    duel: Duel, cases: Iterable[tuple[str | None, Ids]], *, exact: bool, word_end: str = ""
+    comparison: Comparison, cases: Iterable[tuple[str | None, Ids]], *, exact: bool, word_end: str = ""
 ) -> tuple[int, Finding | None]:
     """Unless it must be `exact`, a difference in spaces alone is a warning: many repos "clean them up" on purpose.
 
-    `word_end` is a suffix that the right side's decoder leaves in the text. CLIP's class turns it into a space.
+    `word_end` is a suffix that the right tokenizer's decoder leaves in the text. CLIP's class turns it into a space.
     """
-    added = (*duel.right.added.items(), *duel.other.added.items())
+    added = (*comparison.right.added.items(), *comparison.other.added.items())
     # Whisper's class drops some plain added tokens, and `check_added_decoding` tells of those that look like bytes.
     skipped = {i for i, token in added if token.special or not exact or looks_like_bytes(token.content)}
     kept = [(text, ids) for text, ids in cases if isinstance(ids, list) and skipped.isdisjoint(ids)]
     rows = [ids for _, ids in kept]
     remedy = "give it the decoder of training, and the same clean_up_tokenization_spaces"
     findings = []
-    for (text, ids), right, found in zip(kept, duel.right.decode(rows), duel.other.decode(rows), strict=True):
+    for (text, ids), right, found in zip(
+        kept, comparison.right.decode(rows), comparison.other.decode(rows), strict=True
+    ):
         if found != right and not (word_end and found == right.replace(word_end, " ").strip()):
             is_mild = not exact and found.replace(" ", "") == right.replace(word_end, "").replace(" ", "")
-            problem = f"{duel.differs('decoder')}: it decodes these ids as {found!r}, not {right!r}"
+            problem = f"{comparison.differs('decoder')}: it decodes these ids as {found!r}, not {right!r}"
             findings.append(Finding(problem, remedy, text, ids, warning=is_mild, part="decoder"))
     return len(kept), min(findings, key=lambda each: (each.warning, each.text is None, len(each.problem)), default=None)
 
 
-def check_decoding(duel: Duel, sample: Sample, *, exact: bool, word_end: str = "") -> Check:
-    count, finding = decoding_faults(duel, zip(sample.texts, sample.ids, strict=True), exact=exact, word_end=word_end)
-    return Check("decoding", count, "texts", (finding,) if finding else (), duel.other.label)
+def check_decoding(comparison: Comparison, sample: Sample, *, exact: bool, word_end: str = "") -> Check:
+    count, finding = decoding_faults(
+        comparison, zip(sample.texts, sample.ids, strict=True), exact=exact, word_end=word_end
+    )
+    return Check("decoding", count, "texts", (finding,) if finding else (), comparison.other.label)
 
 
 def check_round_trip(reader: Reader, texts: Sequence[str]) -> Check:
@@ -159,7 +163,7 @@ def frame_faults(
 
 
 def _likely_frame(inner: list[int], found: list[int], bos: int | None) -> tuple[list[int], list[int]]:
-    """Where no source says: the repo's own markers, each once, with a BOS that its config promises."""
+    """Without a source, a call should add each of the repo's markers once, and BOS if the config promises it."""
     start = next((at for at in range(len(found) - len(inner) + 1) if found[at : at + len(inner)] == inner), 0)
     before, behind = (list(dict.fromkeys(ids)) for ids in (found[:start], found[start + len(inner) :]))
     return before or ([] if bos is None else [bos]), behind
@@ -175,12 +179,14 @@ def frame_fault(expected: list[int], found: list[int]) -> str:
     return "EOS is doubled" if found[-1:] == found[-2:-1] else "a plain call adds a marker that training did not"
 
 
-def pair_fault(duel: Duel, right: Sequence[list[int]] | str, found: Sequence[list[int]] | str) -> Finding | None:
-    """Each has the ids and the type ids of PAIR."""
+def pair_fault(
+    comparison: Comparison, right: Sequence[list[int]] | str, found: Sequence[list[int]] | str
+) -> Finding | None:
+    """`right` and `found` each have the ids and the type ids of PAIR."""
     if isinstance(right, str) or (not isinstance(found, str) and list(right) == list(found)):
         return None
     column = int(not isinstance(found, str) and right[0] == found[0])
-    problem = f"{duel.differs('framing')}, in the {('ids', 'token type ids')[column]} of the pair {PAIR}"
+    problem = f"{comparison.differs('framing')}, in the {('ids', 'token type ids')[column]} of the pair {PAIR}"
     remedy = "give the post-processor the template for pairs that training used"
     return mismatch(
         problem, remedy, PAIR[0], right[column], found if isinstance(found, str) else found[column], "framing"

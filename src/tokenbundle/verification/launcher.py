@@ -11,14 +11,14 @@ from ..child import Child, Fork, started
 from ..errors import BundleError
 from .reader import Mode, Reader
 
-_SCRIPT = Path(__file__).with_name("reader_process.py")
+_SCRIPT = Path(__file__).with_name("child_script.py")
 # Readers work side by side, so threads of their own would only compete.
 _VARIABLES = {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"}
 CAN_FORK = sys.platform == "linux"
 
 
 class Launcher(ExitStack):
-    """No reader outlives it. The process that is copied never loads a repo, and has no torch."""
+    """All readers end when the launcher is closed. The process that is copied never loads a repo, and has no torch."""
 
     def __init__(self, python: str) -> None:
         super().__init__()

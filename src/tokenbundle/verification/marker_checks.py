@@ -1,4 +1,4 @@
-"""Holds every marker and id that a config states against the others, the tokenizer and the source."""
+"""Compares every marker and id that a config states with the other configs, the tokenizer and the source."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -8,9 +8,9 @@ from ..families.markers import LOOKS_LIKE_A_MARKER
 from ..families.settings import content_of
 from ..report import Check, Finding
 from .chat_checks import has_chats
-from .origin import Origin, ids_in, roles_in
 from .reader import Reader
 from .repo import Repo
+from .stated_settings import StatedSettings, ids_in, roles_in
 
 _ROLES = ("bos", "eos", "pad", "sep", "unk", "cls", "mask")
 _OTHER_KEYS = ("decoder_start_token_id", "forced_bos_token_id", "forced_eos_token_id")
@@ -20,9 +20,14 @@ class MarkerChecks:
     """`end` is the token that ends the assistant's turn. `listed` has the ids that some file gives a token."""
 
     def __init__(
-        self, reader: Reader, repo: Repo, origin: Origin, end: int | None, listed: Collection[int] | None
+        self,
+        reader: Reader,
+        repo: Repo,
+        source_settings: StatedSettings,
+        end: int | None,
+        listed: Collection[int] | None,
     ) -> None:
-        self.reader, self.repo, self.origin, self.end, self.listed = reader, repo, origin, end, listed
+        self.reader, self.repo, self.source_settings, self.end, self.listed = reader, repo, source_settings, end, listed
         self.roles: Mapping[str, str] = reader.facts["roles"]
         self.ids: Mapping[str, int | None] = {
             role: reader.facts["special"].get(name) for role, name in self.roles.items()
@@ -53,7 +58,7 @@ class MarkerChecks:
         return self.reader.check("markers", len(self.roles), "markers", findings)
 
     def _roles_in_two_files(self, is_ours: bool) -> Iterator[Finding]:
-        """Our code writes every role into both. In other repos, one file may leave a role to the other."""
+        """Our code writes every role into both files. In other repos, one file may leave a role to the other."""
         configs = [roles_in(self.repo.config(name)) for name in (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP)]
         owes_both = is_ours and SPECIAL_TOKENS_MAP in self.repo.names
         for role in configs[0] | configs[1]:
@@ -85,12 +90,12 @@ class MarkerChecks:
                     return
 
     def _roles_of_the_source(self) -> Iterator[Finding]:
-        """A PAD of its own is the remedy for one that is EOS."""
-        for role, name in self.origin.roles.items():
-            if self.roles.get(role) not in (name, self.origin.chosen.get(role, name)):
+        """If the source pads with EOS, a repo that has another PAD gets only a warning."""
+        for role, name in self.source_settings.roles.items():
+            if self.roles.get(role) not in (name, self.source_settings.chosen.get(role, name)):
                 own, is_mended = (
                     self.roles.get(role),
-                    role == "pad_token" and name == self.origin.roles.get("eos_token"),
+                    role == "pad_token" and name == self.source_settings.roles.get("eos_token"),
                 )
                 problem = f"{role} is {'not set' if own is None else repr(own)}, and in the source it is {name!r}"
                 found = self.id_of(own) if own else []
@@ -153,7 +158,7 @@ class MarkerChecks:
                 and own in last
                 and self.end in last
                 and tuple(last) != tuple(first)
-                and not self.origin.stops
+                and not self.source_settings.stops
             )
             yield Finding(
                 problem, "give both the id of training", self.name_of(last[0]), first, last, is_mild, "markers"
@@ -174,8 +179,8 @@ class MarkerChecks:
         """
         file = GENERATION_CONFIG if GENERATION_CONFIG in self.repo.names else CONFIG
         config = self.configs[file]
-        if (self.end is None and not self.origin.stops) or (
-            file == CONFIG and not self.origin.stops and "eos_token_id" not in config
+        if (self.end is None and not self.source_settings.stops) or (
+            file == CONFIG and not self.source_settings.stops and "eos_token_id" not in config
         ):
             return None
         if file not in self.repo.names:
@@ -189,12 +194,12 @@ class MarkerChecks:
             findings.append(
                 Finding(problem, remedy, self.name_of(self.end), [*stops, self.end], stops, is_mild, "markers")
             )
-        elif lost := [i for i in self.origin.stops if i not in stops]:
+        elif lost := [i for i in self.source_settings.stops if i not in stops]:
             problem, remedy = (
                 f"the stop ids in {file} lack {lost[0]}, which the source stops at",
                 "add it to eos_token_id",
             )
             findings.append(
-                Finding(problem, remedy, self.name_of(lost[0]), list(self.origin.stops), stops, part="markers")
+                Finding(problem, remedy, self.name_of(lost[0]), list(self.source_settings.stops), stops, part="markers")
             )
         return self.reader.check("stop ids", len(stops), "ids", findings)

@@ -24,8 +24,10 @@ class VerifyOptions:
     strict: bool = False  # A warning fails the verification too.
     model: Path | None = None  # the folder that the repo's model came from, if that is not `against`
     source_calls: Check | None = None  # the comparison of a live source, or its own class, with the source's files
-    is_copy: bool = False  # of a bundle that has just passed, so that matching hashes stand for most checks
+    # The repo is the download of a bundle that has just passed, so its hashes replace most checks.
+    is_copy: bool = False
     source: Options = Options()  # for reading `against`
     progress: Callable[[str], None] = lambda step: None
-    launcher: Launcher | None = None  # one that several verifications share
-    samples: list[Sample] = dataclasses.field(default_factory=list)  # A verification leaves some here for its copy's.
+    launcher: Launcher | None = None  # Several verifications may share a launcher.
+    # Texts and ids from the check before an upload, which the check of the download uses again.
+    samples: list[Sample] = dataclasses.field(default_factory=list)

@@ -16,18 +16,18 @@ from ..families import ENGINE_VARIABLE, Options, bundle_family, read_reference
 from ..packing import card
 from ..report import Check, Extension, LeftOut, VerifyReport
 from . import extensions, file_stages, model_checks, summary
+from .comparing import LibraryTokenizer
 from .corpus_checks import refuse_empty_corpus
 from .expectations import Expectations
 from .file_stages import Contents
 from .id_checks import Sample
 from .launcher import Launcher
+from .loading_stage import ENGINE, HIDDEN, TRUSTED, UNTRUSTED, LoadingStage
 from .options import VerifyOptions
-from .origin import read_origin
 from .reader import Mode, Reader
-from .readers import ENGINE, HIDDEN, TRUSTED, UNTRUSTED, Readers
 from .repo import Repo
-from .sides import ReferenceSide
-from .source_checks import compare_stock_file
+from .source_checks import compare_tokenizer_json
+from .stated_settings import read_source_settings
 
 Result = Check | LeftOut | Extension
 _TOKENIZER_FILE = re.compile(r"token|vocab|s(entence)?piece")
@@ -43,7 +43,7 @@ def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
         launcher = options.launcher or stack.enter_context(Launcher(options.python))
         launcher.warm_up()
         source = _read_source(repo, manifest, options)
-        origin = read_origin(options.against, options.source, manifest)
+        source_settings = read_source_settings(options.against, options.source, manifest)
         results: list[Result] = list(_note_source_calls(options))
         options.progress("reading the repo")
         results += file_stages.check_files(repo, manifest)
@@ -52,19 +52,19 @@ def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
             return _report(repo, options, results, source.reference.library if source else None)
 
         if source:
-            source.new_ids = extensions.new_ids(source, contents.vocabulary if contents.family else contents.stock)
+            source.new_ids = extensions.new_ids(source, contents.vocabulary if contents.family else contents.json_file)
         results += (vocabulary_checks := file_stages.compare_vocabulary(contents, source))
         results += file_stages.check_recorded_vocabulary(contents, manifest)
         wanted = Expectations(
             repo=repo,
             family=contents.family,
             manifest=manifest,
-            stock=contents.stock,
+            json_file=contents.json_file,
             source=source or contents.vocabulary,  # A manifest vouches for a bundle's own vocabulary.
             is_its_own_source=source is None,
             is_vocabulary_sound=_passed(vocabulary_checks),
             is_copy=is_copy,
-            origin=origin,
+            source_settings=source_settings,
             templates=contents.templates,
             stated=contents.declared,
         )
@@ -91,7 +91,7 @@ def _passed(results: Iterable[Result]) -> bool:
     return all(result.ok for result in results if isinstance(result, Check))
 
 
-def _read_source(repo: Repo, manifest: Manifest | None, options: VerifyOptions) -> ReferenceSide | None:
+def _read_source(repo: Repo, manifest: Manifest | None, options: VerifyOptions) -> LibraryTokenizer | None:
     if options.against is None:
         if options.source != Options():
             raise BundleError("the options for a tokenizer describe its source; name that with --against.")
@@ -101,7 +101,7 @@ def _read_source(repo: Repo, manifest: Manifest | None, options: VerifyOptions) 
     with suppress(BundleError):  # A config that cannot be read becomes a finding later.
         is_bundle = is_bundle or bundle_family(repo.folder) is not None
     recorded = Options.of_manifest(manifest) if is_bundle else None
-    return ReferenceSide(read_reference(options.against, options.source, recorded=recorded), "the source")
+    return LibraryTokenizer(read_reference(options.against, options.source, recorded=recorded), "the source")
 
 
 def _note_source_calls(options: VerifyOptions) -> Iterator[Result]:
@@ -114,23 +114,27 @@ def _note_source_calls(options: VerifyOptions) -> Iterator[Result]:
 
 
 def _read_repo(
-    repo: Repo, manifest: Manifest | None, source: ReferenceSide | None, options: VerifyOptions, results: list[Result]
+    repo: Repo,
+    manifest: Manifest | None,
+    source: LibraryTokenizer | None,
+    options: VerifyOptions,
+    results: list[Result],
 ) -> tuple[Contents | None, bool]:
     """Adds to `results`. Gives None if a file cannot be read, and tells whether the repo passes as a copy."""
-    stock = None
+    json_file = None
     try:
         contents = file_stages.read_code(repo)
         results += [check] if (check := contents.code.check).count or check.findings else []
         if options.is_copy and _passed(results):
             results.append(LeftOut("All but loading and some probes: every byte is that of the bundle, which passed."))
             return contents, True
-        if stock := file_stages.read_tokenizer_json(repo):
-            results.append(stock.check_settings())
-        return file_stages.read_contents(repo, manifest, contents.code, stock), False
+        if json_file := file_stages.read_tokenizer_json(repo):
+            results.append(json_file.check_settings())
+        return file_stages.read_contents(repo, manifest, contents.code, json_file), False
     except BundleError as error:
         if str(error).startswith(ENGINE_VARIABLE):  # That is no fault of the repo's.
             raise
-        results += file_stages.report_unreadable(repo, error, source, stock)
+        results += file_stages.report_unreadable(repo, error, source, json_file)
         return None, False
 
 
@@ -152,7 +156,7 @@ def check_loading(
     refuse_empty_corpus(options.corpus, options.field)
     ways = list(_ways_to_load(wanted, contents, may_run))
     results: list[Result] = [way for way in ways if isinstance(way, LeftOut)]
-    with Readers(launcher, wanted, contents.code, [way for way in ways if isinstance(way, Mode)]) as readers:
+    with LoadingStage(launcher, wanted, contents.code, [way for way in ways if isinstance(way, Mode)]) as readers:
         if manifest and wanted.is_copy:
             readers.start_on_a_copy(manifest, options.samples)
         else:
@@ -165,7 +169,7 @@ def check_loading(
             options.samples[:] = [Sample(wanted.texts[::8], wanted.probes.ids[::8])]
         options.progress(f"comparing {STOCK_FILE}")  # Meanwhile the readers load the repo.
         results += file_stages.check_tokenizer_json(wanted)
-        results += (compared := list(compare_stock_file(wanted)))
+        results += (compared := list(compare_tokenizer_json(wanted)))
         options.progress("questioning the readers")
         readers.finish(compared)
         if options.corpus:
@@ -194,7 +198,7 @@ def _ways_to_load(wanted: Expectations, contents: Contents, may_run: bool) -> It
             yield Mode(HIDDEN, True, ("tokenbundle",) if has_model else ("tokenbundle", *no_torch))
         if has_engine:
             yield Mode(ENGINE, True, no_torch)
-    if wanted.stock and wanted.stock.dropout:
+    if wanted.json_file and wanted.json_file.dropout:
         yield LeftOut("Loading without trust, while dropout makes its ids random.")
     elif STOCK_FILE in wanted.repo.names or not code.has_tokenizer_code:
         yield Mode(UNTRUSTED, False, ("tokenbundle", "torch"))

@@ -21,11 +21,11 @@ from ..families.finding import family_of
 from ..families.own_classes import is_python_class, named_class, own_classes
 from ..families.saved import SPIECE_FILES
 from ..report import Check, Finding
-from . import callers, calls, texts
-from .callers import Caller
+from . import call_script, texts, user_code
 from .corpus_checks import corpus_batches, refuse_empty_corpus
 from .differences import shrink
 from .remote_code import foreign_files
+from .user_code import UserTokenizer
 
 Place = str | os.PathLike[str]
 _LONG_TEXT = "Hello world " * 1500
@@ -48,14 +48,14 @@ class SourceOptions:
 
 def save_object(tokenizer: object, scratch: Path, options: SourceOptions) -> tuple[Path, Check]:
     """Writes a live tokenizer to files that give its ids."""
-    caller = callers.of_object(tokenizer, live.name_of(tokenizer))
+    user_tokenizer = user_code.of_object(tokenizer, live.name_of(tokenizer))
     refusals = []
     for path in live.saved_forms(tokenizer, scratch):
         try:
             with live.without_training_settings(tokenizer):
-                return path, _compare_files(path, [caller], options)
+                return path, _compare_files(path, [user_tokenizer], options)
         except BundleError as refusal:
-            refusals.append(BundleError(str(refusal).replace(str(path), caller.name)))
+            refusals.append(BundleError(str(refusal).replace(str(path), user_tokenizer.name)))
     raise refusals[0]
 
 
@@ -64,13 +64,13 @@ def check_place(place: Place, options: SourceOptions) -> Check | None:
     folder = local_folder(place)
     if folder and (class_names := _classes_to_run(folder, options)):
         with ExitStack() as stack:
-            running = [stack.enter_context(callers.of_class(folder, name)) for name in class_names]
+            running = [stack.enter_context(user_code.of_class(folder, name)) for name in class_names]
             return _compare_files(folder, running, options)
     if options.corpus and not options.is_verified_later:
         source = read_source(place, options.tokenizer)
-        caller = callers.of_reference(source.reference)
-        count = sum(_compare(place, caller, source, calls.ORDINARY, batch) for batch in _corpus(options))
-        return Check(f"calls of {caller.name}", count, "texts")
+        user_tokenizer = user_code.of_reference(source.reference)
+        count = sum(_compare(place, user_tokenizer, source, call_script.ORDINARY, batch) for batch in _corpus(options))
+        return Check(f"calls of {user_tokenizer.name}", count, "texts")
     return None
 
 
@@ -88,7 +88,7 @@ def _classes_to_run(folder: Path, options: SourceOptions) -> list[str]:
         raise BundleError(
             f"{folder}: its tokenizer is the class {lacking[0]}, whose code is neither in the folder nor in the "
             "installed transformers; pass the tokenizer object to this command's Python function, or, "
-            f"{callers.NAME_THE_FILE}."
+            f"{user_code.NAME_THE_FILE}."
         )
     if not options.trust_remote_code:
         raise BundleError(
@@ -106,7 +106,7 @@ def _is_our_class(folder: Path, name: str) -> bool:
     return bundle_family(folder) is not None and not foreign_files(folder, f"{module}.py")
 
 
-def _compare_files(place: Place, running: Sequence[Caller], options: SourceOptions) -> Check:
+def _compare_files(place: Place, running: Sequence[UserTokenizer], options: SourceOptions) -> Check:
     """An option may change the ids on purpose, as --add-bos does, or say what the files lack, as --pattern does.
 
     So the files must agree with the code either without the options or with them.
@@ -120,20 +120,22 @@ def _compare_files(place: Place, running: Sequence[Caller], options: SourceOptio
     return _compare_source(place, read_source(place, given), running, options)
 
 
-def _compare_source(place: Place, source: Source, running: Sequence[Caller], options: SourceOptions) -> Check:
+def _compare_source(place: Place, source: Source, running: Sequence[UserTokenizer], options: SourceOptions) -> Check:
     count, findings = 0, []
-    for caller in running:
-        cases = _cases(source, caller, options)
+    for user_tokenizer in running:
+        cases = _cases(source, user_tokenizer, options)
         with _without_log_warnings():
-            counts = [_compare(place, caller, source, way, inputs) for way, inputs in cases]
+            counts = [_compare(place, user_tokenizer, source, way, inputs) for way, inputs in cases]
         if not counts[0]:
             raise BundleError(
-                f"{place}: {caller.name} gives no ids for any text; mend it, or, {callers.NAME_THE_FILE}."
+                f"{place}: {user_tokenizer.name} gives no ids for any text; mend it, or, {user_code.NAME_THE_FILE}."
             )
         count += sum(counts)
-        if not (caller.ways or source.tokenizer.chat_template or options.tokenizer.chat_template):
-            findings += _lost_chat_format(caller)
-    return Check(f"calls of {' and '.join(caller.name for caller in running)}", count, "texts", tuple(findings))
+        if not (user_tokenizer.ways or source.tokenizer.chat_template or options.tokenizer.chat_template):
+            findings += _lost_chat_format(user_tokenizer)
+    return Check(
+        f"calls of {' and '.join(user_tokenizer.name for user_tokenizer in running)}", count, "texts", tuple(findings)
+    )
 
 
 @contextmanager
@@ -148,17 +150,19 @@ def _without_log_warnings() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _lost_chat_format(caller: Caller) -> list[Finding]:
-    if not any(caller.ask(calls.CHAT, [(chat[:1], False) for chat in probes.CHATS[:1]])):
+def _lost_chat_format(user_tokenizer: UserTokenizer) -> list[Finding]:
+    if not any(user_tokenizer.ask(call_script.CHAT, [(chat[:1], False) for chat in probes.CHATS[:1]])):
         return []
-    problem = f"the chat format of {caller.name} is code, so the bundle has none"
+    problem = f"the chat format of {user_tokenizer.name} is code, so the bundle has none"
     return [Finding(problem, "give the same format as a template, with --chat-template", warning=True, part="template")]
 
 
-def _cases(source: Source, caller: Caller, options: SourceOptions) -> Iterator[tuple[str, Sequence[Any]]]:
+def _cases(
+    source: Source, user_tokenizer: UserTokenizer, options: SourceOptions
+) -> Iterator[tuple[str, Sequence[Any]]]:
     """Each way of calling, with its inputs. The first way gets all texts, and the others get a part of them."""
     tokenizer, tokens = source.tokenizer, source.reference.tokens
-    facts = caller.facts(len(tokenizer))
+    facts = user_tokenizer.facts(len(tokenizer))
     own = [text for string in facts.get("strings", ()) for text in (string, f"a {string} b")]
     plain = [*texts.probe_texts(tokens), *texts.joined(texts.words_of(tokens)), *own, *options.sample(), _LONG_TEXT]
     some = [*probes.TEXTS, *plain[::16], *own, _LONG_TEXT]
@@ -167,30 +171,35 @@ def _cases(source: Source, caller: Caller, options: SourceOptions) -> Iterator[t
     pairs = list(itertools.pairwise(filter(None, [*probes.TEXTS, "a", "the"])))
     chats = [(chat[:end], end % 2 == 1) for chat in probes.CHATS[:3] for end in (len(chat), len(chat) - 1)]
 
-    if calls.ORDINARY in caller.ways:  # tiktoken and sentencepiece take a typed marker as text, unless asked.
-        main_way = calls.ORDINARY
+    # tiktoken and sentencepiece take a typed marker as text, unless asked.
+    if call_script.ORDINARY in user_tokenizer.ways:
+        main_way = call_script.ORDINARY
         unmarked = [text for text in some if not any(name in text for name in markers)]
         cases: dict[str, Sequence[Any]] = {
             main_way: [*plain, *texts.words_of(tokens)],
-            calls.UNFRAMED: [*unmarked, *(marked if source.family.finds_control_tokens else ())],
-            calls.ENCODE: unmarked,
+            call_script.UNFRAMED: [*unmarked, *(marked if source.family.finds_control_tokens else ())],
+            call_script.ENCODE: unmarked,
         }
     else:
-        main_way = calls.CALL
+        main_way = call_script.CALL
         cases = {
             main_way: [*plain, *marked],
-            calls.BATCH: [*some, *marked, *texts.words_of(tokens)],
-            calls.ENCODE: [*some, *marked],
-            calls.UNFRAMED: [*some, *marked],
+            call_script.BATCH: [*some, *marked, *texts.words_of(tokens)],
+            call_script.ENCODE: [*some, *marked],
+            call_script.UNFRAMED: [*some, *marked],
             # A class may spell a part of a character so that its id cannot be found again.
-            calls.TOKENIZE: [text for text in some if text.isascii() and text.isprintable()],
-            calls.TARGET: probes.TEXTS,
-            calls.PAIR: pairs,
-            calls.TYPE_IDS: pairs if facts.get("has_type_ids") else (),
-            calls.MARKER_ID: ("bos_token_id", "eos_token_id"),
-            calls.CHAT: chats if tokenizer.chat_template else (),
+            call_script.TOKENIZE: [text for text in some if text.isascii() and text.isprintable()],
+            call_script.TARGET: probes.TEXTS,
+            call_script.PAIR: pairs,
+            call_script.TYPE_IDS: pairs if facts.get("has_type_ids") else (),
+            call_script.MARKER_ID: ("bos_token_id", "eos_token_id"),
+            call_script.CHAT: chats if tokenizer.chat_template else (),
         }
-    yield from ((way, inputs) for way, inputs in cases.items() if inputs and (way in caller.ways or not caller.ways))
+    yield from (
+        (way, inputs)
+        for way, inputs in cases.items()
+        if inputs and (way in user_tokenizer.ways or not user_tokenizer.ways)
+    )
     yield from ((main_way, batch) for batch in _corpus(options))
 
 
@@ -205,11 +214,11 @@ def _corpus(options: SourceOptions) -> Iterable[list[str]]:
     return corpus_batches(options.corpus, options.field) if options.corpus else ()
 
 
-def _compare(place: Place, caller: Caller, source: Source, way: str, inputs: Sequence[Any]) -> int:
-    """Gives the number of inputs that were compared. An input on which the caller raises has no right ids."""
+def _compare(place: Place, user_tokenizer: UserTokenizer, source: Source, way: str, inputs: Sequence[Any]) -> int:
+    """Gives the number of inputs that were compared. An input on which the user's tokenizer raises has no right ids."""
 
     def both(some: Sequence[Any]) -> list[tuple[list[int] | None, list[int] | None]]:
-        return list(zip(caller.ask(way, some), calls.answers(source.tokenizer, way, some), strict=True))
+        return list(zip(user_tokenizer.ask(way, some), call_script.answers(source.tokenizer, way, some), strict=True))
 
     def differ(some: Sequence[Any]) -> list[bool]:
         return [right not in (None, found) for right, found in both(some)]
@@ -218,12 +227,12 @@ def _compare(place: Place, caller: Caller, source: Source, way: str, inputs: Seq
     if not (wrong := [(each, row) for each, row in zip(inputs, rows, strict=True) if row[0] not in (None, row[1])]):
         return sum(right is not None for right, _ in rows)
     smallest, row = min(wrong, key=lambda each: (not each[0], len(each[0])))
-    if isinstance(smallest, str) and way != calls.MARKER_ID and any(differ([shrunk := shrink(smallest, differ)])):
+    if isinstance(smallest, str) and way != call_script.MARKER_ID and any(differ([shrunk := shrink(smallest, differ)])):
         smallest, row = shrunk, both([shrunk])[0]
     right, found = (_shown(ids) for ids in row)
     raise BundleError(
-        f"{place}: for {repr(smallest)[:120]} ({way}), {caller.name} gives {right}, but a bundle of its files would "
-        f"give {found}; {caller.remedy}."
+        f"{place}: for {repr(smallest)[:120]} ({way}), {user_tokenizer.name} gives {right}, but a bundle of its "
+        f"files would give {found}; {user_tokenizer.remedy}."
     )
 
 

@@ -28,13 +28,13 @@ def _all_strings(alphabet: Sequence[str]) -> Iterator[str]:
 
 
 class SplitTexts:
-    """`words` are the vocabulary's tokens, as texts. A side with no parts adds the usual classes."""
+    """`words` are the vocabulary's tokens, as texts. For a tokenizer with no parts, common classes are added."""
 
-    def __init__(self, sides: Sequence[Parts | None], words: Iterable[str]) -> None:
-        steps = [step for parts in sides if parts for step in parts.split]
+    def __init__(self, tokenizers: Sequence[Parts | None], words: Iterable[str]) -> None:
+        steps = [step for parts in tokenizers if parts for step in parts.split]
         self._patterns = list(dict.fromkeys(patterns_in(steps)))
         kinds = {step["type"] for step in steps if not step.get("use_regex")} - {"Split", "ByteLevel"}
-        is_known = None not in sides and not kinds and not any(step.get("use_regex") for step in steps)
+        is_known = None not in tokenizers and not kinds and not any(step.get("use_regex") for step in steps)
         self._patterns += [] if is_known else [_CONTRACTIONS]
         atoms = [atom for pattern in self._patterns for atom in atoms_of(pattern)]
         atoms += [step[key] for step in steps for key in ("delimiter", "replacement") if key in step]

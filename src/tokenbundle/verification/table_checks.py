@@ -40,7 +40,7 @@ def check_table(reader: Reader, reference: Reference | None) -> Check:
 
 
 def _wrong_ids(reader: Reader, reference: Reference, names: Mapping[int, str], ids: Sequence[int]) -> list[int]:
-    """A repo that spells nearly all tokens as we do is held to all spellings, and any other to what they decode to."""
+    """Compares spellings if the repo spells nearly all tokens as the source does, and otherwise decoded texts."""
     if len(set(reference.spellings.values()).intersection(names.values())) > 0.99 * len(ids):
         return [i for i in ids if names[i] != reference.spellings[i]]
     texts = reader.decode([[i] for i in ids])

@@ -1,4 +1,4 @@
-"""Checks of a chat template by the text that it renders: against another template, and what any template owes."""
+"""Checks of a chat template by the text that it renders: against another template, and by itself."""
 
 import dataclasses
 import json
@@ -12,8 +12,8 @@ from ..bundle.names import TEMPLATE, TOKENIZER_CONFIG
 from ..report import Check, Finding
 from .chat_cases import any_chats, turns
 from .differences import mismatch, shrink
-from .origin import DEFAULT, templates_in_config, templates_in_files
 from .reader import Case, Ids, Reader, Rendering, any_of
+from .stated_settings import DEFAULT, templates_in_config, templates_in_files
 from .template_words import words_in
 
 SYSTEM, QUESTION, REPLY, FOLLOW_UP = "zebra", "quartz", "violin", "walnut"
@@ -36,7 +36,7 @@ def _size(case: Case) -> tuple[int, ...]:
 
 
 def smallest_case(cases: Sequence[Case], differs: Callable[[list[Case]], list[bool]]) -> Case | None:
-    """The shortest that shows a difference, with its longest text cut down."""
+    """The shortest chat that shows a difference, with its longest text cut down."""
     cases = list(cases)
     if not (wrong := [case for case, is_wrong in zip(cases, differs(cases), strict=True) if is_wrong]):
         return None
@@ -147,7 +147,7 @@ def check_copies(reader: Reader, folder: Path) -> Check | None:
 
 
 class OwnTemplate:
-    """What any chat template owes, whatever its format."""
+    """The checks that apply to every chat template, whatever its format."""
 
     def __init__(self, reader: Reader, template: str) -> None:
         self.reader, self.template, self.count = reader, template, 0
@@ -164,7 +164,7 @@ class OwnTemplate:
         return mismatch(problem, remedy, case_text({"messages": messages}), ids[0], ids[1], "template")
 
     def takes_only_parts(self) -> bool:
-        """As those of some models that see images do."""
+        """The templates of some models that see images take content only as a list of parts."""
         in_parts = [message | {"content": [{"type": "text", "text": message["content"]}]} for message in PLAIN]
         plain, parted = self.text(PLAIN) or "", self.text(in_parts) or ""
         return QUESTION not in plain and QUESTION in parted and REPLY in parted and "'type'" not in parted
@@ -241,7 +241,7 @@ class OwnTemplate:
 
 
 def check_followed(reader: Reader, template: str, *, is_foreign: bool) -> Check:
-    """That the class renders as the template does. Somebody else's code may do anything, so it gets every chat."""
+    """Checks that the class renders as its template does. Code that is not ours is tried on every chat."""
     cases = [case for case in any_chats(words_in([template])) if "tools" not in case] if is_foreign else []
     cases += [{"messages": turns(n, system=n > 2), "add_generation_prompt": n % 2 == 1} for n in (1, 2, 3, 4)]
 

@@ -13,7 +13,7 @@ from sentencepiece import SentencePieceProcessor
 from ..errors import BundleError
 from ..families import Reference
 from ..redaction import reason
-from . import calls
+from . import call_script
 from .launcher import Launcher
 from .reader import Mode, ReaderError, TooSlow, any_of
 
@@ -23,64 +23,66 @@ _BATCH_INPUTS = 1000
 
 
 @dataclass(frozen=True)
-class Caller:
+class UserTokenizer:
     name: str  # for messages
-    ask: Callable[[str, Sequence[Any]], Answers]  # takes one of the ways in `calls`, and the inputs
+    ask: Callable[[str, Sequence[Any]], Answers]  # takes one of the ways in `call_script`, and the inputs
     ways: Sequence[str] = ()  # A library's object has only these. A transformers tokenizer has all, and lists none.
-    facts: Callable[[int], Mapping[str, Any]] = field(default=lambda known_ids: {})  # see `calls.facts`
+    facts: Callable[[int], Mapping[str, Any]] = field(default=lambda known_ids: {})  # see `call_script.facts`
     remedy: str = f"a bundle cannot carry that code, so, {NAME_THE_FILE}"  # for a difference
 
 
-def of_object(tokenizer: Any, name: str) -> Caller:
+def of_object(tokenizer: Any, name: str) -> UserTokenizer:
     if isinstance(tokenizer, tiktoken.Encoding):
         functions: dict[str, Callable[[str], Any]] = {
-            calls.ORDINARY: tokenizer.encode_ordinary,
-            calls.UNFRAMED: lambda text: tokenizer.encode(text, allowed_special="all"),
+            call_script.ORDINARY: tokenizer.encode_ordinary,
+            call_script.UNFRAMED: lambda text: tokenizer.encode(text, allowed_special="all"),
         }
     elif isinstance(tokenizer, SentencePieceProcessor):
         plain = {"out_type": int, "enable_sampling": False}
         functions = {
-            calls.ORDINARY: lambda text: tokenizer.encode(text, add_bos=False, add_eos=False, **plain),
-            calls.ENCODE: lambda text: tokenizer.encode(text, **plain),
+            call_script.ORDINARY: lambda text: tokenizer.encode(text, add_bos=False, add_eos=False, **plain),
+            call_script.ENCODE: lambda text: tokenizer.encode(text, **plain),
         }
     elif hasattr(tokenizer, "save_pretrained"):
-        return Caller(
+        return UserTokenizer(
             name,
-            lambda way, inputs: calls.answers(tokenizer, way, inputs),
-            facts=lambda known_ids: calls.facts(tokenizer, known_ids),
+            lambda way, inputs: call_script.answers(tokenizer, way, inputs),
+            facts=lambda known_ids: call_script.facts(tokenizer, known_ids),
         )
     else:
         functions = {
-            calls.CALL: lambda text: tokenizer.encode(text).ids,
-            calls.BATCH: lambda text: tokenizer.encode_batch([text])[0].ids,
-            calls.UNFRAMED: lambda text: tokenizer.encode(text, add_special_tokens=False).ids,
-            calls.PAIR: lambda pair: tokenizer.encode(*pair).ids,
-            calls.TYPE_IDS: lambda pair: tokenizer.encode(*pair).type_ids,
+            call_script.CALL: lambda text: tokenizer.encode(text).ids,
+            call_script.BATCH: lambda text: tokenizer.encode_batch([text])[0].ids,
+            call_script.UNFRAMED: lambda text: tokenizer.encode(text, add_special_tokens=False).ids,
+            call_script.PAIR: lambda pair: tokenizer.encode(*pair).ids,
+            call_script.TYPE_IDS: lambda pair: tokenizer.encode(*pair).type_ids,
         }
-    return Caller(
+    return UserTokenizer(
         name,
-        lambda way, inputs: [calls.ids_or_none(functions[way], each) for each in inputs],
+        lambda way, inputs: [call_script.ids_or_none(functions[way], each) for each in inputs],
         tuple(functions),
-        lambda known_ids: {"strings": calls.own_strings(tokenizer), "has_type_ids": True},
+        lambda known_ids: {"strings": call_script.own_strings(tokenizer), "has_type_ids": True},
     )
 
 
-def of_reference(reference: Reference) -> Caller:
+def of_reference(reference: Reference) -> UserTokenizer:
     """The library that reads a source's files. It has no answer for a text that holds a later added token."""
     unknown = any_of(reference.plain_added())
 
     def encode(text: str) -> list[int] | None:
         is_ordinary = reference.accepted(text) == text and not unknown.search(text)
-        return calls.ids_or_none(reference.encode, text) if is_ordinary else None
+        return call_script.ids_or_none(reference.encode, text) if is_ordinary else None
 
     remedy = "this is a fault of tokenbundle's, so report it with that text"
-    return Caller(reference.library, lambda way, texts: list(map(encode, texts)), (calls.ORDINARY,), remedy=remedy)
+    return UserTokenizer(
+        reference.library, lambda way, texts: list(map(encode, texts)), (call_script.ORDINARY,), remedy=remedy
+    )
 
 
 @contextmanager
-def of_class(folder: Path, class_name: str) -> Iterator[Caller]:
+def of_class(folder: Path, class_name: str) -> Iterator[UserTokenizer]:
     """Loads `module.Class` from the folder, or a class of transformers' by its bare name, in a new process."""
-    script = calls.__file__
+    script = call_script.__file__
     with Launcher(sys.executable) as launcher, launcher.reader(Mode(class_name, trust=True)) as reader:
 
         def ask(way: str, inputs: Sequence[Any]) -> Answers:
@@ -89,7 +91,7 @@ def of_class(folder: Path, class_name: str) -> Iterator[Caller]:
 
         try:
             reader.load_class(folder, class_name)
-            yield Caller(
+            yield UserTokenizer(
                 f"the class {class_name}", ask, facts=lambda known_ids: reader.ask("call", script, "facts", known_ids)
             )
         except (ReaderError, TooSlow) as error:

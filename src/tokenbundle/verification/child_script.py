@@ -79,7 +79,7 @@ def import_transformers(hidden: Sequence[str]) -> Any:
 
 class Questions:
     def start(self, hidden: list[str]) -> None:
-        """All that takes time and is none of the repo's doing."""
+        """Does the slow imports, so that they do not count against the repo's limit of time."""
         find = importlib.util.find_spec
         self.has_engine = bool(find("tokenbundle") and find("tokenbundle._engine"))
         self.transformers = import_transformers(hidden)

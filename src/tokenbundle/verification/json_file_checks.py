@@ -16,20 +16,20 @@ from ..families import tokenizer_json
 from ..families.reference import attempt, cutter
 from ..remote.bundle_parts import Added
 from ..report import Check, Finding
+from .comparing import Comparison
 from .differences import mismatch
 from .id_checks import FRAMED_TEXTS, PAIR, frame_faults
 from .part_checks import PartChecks
 from .parts import Parts, of_library
 from .reader import Ids
-from .sides import Duel
 from .table_checks import declared_faults
 
 _MAX_SHOWN_IDS = 1 << 16
 _OLDER = "vocab.json and merges.txt"
 
 
-class StockFile:
-    """A side. `library` applies no padding, truncation or dropout; `settings` has those that the file holds."""
+class JsonFile:
+    """The file as a tokenizer. Its padding, truncation and dropout are noted, and then turned off in `library`."""
 
     label = None
     new_ids: frozenset[int] = frozenset()
@@ -176,6 +176,10 @@ class StockFile:
         settings["model"] |= {"vocab": vocab, "merges": merges}
         if isinstance(built := attempt(Tokenizer.from_str, json.dumps(settings)), str):
             return Check(_OLDER, len(vocab), "ids", (Finding(f"{_OLDER} do not load: {built}", remedy, part="table"),))
-        twin = StockFile(built, _OLDER)
-        found = [each for check in PartChecks(Duel(self, twin), self.parts, twin.parts) for each in check.findings]
+        older_tokenizer = JsonFile(built, _OLDER)
+        found = [
+            each
+            for check in PartChecks(Comparison(self, older_tokenizer), self.parts, older_tokenizer.parts)
+            for each in check.findings
+        ]
         return Check(_OLDER, len(vocab), "ids", tuple(dataclasses.replace(each, remedy=remedy) for each in found))

@@ -1,4 +1,4 @@
-"""Runs each way of loading a repo, side by side, and decides what each is held to."""
+"""The stage that loads a repo. It runs a reader for each way of loading, and chooses the checks for each reader."""
 
 import dataclasses
 import os
@@ -11,17 +11,17 @@ from ..bundle.manifest import Manifest
 from ..bundle.names import CONFIG, TOKENIZER_CONFIG
 from ..families import settings
 from ..report import Check, LeftOut
-from . import class_checks, corpus_checks, reader_checks
+from . import class_checks, corpus_checks, tokenizer_checks
+from .comparing import Comparison
 from .differences import TABLE_REMEDY, mismatch
 from .expectations import Expectations
 from .id_checks import FRAMED_TEXTS, Sample, check_decoding
+from .json_file_checks import JsonFile
 from .launcher import Launcher
-from .part_checks import PartChecks, search_alone
+from .part_checks import PartChecks, search_by_texts
 from .parts import Parts
 from .reader import Mode, Reader, ReaderError, TooSlow, vocabulary_bytes
 from .remote_code import RepoCode
-from .sides import Duel
-from .stock_checks import StockFile
 from .table_checks import check_table
 from .texts import words_of
 
@@ -32,27 +32,27 @@ _MOST_BYTES_AT_ONCE = 24 << 20  # With a larger vocabulary, readers take turns, 
 
 @dataclass
 class _Session:
-    """One reader, and what it has shown."""
+    """One reader, and the results of its checks."""
 
     mode: Mode
     stack: ExitStack
-    reader: Reader | None = None  # while it can be asked
-    facts_of: Reader | None = None  # if it loaded the repo
+    reader: Reader | None = None  # None once the process has ended
+    loaded_reader: Reader | None = None  # The same reader, kept after its end if it loaded the repo.
     is_held_to_the_source: bool = True
     checks: list[Check] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
 
 
-class Readers(ExitStack):
-    """`start` sets them going, and `finish` waits for them. In between, the caller compares `tokenizer.json`."""
+class LoadingStage(ExitStack):
+    """`start` starts the readers, and `finish` waits for them. In between, the caller compares `tokenizer.json`."""
 
     def __init__(self, launcher: Launcher, wanted: Expectations, code: RepoCode, modes: Sequence[Mode]) -> None:
         super().__init__()
-        self.launcher, self.wanted, self.code, self.stock = launcher, wanted, code, wanted.stock
+        self.launcher, self.wanted, self.code, self.json_file = launcher, wanted, code, wanted.json_file
         self._sessions = [_Session(mode, self.enter_context(ExitStack())) for mode in modes]
         self._takes_turns = vocabulary_bytes(wanted.repo.folder) > _MOST_BYTES_AT_ONCE
         self._pool = self.enter_context(ThreadPoolExecutor(3))
-        self.push(lambda error, *_: launcher.stop() if error else None)  # Or the pool would wait for its readers.
+        self.push(lambda error, *_: launcher.stop() if error else None)  # Else the pool would wait for the readers.
         self._jobs: list[Future[None]] = []
         self._file_checks: Future[Sequence[Check]] = Future()
         self.callback(self._file_checks.cancel)
@@ -67,11 +67,11 @@ class Readers(ExitStack):
     @property
     def running(self) -> list[Reader]:
         """The readers that have loaded the repo and can still be asked."""
-        return [session.reader for session in self._sessions if session.reader and session.facts_of]
+        return [session.reader for session in self._sessions if session.reader and session.loaded_reader]
 
     @property
     def loaded(self) -> list[Reader]:
-        return [session.facts_of for session in self._sessions if session.facts_of]
+        return [session.loaded_reader for session in self._sessions if session.loaded_reader]
 
     @property
     def with_torch(self) -> Reader | None:
@@ -83,7 +83,7 @@ class Readers(ExitStack):
             self._jobs = [self._pool.submit(self._run, session) for session in self._sessions]
 
     def start_on_a_copy(self, manifest: Manifest, samples: Sequence[Sample]) -> None:
-        self._ask = lambda _, reader: reader_checks.check_copy(reader, manifest, samples)
+        self._ask = lambda _, reader: tokenizer_checks.check_copy(reader, manifest, samples)
         self.start((), has_corpus=False)
 
     def finish(self, file_checks: Sequence[Check]) -> None:
@@ -102,7 +102,7 @@ class Readers(ExitStack):
         session.reader = reader = session.stack.enter_context(self.launcher.reader(session.mode))
         try:
             if self._admit(session, reader):
-                session.facts_of = reader
+                session.loaded_reader = reader
                 self._note(session, self._ask(session, reader))
         except TooSlow as late:
             session.reader = None
@@ -118,7 +118,7 @@ class Readers(ExitStack):
                 session.checks.append(result)
 
     def _admit(self, session: _Session, reader: Reader) -> bool:
-        loading = reader_checks.load(reader, self.wanted.repo)
+        loading = tokenizer_checks.load(reader, self.wanted.repo)
         refuses = any("trust_remote_code" in finding.problem for finding in loading.findings)
         if reader.label == ENGINE and reader.facts.get("engine") == "portable":
             cause = "this tokenizer does not run on" if reader.facts["has_engine"] else "is not installed"
@@ -135,8 +135,8 @@ class Readers(ExitStack):
     def _questions(self, session: _Session, reader: Reader) -> Iterator[Check | LeftOut | None]:
         wanted = self.wanted
         is_first = session is self._sessions[0]
-        # These come first, since most need no ids of the source's, which this process is still working out.
-        once = list(reader_checks.check_once(reader, wanted, self._examples)) if is_first else []
+        # These checks come first, because most do not need the source's ids, which are still being worked out.
+        once = list(tokenizer_checks.check_once(reader, wanted, self._examples)) if is_first else []
         if is_code := reader.mode.trust and self.code.has_tokenizer_code:
             yield from self._of_code(reader)
         else:
@@ -150,75 +150,79 @@ class Readers(ExitStack):
         has_right_ids = parts <= {"framing", "decoder"} and (wanted.is_vocabulary_sound or not is_code)
         if wanted.training and not has_right_ids:
             yield LeftOut("The ids of chats, until those of plain text are right.")
-        yield from reader_checks.check_each(reader, wanted, with_chats=has_right_ids)
+        yield from tokenizer_checks.check_each(reader, wanted, with_chats=has_right_ids)
         yield from once
 
     def _of_code(self, reader: Reader) -> Iterator[Check | LeftOut]:
-        """Remote code has no parts to read. Ours has its vocabulary's, and anybody else's gets the search alone."""
-        wanted, stock = self.wanted, self.stock
+        """Remote code has no parts to compare, so it is tried on texts. Code that is not ours gets more of them."""
+        wanted, json_file = self.wanted, self.json_file
         yield (table := check_table(reader, wanted.reference))
         if not wanted.is_vocabulary_sound:
             yield LeftOut("The ids that the remote code gives, until its vocabulary is mended.")
         elif wanted.source and not table.ok:
-            duel, words = Duel(wanted.source, reader), words_of(wanted.source.reference.tokens)
-            problem = f"{duel.differs('table')}: the ids stand for other text"
-            yield duel.sampling("table", *duel.search(words, "table", problem, TABLE_REMEDY))
+            comparison, words = Comparison(wanted.source, reader), words_of(wanted.source.reference.tokens)
+            problem = f"{comparison.differs('table')}: the ids stand for other text"
+            yield comparison.sampling("table", *comparison.search(words, "table", problem, TABLE_REMEDY))
         elif wanted.source:
-            checks = list(reader_checks.compare_ids(reader, wanted, is_proved=False))
+            checks = list(tokenizer_checks.compare_ids(reader, wanted, is_proved=False))
             if not wanted.family and all(check.ok for check in checks):
                 checks.append(
-                    search_alone(Duel(wanted.source, reader), wanted.source.parts, wanted.source.reference.tokens)
+                    search_by_texts(
+                        Comparison(wanted.source, reader), wanted.source.parts, wanted.source.reference.tokens
+                    )
                 )
             yield from checks
-            yield from reader_checks.compare_added(reader, wanted) if all(check.ok for check in checks) else ()
-        if stock and not wanted.family and not (wanted.source and wanted.frame):
+            yield from tokenizer_checks.compare_added(reader, wanted) if all(check.ok for check in checks) else ()
+        if json_file and not wanted.family and not (wanted.source and wanted.frame):
             self._file_checks.result()
-            yield self._same_with_trust(reader, stock)
+            yield self._same_with_trust(reader, json_file)
 
-    def _same_with_trust(self, reader: Reader, stock: StockFile) -> Check:
+    def _same_with_trust(self, reader: Reader, json_file: JsonFile) -> Check:
         problem = "ids without trust_remote_code differ from those with it"
         remedy = "make tokenizer.json agree with the remote code, or remove it so that loading without trust fails"
         text, count, findings = FRAMED_TEXTS[0], 1, []
         if not self.wanted.source:
-            names = stock.parts.model.names
-            tokens = {i: stock.parts.data_of(name) for i, name in sorted(names.items()) if i not in stock.added}
-            search = search_alone(Duel(reader, stock), stock.parts, tokens)
+            names = json_file.parts.model.names
+            tokens = {i: json_file.parts.data_of(name) for i, name in sorted(names.items()) if i not in json_file.added}
+            search = search_by_texts(Comparison(reader, json_file), json_file.parts, tokens)
             count = search.count
             findings = [dataclasses.replace(each, problem=problem, remedy=remedy) for each in search.findings]
-        if not findings and (right := reader.called([text])[0]) != (found := stock.called([text])[0]):
+        if not findings and (right := reader.called([text])[0]) != (found := json_file.called([text])[0]):
             findings = [mismatch(problem, remedy, text, right, found, "framing")]
         return reader.check("same ids as without trust", count, "texts", findings)
 
     def _of_a_class(self, session: _Session, reader: Reader) -> Iterator[Check | LeftOut]:
-        """A class is held to its own tokenizer.json, and to the same class on the source, or else to the source."""
-        wanted, stock = self.wanted, self.stock
+        """Compares a transformers class with tokenizer.json, and with the source, as that class loads it if it can."""
+        wanted, json_file = self.wanted, self.json_file
         with ExitStack() as stack:
-            twin = None if wanted.manifest else self._class_on_the_source(reader, stack)
+            source_reader = None if wanted.manifest else self._class_on_the_source(reader, stack)
             file_checks = self._file_checks.result()
             if not all(check.ok for check in file_checks):
                 session.is_held_to_the_source = False
                 yield LeftOut(f"The ids that {reader.name} gives, until tokenizer.json is mended.")
                 return
-            known = [side.parts for side in (stock, wanted.source) if side]
+            known = [tokenizer.parts for tokenizer in (json_file, wanted.source) if tokenizer]
             parts = class_checks.parts_of(reader, known)
             checks: list[Check] = []
-            if twin:
+            if source_reader:
                 session.is_held_to_the_source = False
-                twin_parts = class_checks.parts_of(twin, [parts, *known])
-                checks += class_checks.against_the_sources_class(twin, twin_parts, reader, parts, wanted.texts)
-        if stock and all(check.ok for check in checks):
-            config, is_strict = wanted.repo.config(TOKENIZER_CONFIG), bool(wanted.source and not twin)
-            checks += class_checks.against_its_file(stock, reader, parts, wanted.texts, config, is_strict=is_strict)
-        elif not (stock or twin):
+                source_reader_parts = class_checks.parts_of(source_reader, [parts, *known])
+                checks += class_checks.against_the_sources_class(
+                    source_reader, source_reader_parts, reader, parts, wanted.texts
+                )
+        if json_file and all(check.ok for check in checks):
+            config, is_strict = wanted.repo.config(TOKENIZER_CONFIG), bool(wanted.source and not source_reader)
+            checks += class_checks.against_its_file(json_file, reader, parts, wanted.texts, config, is_strict=is_strict)
+        elif not (json_file or source_reader):
             checks += self._against_the_source(reader, parts)
         yield from checks
         if session.is_held_to_the_source and all(check.ok for check in checks):
             is_proved = parts is not None and all(
                 check.proved for check in (*file_checks, *checks) if check.part == "merges"
             )
-            sampled = list(reader_checks.compare_ids(reader, wanted, is_proved=is_proved))
+            sampled = list(tokenizer_checks.compare_ids(reader, wanted, is_proved=is_proved))
             yield from (sampled := [self._decoding_as_the_source(reader, check) for check in sampled])
-            yield from reader_checks.compare_added(reader, wanted) if all(check.ok for check in sampled) else ()
+            yield from tokenizer_checks.compare_added(reader, wanted) if all(check.ok for check in sampled) else ()
 
     def _decoding_as_the_source(self, reader: Reader, check: Check) -> Check:
         """A class may decode by code of its own, so a bundle that keeps its source's class is held to that class."""
@@ -228,43 +232,45 @@ class Readers(ExitStack):
             warnings = tuple(dataclasses.replace(finding, warning=True) for finding in check.findings)
             return dataclasses.replace(check, findings=warnings)
         with ExitStack() as stack:
-            if twin := self._class_on_the_source(reader, stack):
-                return check_decoding(Duel(twin, reader), self.wanted.probes, exact=True)
+            if source_reader := self._class_on_the_source(reader, stack):
+                return check_decoding(Comparison(source_reader, reader), self.wanted.probes, exact=True)
         return check
 
     def _against_the_source(self, reader: Reader, parts: Parts | None) -> Iterator[Check]:
         if source := self.wanted.source:
-            duel = Duel(source, reader)
+            comparison = Comparison(source, reader)
             if source.parts and parts:
-                yield from PartChecks(duel, source.parts, parts)
+                yield from PartChecks(comparison, source.parts, parts)
             else:
-                yield search_alone(duel, source.parts, source.reference.tokens)
+                yield search_by_texts(comparison, source.parts, source.reference.tokens)
 
     def _class_on_the_source(self, reader: Reader, stack: ExitStack) -> Reader | None:
-        """The source's folder as transformers loads it, if it was made for that, and takes the same class."""
-        wanted, folder = self.wanted, self.wanted.origin.folder
+        """A reader of the source's folder. None unless transformers loads that folder with the repo's class."""
+        wanted, folder = self.wanted, self.wanted.source_settings.folder
         if not (folder and wanted.reference) or wanted.family or settings.own_code(folder):
             return None
         if wanted.reference.library != "tokenizers" or not any(
             (folder / name).is_file() for name in (TOKENIZER_CONFIG, CONFIG)
         ):
             return None
-        twin = stack.enter_context(self.launcher.reader(_SOURCE))
+        source_reader = stack.enter_context(self.launcher.reader(_SOURCE))
         with suppress(ReaderError, TooSlow):
-            twin.load(folder)
-        twin.new_ids = wanted.source.new_ids if wanted.source else frozenset()
-        return twin if twin.facts.get("class") == reader.facts["class"] else None
+            source_reader.load(folder)
+        source_reader.new_ids = wanted.source.new_ids if wanted.source else frozenset()
+        return source_reader if source_reader.facts.get("class") == reader.facts["class"] else None
 
     def check_corpus(self, files: Sequence[str | os.PathLike[str]], field: str) -> None:
-        """A class that is held to the source's class, whose habits it shares, is stood in for by its file."""
+        """If the repo's class was compared with the same class on the source, tokenizer.json takes its place here."""
         source = self.wanted.source
-        sessions = [each for each in self._sessions if each.reader and each.facts_of]
+        sessions = [each for each in self._sessions if each.reader and each.loaded_reader]
         if not (source and sessions):
             return
-        sides = [each.reader if each.is_held_to_the_source or not self.stock else self.stock for each in sessions]
-        duels = [Duel(source, side) for side in sides if side]
+        tokenizers = [
+            each.reader if each.is_held_to_the_source or not self.json_file else self.json_file for each in sessions
+        ]
+        comparisons = [Comparison(source, tokenizer) for tokenizer in tokenizers if tokenizer]
         try:
-            checks, failed = corpus_checks.check_corpus(files, field, duels, source.reference, self._pool)
+            checks, failed = corpus_checks.check_corpus(files, field, comparisons, source.reference, self._pool)
         except TooSlow as late:
             checks, failed = [Check("time limit", 1, "limits", (late.finding,))], 0
         sessions[-1].checks += checks

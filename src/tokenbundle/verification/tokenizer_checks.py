@@ -1,4 +1,4 @@
-"""Everything that one reader is asked, in order."""
+"""The checks of a tokenizer that a reader has loaded."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,15 +12,15 @@ from . import chat_checks, id_checks, table_checks, template_checks
 from .added_checks import check_added
 from .chat_cases import training_chats
 from .class_checks import pair_of
+from .comparing import Comparison
 from .differences import REBUILD, shrunk_difference
 from .expectations import Expectations
 from .id_checks import Sample
 from .marker_checks import MarkerChecks
-from .origin import DEFAULT
 from .parts import PIECES
 from .reader import Case, Ids, Reader, ReaderError, any_of
 from .repo import Repo
-from .sides import Duel
+from .stated_settings import DEFAULT
 from .template_words import words_in
 
 
@@ -41,21 +41,21 @@ def load(reader: Reader, repo: Repo) -> Check:
 
 
 def compare_ids(reader: Reader, wanted: Expectations, *, is_proved: bool) -> Iterator[Check]:
-    """Holds a reader to the source on samples. One whose parts are proved to be the source's gets only the probes."""
+    """Compares a reader with the source on samples. If its parts are proved to be the source's, the probes suffice."""
     if not (wanted.source and (reference := wanted.reference)):
         return
-    duel, checks = Duel(wanted.source, reader), list[Check]()
+    comparison, checks = Comparison(wanted.source, reader), list[Check]()
     if not is_proved:
-        checks.append(id_checks.check_texts("each token's text", duel, reference, wanted.each_token))
+        checks.append(id_checks.check_texts("each token's text", comparison, reference, wanted.each_token))
     if all(check.ok for check in checks):
-        checks.append(id_checks.check_texts("probe texts", duel, reference, wanted.probes))
+        checks.append(id_checks.check_texts("probe texts", comparison, reference, wanted.probes))
     yield from checks
     if not all(check.ok for check in checks):
         return
     word_end = wanted.source.parts.model.settings.get("end_of_word_suffix", "") if wanted.source.parts else ""
-    yield id_checks.check_decoding(duel, wanted.probes, exact=wanted.family is not None, word_end=word_end)
+    yield id_checks.check_decoding(comparison, wanted.probes, exact=wanted.family is not None, word_end=word_end)
     if wanted.pair:
-        yield reader.check("pairs", 1, "pairs", [id_checks.pair_fault(duel, wanted.pair, pair_of(reader))])
+        yield reader.check("pairs", 1, "pairs", [id_checks.pair_fault(comparison, wanted.pair, pair_of(reader))])
 
 
 def compare_added(reader: Reader, wanted: Expectations) -> Iterator[Check]:
@@ -64,26 +64,25 @@ def compare_added(reader: Reader, wanted: Expectations) -> Iterator[Check]:
     is_ours, tokens = bool(wanted.family and reader.mode.trust), wanted.source.added
     if wanted.family and not wanted.family.finds_control_tokens:
         tokens = dict(reference.added)
-    elif not (
-        wanted.family or wanted.manifest
-    ):  # Where the source lists none, a repo need not find control tokens in text.
+    elif not (wanted.family or wanted.manifest):
+        # If the source lists no added tokens, a repo need not find its control tokens in text.
         tokens = {i: token for i, token in tokens.items() if i in reference.added or i in reader.added}
     parts = wanted.source.parts
     is_alike = is_ours or not (parts and parts.model.kind == PIECES)
-    check = check_added(Duel(wanted.source, reader), tokens, reference.tokens, is_read=False, is_alike=is_alike)
+    check = check_added(Comparison(wanted.source, reader), tokens, reference.tokens, is_read=False, is_alike=is_alike)
     if check.count:
         yield reader.check("added tokens", check.count, check.unit, check.findings)
 
 
 def check_each(reader: Reader, wanted: Expectations, *, with_chats: bool) -> Iterator[Check]:
-    """The checks that every reader gets, whatever its ids are held to."""
+    """The checks that every reader gets."""
     reference, family = wanted.reference, wanted.family
     if reference:
         yield table_checks.check_control_ids(reader, reference, found_in_text=not family or family.finds_control_tokens)
     else:
         yield id_checks.check_round_trip(reader, wanted.texts)
     if wanted.manifest and wanted.source:
-        yield _check_recorded(reader, wanted.manifest, Duel(wanted.source, reader).is_usable)
+        yield _check_recorded(reader, wanted.manifest, Comparison(wanted.source, reader).is_usable)
     if wanted.declared:
         yield table_checks.check_declared_ids(reader, wanted.declared)
     promises_bos = wanted.repo.config("tokenizer_config.json").get("add_bos_token") is True
@@ -94,12 +93,15 @@ def check_each(reader: Reader, wanted: Expectations, *, with_chats: bool) -> Ite
         return
     template = wanted.templates.get(DEFAULT)
     if wanted.training:
-        # Our code knows nanochat's own template, and only with that one is it held to more than a template can do.
+        # With nanochat's own template, our code must also get right the chats that no template can.
         is_exact = bool(family and reader.mode.trust) and (template or "").strip() == CHAT_TEMPLATE.strip()
-        cases, required = _chats(reader, wanted, is_exact), bool(family or wanted.manifest or wanted.origin.templates)
+        cases, required = (
+            _chats(reader, wanted, is_exact),
+            bool(family or wanted.manifest or wanted.source_settings.templates),
+        )
         yield chat_checks.check_chats(reader, wanted.training, cases, required=required, is_exact=is_exact)
         return
-    followed, has_code = template or wanted.origin.templates.get(DEFAULT), reader.mode.trust
+    followed, has_code = template or wanted.source_settings.templates.get(DEFAULT), reader.mode.trust
     if followed and has_code and (not family or family.finds_control_tokens) and chat_checks.has_chats(reader):
         yield template_checks.check_followed(reader, followed, is_foreign=not family)
 
@@ -111,7 +113,7 @@ def _check_recorded(reader: Reader, manifest: Manifest, is_usable: Callable[[str
 
 
 def check_copy(reader: Reader, manifest: Manifest, samples: Sequence[Sample]) -> Iterator[Check]:
-    """All that a reader of a copy is asked. `samples` have the source's ids."""
+    """The few checks for the download of a verified bundle. `samples` have the source's ids."""
     added = any_of(reader.facts["plain_added"])
     yield _check_recorded(reader, manifest, lambda text: not added.search(text))
     for sample in samples:
@@ -140,7 +142,7 @@ def _chats(reader: Reader, wanted: Expectations, is_exact: bool) -> list[Case]:
 
 def check_once(reader: Reader, wanted: Expectations, examples: Sequence[str]) -> Iterator[Check | LeftOut | None]:
     """The checks that only the first reader gets. None stands for one that does not apply."""
-    template, right = wanted.templates.get(DEFAULT), wanted.origin.templates
+    template, right = wanted.templates.get(DEFAULT), wanted.source_settings.templates
     if (
         right
         and not wanted.training
@@ -155,7 +157,7 @@ def check_once(reader: Reader, wanted: Expectations, examples: Sequence[str]) ->
     end = wanted.training(probes.CHATS[0])[0][-1] if wanted.training else chat_checks.end_of_turn(reader)
     if template and end is None:
         yield LeftOut("That generation stops at the end of a turn: no control token ends one.", "the end of a turn")
-    markers = MarkerChecks(reader, wanted.repo, wanted.origin, end, wanted.listed)
+    markers = MarkerChecks(reader, wanted.repo, wanted.source_settings, end, wanted.listed)
     yield from (
         markers.check_roles(is_ours=wanted.family is not None),
         markers.check_stated_ids(),

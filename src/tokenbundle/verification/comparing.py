@@ -1,4 +1,4 @@
-"""The tokenizers that are compared, behind one interface: the source, a file, or a reader."""
+"""Compares two tokenizers. Each may be the source, a `tokenizer.json`, or a reader."""
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,14 +17,14 @@ _BATCH_TEXTS = 10_000
 _BESIDE_MARKERS = ("", "a", " a", "a ", "The", " ", "  ", "\n", "1", ".", "é")
 
 
-class Side(Protocol):
+class Comparable(Protocol):
     @property
     def name(self) -> str:
         """For messages."""
 
     @property
     def label(self) -> str | None:
-        """That of its reader, if it is one."""
+        """How a reader loaded the repo. None for a tokenizer in this process."""
 
     @property
     def added(self) -> Mapping[int, Added]: ...
@@ -42,7 +42,7 @@ class Side(Protocol):
     def decode(self, rows: Sequence[list[int]]) -> list[str]: ...
 
 
-class ReferenceSide:
+class LibraryTokenizer:
     """A source, or a bundle's own vocabulary, as its library reads it."""
 
     label = None
@@ -70,22 +70,27 @@ class ReferenceSide:
         return [attempt(self.reference.decode, ids) for ids in rows]
 
 
-class Duel:
-    """Two sides, of which the first is taken to be right."""
+class Comparison:
+    """Two tokenizers. The ids of `right` count as correct."""
 
-    def __init__(self, right: Side, other: Side) -> None:
+    def __init__(self, right: Comparable, other: Comparable) -> None:
         self.right, self.other = right, other
         self.known_faults: list[Callable[[str], bool]] = []  # whether a fault that has been found shows in a text
-        self._reference = right.reference if isinstance(right, ReferenceSide) else None
-        # A plain added token is found in ordinary text too. Where the sides differ in one, that is another check's.
-        plain = [{(i, token) for i, token in side.added.items() if not token.special} for side in (right, other)]
+        self._reference = right.reference if isinstance(right, LibraryTokenizer) else None
+        # A plain added token is found in ordinary text too. If only one tokenizer has it, `check_added` says so.
+        plain = [
+            {(i, token) for i, token in tokenizer.added.items() if not token.special} for tokenizer in (right, other)
+        ]
         unseen = [
-            name for side in (right, other) if isinstance(side, ReferenceSide) for name in side.reference.plain_added()
+            name
+            for tokenizer in (right, other)
+            if isinstance(tokenizer, LibraryTokenizer)
+            for name in tokenizer.reference.plain_added()
         ]
         self._confusing = any_of([*(token.content for _, token in plain[0] ^ plain[1]), *unseen])
 
     def usable(self, texts: Iterable[str]) -> Iterable[str]:
-        """The texts on which both owe the same ordinary ids."""
+        """The texts for which both tokenizers must give the same ordinary ids."""
         accepted = map(self._reference.accepted, texts) if self._reference else texts
         return filter(self.is_usable, accepted)
 
@@ -96,7 +101,7 @@ class Duel:
         return not self._confusing.search(text)
 
     def search(self, texts: Iterable[str], part: Part | None, problem: str, remedy: str) -> tuple[int, Finding | None]:
-        """How many texts were tried, and the smallest difference in ordinary ids, from the first batch that has one."""
+        """Gives the number of texts tried, and the smallest difference in the first batch that has a difference."""
         count, usable = 0, iter(self.usable(texts))
         while batch := list(itertools.islice(usable, min(64 + 2 * count, _BATCH_TEXTS))):
             count += len(batch)
@@ -110,8 +115,8 @@ class Duel:
         shared = [token.content for i, token in sorted(self.right.added.items()) if self.other.added.get(i) == token]
         if self.known_faults or not shared:
             return None
-        names, sides = dict.fromkeys([*shared[:2], *shared[-2:]]), list(itertools.product(_BESIDE_MARKERS, repeat=2))
-        texts = list(self.usable(f"{before}{name}{behind}" for name in names for before, behind in sides))
+        names, contexts = dict.fromkeys([*shared[:2], *shared[-2:]]), list(itertools.product(_BESIDE_MARKERS, repeat=2))
+        texts = list(self.usable(f"{before}{name}{behind}" for name in names for before, behind in contexts))
         encoders, problem = (self.right.marked, self.other.marked), f"{problem}, beside an added token"
         return shrunk_difference(texts, *encoders, problem, remedy, part, new_ids=self.right.new_ids)
 

@@ -1,6 +1,6 @@
 """The ways in which users call a tokenizer. A source's own tokenizer and the bundle's are both called through here.
 
-This file imports nothing of tokenbundle's, since `reader_process` also runs it, for a folder's own class.
+This file imports nothing of tokenbundle's, since `child_script` also runs it, for a folder's own class.
 """
 
 import inspect

@@ -20,14 +20,14 @@ DEFAULT = "default"
 
 
 @dataclass(frozen=True)
-class Origin:
-    """What a source states besides its vocabulary. Where it is silent, the repo is free."""
+class StatedSettings:
+    """What a source states besides its vocabulary. The repo may choose whatever the source does not state."""
 
     folder: Path | None = None
     roles: Mapping[str, str] = field(default_factory=dict)
     templates: Mapping[str, str] = field(default_factory=dict)
     stops: tuple[int, ...] = ()
-    chosen: Mapping[str, str] = field(default_factory=dict)  # the roles that were named at packing, which will do too
+    chosen: Mapping[str, str] = field(default_factory=dict)  # roles from the options of `pack`, which are accepted too
 
 
 def roles_in(config: Mapping[str, Any]) -> dict[str, str]:
@@ -62,26 +62,28 @@ def templates_in_files(folder: Path) -> dict[str, str]:
 
 
 def templates_in(folder: Path) -> dict[str, str]:
-    """By their names. The files win over the config."""
+    """A folder's chat templates, by name. The `.jinja` files win over the config."""
     return templates_in_files(folder) or templates_in_config(folder)
 
 
-def _of_folder(folder: Path) -> Origin:
+def _of_folder(folder: Path) -> StatedSettings:
     roles = roles_in(settings.json_in(folder, SPECIAL_TOKENS_MAP)) | roles_in(
         settings.json_in(folder, TOKENIZER_CONFIG)
     )
     generation = settings.json_in(folder, GENERATION_CONFIG) or settings.json_in(folder, CONFIG)
-    return Origin(folder, roles, templates_in(folder), tuple(ids_in(generation, "eos_token_id")))
+    return StatedSettings(folder, roles, templates_in(folder), tuple(ids_in(generation, "eos_token_id")))
 
 
-def read_origin(source: str | os.PathLike[str] | None, given: Options, manifest: Manifest | None) -> Origin:
-    """The options, given now or at packing, have the last word."""
+def read_source_settings(
+    source: str | os.PathLike[str] | None, given: Options, manifest: Manifest | None
+) -> StatedSettings:
+    """Options override the source's configs, whether they are given now or were given to `pack`."""
     folder = found[0] if source is not None and (found := input_files(source)) else None
     is_beside_a_pickle = folder and family_of(folder).takes_checkpoints and not bundle_family(folder)
-    origin = _of_folder(folder) if folder and not is_beside_a_pickle else Origin()
-    recorded, roles, templates = Options.of_manifest(manifest), dict(origin.roles), origin.templates
+    source_settings = _of_folder(folder) if folder and not is_beside_a_pickle else StatedSettings()
+    recorded, roles, templates = Options.of_manifest(manifest), dict(source_settings.roles), source_settings.templates
     if manifest:  # Its model need not be the source's, and a checkpoint that is tuned for chat has an EOS of its own.
-        origin = dataclasses.replace(origin, stops=())
+        source_settings = dataclasses.replace(source_settings, stops=())
         roles = {
             role: name for role, name in roles.items() if not (manifest.model and role in ("eos_token", "pad_token"))
         }
@@ -90,4 +92,4 @@ def read_origin(source: str | os.PathLike[str] | None, given: Options, manifest:
         templates = {**templates, DEFAULT: template}
     named, chosen = ({f"{role}_token": name for role, name in each.markers.items()} for each in (given, recorded))
     roles = ({} if source is None else chosen) | roles | named
-    return dataclasses.replace(origin, roles=roles, templates=templates, chosen=chosen)
+    return dataclasses.replace(source_settings, roles=roles, templates=templates, chosen=chosen)
