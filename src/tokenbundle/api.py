@@ -14,7 +14,7 @@ from typing_extensions import Unpack
 
 from . import models
 from .bundle.manifest import read_manifest
-from .bundle.names import MANIFEST, README, may_be_in_a_repo
+from .bundle.names import MANIFEST, may_be_in_a_repo
 from .bundle.workspace import Workspace, unchanging, workspace
 from .errors import BundleError
 from .families import Keywords, Options
@@ -35,10 +35,12 @@ from .hub.fetching import (
     refuse_empty,
     repo_at,
 )
+from .hub.further_files import fetch_base, fetch_included
 from .hub.local import LocalHub
-from .hub.uploading import Published, Target, publish
+from .hub.uploading import Published, Target, find_head, publish
 from .models import ExportReport, ModelOptions
-from .packing import Address, CardOptions, ModelChoice, PackOptions, PackReport, pack_local
+from .models.named_files import module_with_tokenizer
+from .packing import Address, CardOptions, ModelChoice, PackOptions, PackReport, pack_for_repo, pack_local
 from .report import VerifyReport
 from .scratch import scratch_folder
 from .verification import Launcher, Repo, SourceOptions, VerifyOptions, verify_repo
@@ -76,16 +78,29 @@ def _within(steps: tqdm, name: str) -> Callable[[str], None]:
 def _to_pack(
     source: AnySource, reading: SourceOptions, model: Place | None, options: PackOptions, token: str | None
 ) -> Iterator[tuple[LocalSource, PackOptions]]:
-    """The source and the model, both on this machine."""
+    """The source, the model and an adapter's base, all on this machine."""
     choice = options.model
+    if (
+        model is None
+        and isinstance(source, str | os.PathLike)
+        and (module := module_with_tokenizer(Path(source).expanduser()))
+    ):
+        source, model = module, None if choice.tokenizer_only else source
     with ExitStack() as stack:
         wanted = None if choice.tokenizer_only or model is not None else choice.checkpoint
         origin = stack.enter_context(local_source(source, reading, wanted, token))
-        unfetched = origin.unfetched
+        unfetched = fetch_included(source, origin.place, origin.unfetched, choice, token)
         if model is not None:
             folder, others = stack.enter_context(fetched(model, ModelOptions(), token))
-            choice, unfetched = dataclasses.replace(choice, folder=_path(folder)), unfetched + others
+            choice = dataclasses.replace(choice, folder=_path(folder))
+            unfetched = fetch_included(model, folder, others, choice, token)
+        if not choice.tokenizer_only:
+            fetch_base(choice.folder or Path(origin.place).expanduser(), token, with_weights=options.is_upload)
         yield origin, dataclasses.replace(options, model=choice, unfetched=unfetched)
+
+
+def _globs(globs: str | Sequence[str]) -> Sequence[str]:
+    return [globs] if isinstance(globs, str) else list(globs)
 
 
 def pack(
@@ -97,6 +112,9 @@ def pack(
     description: str | None = None,
     no_dummy_prefix: bool = False,
     tokenizer_only: bool = False,
+    include: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
+    replace: bool = False,
     stage: str | None = None,
     tag: str | None = None,
     step: int | None = None,
@@ -109,11 +127,15 @@ def pack(
     token: str | None = None,
     **options: Unpack[TokenKeywords],
 ) -> PackReport:
-    """Writes SOURCE as a bundle in OUT. On failure OUT is as it was, and no file of the user's is ever lost."""
+    """Writes SOURCE as a bundle in OUT. On failure OUT is as it was, and only `replace` can lose a user's file."""
     refuse_empty(out)
-    choice = ModelChoice(ModelOptions(stage, tag, step, dtype, settings or {}, stock), None, tokenizer_only)
+    checkpoint = ModelOptions(stage, tag, step, dtype, settings or {}, stock)
+    choice = ModelChoice(checkpoint, None, tokenizer_only, _globs(include), _globs(exclude))
     given = PackOptions(
-        Options.of({**options, "no_dummy_prefix": no_dummy_prefix}), choice, CardOptions(license, description)
+        Options.of({**options, "no_dummy_prefix": no_dummy_prefix}),
+        choice,
+        CardOptions(license, description),
+        replace=replace,
     )
     reading = SourceOptions(given.source, trust_remote_code, _places(corpus), field, is_verified_later=False)
     with _to_pack(source, reading, model, given, token) as (origin, chosen):
@@ -205,6 +227,9 @@ def upload(
     description: str | None = None,
     no_dummy_prefix: bool = False,
     tokenizer_only: bool = False,
+    include: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
+    replace: bool = False,
     stage: str | None = None,
     tag: str | None = None,
     step: int | None = None,
@@ -217,7 +242,7 @@ def upload(
     token: str | None = None,
     **options: Unpack[TokenKeywords],
 ) -> UploadReport:
-    """Packs SOURCE, verifies it, commits it, downloads that commit and verifies the download.
+    """Packs SOURCE, verifies the repo as it will be, commits, downloads that commit and verifies the download.
 
     With `rehearse` the Hub is a local one that ends with the call, and it never sees the user's token. `rehearse_on`
     is a rehearsal in which the repo starts with a folder's content. `keep_download` is a new folder for the commit.
@@ -228,12 +253,14 @@ def upload(
     target, rehearse = Target(repo_id, public, revision, create_pr), rehearse or rehearse_on is not None
     # A pull request's commit ends up on the branch that it was opened against.
     branch = None if revision in (None, "main") or str(revision).startswith("refs/") else revision
-    choice = ModelChoice(ModelOptions(stage, tag, step, dtype, settings or {}, stock), None, tokenizer_only)
+    checkpoint = ModelOptions(stage, tag, step, dtype, settings or {}, stock)
+    choice = ModelChoice(checkpoint, None, tokenizer_only, _globs(include), _globs(exclude))
     given = PackOptions(
         Options.of({**options, "no_dummy_prefix": no_dummy_prefix}),
         choice,
         CardOptions(license, description),
         Address(repo_id, branch),
+        replace=replace,
     )
     reading = SourceOptions(given.source, trust_remote_code, _places(corpus), field, is_verified_later=True)
     with _steps("Packing", 4) as steps, ExitStack() as stack:
@@ -247,22 +274,31 @@ def upload(
         scratch = stack.enter_context(scratch_folder())
         launcher = stack.enter_context(Launcher(sys.executable))
         launcher.warm_up()  # It imports transformers while this process packs.
-        bundle = scratch / "bundle"
-        packed = dataclasses.replace(pack_local(origin.place, bundle, chosen), out=repo_id)
+        if local:
+            api = stack.enter_context(client_for(local))
+        head = find_head(api, target, scratch / "head")
+        (bundle := scratch / "bundle").mkdir()
+        update = pack_for_repo(origin.place, bundle, chosen, head)
+        packed = update.report
+
         _next(steps, "Verifying the bundle")
         shared = VerifyOptions(trust_remote_code=trust_remote_code, launcher=launcher)
-        checks = dataclasses.replace(shared, model=chosen.model.folder, nanochat_code=_path(nanochat_code))
-        checks = dataclasses.replace(checks, progress=_within(steps, "Verifying the bundle"))
-        before = verify_repo(Repo.local(bundle, f"the bundle for {repo_id}"), _held_to(origin, reading, checks))
+        checks = dataclasses.replace(
+            _held_to(origin, reading, shared),
+            source=update.source,
+            model=chosen.model.folder if packed.model_files else bundle,  # A model that the repo keeps has no source.
+            nanochat_code=_path(nanochat_code),
+            progress=_within(steps, "Verifying the bundle"),
+        )
+        before = verify_repo(head.after(bundle, update.plan, f"the bundle for {repo_id}"), checks)
         if not before.ok:
             return UploadReport(repo_id, False, rehearse, packed, before)
 
         _next(steps, "Uploading")
         if local:
-            api = stack.enter_context(client_for(local))
-            for path in filter(Path.is_symlink, bundle.glob("*.safetensors")):  # The user's own files.
+            for path in filter(Path.is_symlink, bundle.rglob("*.safetensors")):  # These are the user's own files.
                 local.blobs.offer(path)
-        published = publish(api, bundle, scratch / "head", target)
+        published = publish(api, bundle, update.plan, head, target)
         _next(steps, "Verifying the download")
         after = _verify_download(api, repo_id, published, bundle, kept or scratch / "download", shared)
         download = str(kept.out) if kept else None
@@ -276,7 +312,7 @@ def _rehearsal_hub(target: Target, content: Place | None) -> Iterator[LocalHub]:
     if (folder := _path(content)) and not folder.is_dir():
         raise BundleError(f"{content}: not a folder; give --rehearse-on a clone or a download of the repo.")
     with LocalHub() as hub:
-        if folder or target.create_pr or (target.revision or "").startswith("refs/"):  # A pull request needs a repo.
+        if folder or target.needs_repo:
             try:
                 hub.add_repo(target.repo_id, folder, private=not target.public, branch=target.revision)
             except OSError as error:
@@ -287,7 +323,7 @@ def _rehearsal_hub(target: Target, content: Place | None) -> Iterator[LocalHub]:
 def _verify_download(
     api: Any, repo_id: str, published: Published, bundle: Path, place: Path | Workspace, checks: VerifyOptions
 ) -> VerifyReport:
-    """It needs no source: the hashes tie the download to the bundle, which has just been compared with one.
+    """It needs no source: the hashes and the parent commit tie the download to what has just been verified.
 
     A workspace gets the whole commit, and keeps it.
     """
@@ -304,8 +340,7 @@ def _verify_download(
                 download = commit.as_repo(folder)
             if not (sent := read_manifest(bundle)) or read_manifest(folder) != sent:
                 raise BundleError(f"{download.label}: the Hub gives back another {MANIFEST}; run it again.")
-            has_others = set(download.names) - {*sent.files, MANIFEST, README, ".gitattributes"}
-            report = verify_repo(download, dataclasses.replace(checks, is_copy=not has_others))
+            report = verify_repo(download, dataclasses.replace(checks, is_copy=True))
             if isinstance(place, Workspace):
                 place.fill(names)
             return report

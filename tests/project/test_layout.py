@@ -110,5 +110,6 @@ def test_the_root_bundle_and_the_released_hashes_are_current(tmp_path):
     assert [path.name for path in REMOTE_CODE if sha256(path) not in released.get(path.name, ())] == []
     tokenbundle.pack(ROOT, tmp_path)
     packed, root = (json.loads((folder / "tokenbundle.json").read_bytes()) for folder in (tmp_path, ROOT))
-    assert packed | {"card": None} == root  # The root's README is the project's, and no model card.
+    del packed["card_parts"]  # The root's README is the project's, and no model card.
+    assert packed | {"card": None} == root
     assert root["files"] == {name: sha256(ROOT / name) for name in root["files"]}

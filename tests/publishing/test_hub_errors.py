@@ -195,14 +195,14 @@ def test_a_pull_request_makes_neither_a_repo_nor_a_branch(hub, run):
 
 
 def test_a_token_that_is_renewed_during_the_pack_is_used(hub, monkeypatch):
-    monkeypatch.setenv("HF_TOKEN", "hf_expires")
-    pack_local = api.pack_local
+    pack_for_repo = api.pack_for_repo
 
     def long_pack(*arguments):
+        hub.server.token = "hf_renewed"
         monkeypatch.setenv("HF_TOKEN", hub.server.token)
-        return pack_local(*arguments)
+        return pack_for_repo(*arguments)
 
-    monkeypatch.setattr(api, "pack_local", long_pack)
+    monkeypatch.setattr(api, "pack_for_repo", long_pack)
     assert upload("dendro", "me/repo").ok
 
 

@@ -52,7 +52,7 @@ def test_linked_files_outlive_another_family_and_the_folder_itself_may_be_a_link
         move_out(bundle / name, outside)
     before = contents(outside)
     (tmp_path / "link").symlink_to(bundle)
-    pack("character", tmp_path / "link")
+    pack("character", tmp_path / "link", replace=True)
     assert contents(outside) == before and (bundle / "README.md").is_symlink()
 
 
@@ -93,7 +93,7 @@ def test_links_within_the_folder_and_those_of_the_hubs_cache_work(hub, tmp_path)
     snapshot = cache / snapshot_download("me/repo", cache_dir=cache, endpoint=hub.server.url)
     assert (snapshot / "README.md").is_symlink()
     move_out((snapshot / "model.safetensors").resolve(), cache / "blobs")  # Newer clients share blobs between repos.
-    assert upload(snapshot, "me/copy").ok and upload("dendro", "me/copy", rehearse_on=snapshot).ok
+    assert upload(snapshot, "me/copy").ok and upload("dendro", "me/copy", rehearse_on=snapshot, replace=True).ok
     assert hub.files("me/copy")["model.safetensors"] == (bundle / "model.safetensors").read_bytes()
     (snapshot / "README.md").unlink()
     (snapshot / "README.md").symlink_to(shutil.copy(bundle / "README.md", cache))

@@ -31,19 +31,20 @@ def test_a_saved_model_outlives_every_pack(last, llama, sources):
     pack(sources["spiece"], llama)
     assert set(MODEL_FILES) <= set(pack(llama, llama).files)
     assert not set(MODEL_FILES) & set(manifest_of(llama)["generated"])
-    report = pack(sources[last], llama) if last in sources else pack(llama, llama, tokenizer_only=True)
+    report = pack(sources.get(last, llama), llama, tokenizer_only=True, replace=last == "nanochat")
     assert model.items() <= contents(llama).items()
     assert all(f"{llama / name} is yours, and was kept." in report.notes for name in MODEL_FILES)
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_saved_model_is_the_users_too(hub, llama, sources, tmp_path):
     model = contents(llama)
     pack(sources["spiece"], llama)
     pack(llama, tmp_path / "copy")
     upload(llama, "me/repo")
     for source in ("spiece", "nanochat", "character"):
-        pack(sources[source], tmp_path / "copy")
-        upload(sources[source], "me/repo")
+        pack(sources[source], tmp_path / "copy", replace=True)
+        upload(sources[source], "me/repo", replace=True)
         assert model.items() <= contents(tmp_path / "copy").items() and model.items() <= hub.files().items()
 
 
@@ -52,8 +53,8 @@ def test_a_model_that_the_first_release_adopted_is_kept(hub, llama):
     adopt_as_the_first_release_did(first_release("spiece", llama), *MODEL_FILES)
     model["tokenizer.model"] = (llama / "tokenizer.model").read_bytes()  # It may have been the only copy.
     hub.put(contents(llama))
-    assert "tokenization_spiece.py" in pack("dendro", llama).removed
-    assert "tokenization_spiece.py" in upload("dendro", "me/repo").published.removed
+    assert "tokenization_spiece.py" in pack("dendro", llama, replace=True).removed
+    assert "tokenization_spiece.py" in upload("dendro", "me/repo", replace=True).published.removed
     assert model.items() <= contents(llama).items() and model.items() <= hub.files().items()
 
 
@@ -72,7 +73,8 @@ def test_an_untouched_bundle_of_the_first_release_can_be_packed_again_or_replace
         assert "tokenizer_config.json" not in manifest_of(in_place)["generated"]
         return
     assert "tokenizer_config.json" in manifest_of(in_place)["generated"]
-    assert "tokenizer_config.json" in pack("character" if name == "dendro" else "dendro", replaced).replaced
+    other = "character" if name == "dendro" else "dendro"
+    assert "tokenizer_config.json" in pack(other, replaced, replace=name not in ("dendro", "character")).replaced
 
 
 @pytest.mark.parametrize(
@@ -104,7 +106,7 @@ def test_a_checkpoint_is_packed_again_over_the_first_releases_bundle_of_it(tmp_p
 def test_a_vocabulary_that_was_packed_where_it_lay_stays(family, sources, tmp_path):
     files = contents(sources[family]) if family == "gpt2" else {"tokenizer.model": sources[family].read_bytes()}
     pack(write_files(tmp_path, files), tmp_path)
-    pack("character", tmp_path)
+    pack("character", tmp_path, replace=True)
     assert files.items() <= contents(tmp_path).items()
 
 
@@ -144,7 +146,7 @@ def test_packing_in_place_rewrites_only_our_keys_and_the_files_stay_the_users(ru
 def test_a_folder_from_save_pretrained_gives_a_bundle_that_can_be_replaced(bundles, tmp_path):
     AutoTokenizer.from_pretrained(bundles["nanochat"], trust_remote_code=True).save_pretrained(tmp_path / "saved")
     pack(tmp_path / "saved", tmp_path / "bundle")
-    pack("character", tmp_path / "bundle")
+    pack("character", tmp_path / "bundle", replace=True)
     assert contents(tmp_path / "bundle") == contents(bundles["character"])
 
 
@@ -156,7 +158,7 @@ def test_a_model_that_the_user_has_changed_stays_whole(changed, family, tmp_path
     data = (bundle / changed).read_bytes()
     (bundle / changed).write_bytes(data[:-1] + (b"\0" if changed == "model.safetensors" else b" "))
     model = {name: (bundle / name).read_bytes() for name in (*MODEL_FILES, "modeling_nanochat.py")}
-    pack(source if family == "nanochat" else family, bundle, tokenizer_only=True)
+    pack(source if family == "nanochat" else family, bundle, tokenizer_only=True, replace=family == "character")
     assert model.items() <= contents(bundle).items()
     assert AutoModelForCausalLM.from_pretrained(bundle, trust_remote_code=True).config.n_layer == 3
 
@@ -165,7 +167,7 @@ def test_whatever_is_replaced_or_removed_is_named(hub, run, sources, tmp_path):
     pack(sources["nanochat"], tmp_path)
     upload(sources["nanochat"], "me/repo")
     for command, place, files in (("pack", tmp_path, lambda: contents(tmp_path)), ("upload", "me/repo", hub.files)):
-        before, printed, after = files(), run(command, "dendro", place)[1], files()
+        before, printed, after = files(), run(command, "dendro", place, "--replace")[1], files()
         expected = {
             f"{'Replaced' if name in after else 'Removed'} {name}" for name in before if before[name] != after.get(name)
         }

@@ -119,7 +119,7 @@ def test_another_family_replaces_the_bundle_and_nothing_else(sources, bundles, t
     mine = {"notes.txt": b"mine", "README.md": b"# Mine", "chat_template.jinja": b"edited", "config.json": b"{}"}
     for name, data in mine.items():
         (tmp_path / name).write_bytes(data)
-    report = pack("character", tmp_path)
+    report = pack("character", tmp_path, replace=True)
     found, fresh = contents(tmp_path), contents(bundles["character"])
     assert found.pop("tokenbundle.json") != fresh.pop("tokenbundle.json")  # It has no hash of a new card.
     assert found == fresh | mine and not (tmp_path / "tokenizer").exists()

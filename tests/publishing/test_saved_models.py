@@ -29,6 +29,7 @@ def model_in(folder):
     return {name: data for name, data in contents(folder).items() if name.startswith(("model", "config", "gen", "LIC"))}
 
 
+@pytest.mark.slow
 def test_one_upload_sends_it_all_and_says_what_stayed(llama, run, tmp_path):
     status, printed, _ = run("upload", llama, "me/llama", "--rehearse", "--keep-download", tmp_path / "kept")
     last = printed.splitlines()[-1]
@@ -85,7 +86,7 @@ def test_the_model_of_another_folder_stays_the_users(llama, tmp_path, hashes_onl
     report = pack(source, tmp_path / "out", model=llama, **options)
     assert model_in(tmp_path / "out") == model_in(llama) and "tokenizer.json" in report.left_behind
     assert json.loads((tmp_path / "out/tokenbundle.json").read_bytes())["options"]["model"] == "llama"
-    pack("dendro", tmp_path / "out")
+    pack("dendro", tmp_path / "out", replace=True)
     assert model_in(tmp_path / "out") == model_in(llama)
 
 

@@ -28,6 +28,9 @@ class Destination(Protocol):
 
     def read(self, name: str) -> bytes: ...
 
+    def tokenizer_folder(self) -> Path:
+        """A folder on this machine that has the tokenizer's files."""
+
     def is_linked(self, name: str) -> bool:
         """We make no links, so such a file is never ours."""
 
@@ -36,7 +39,7 @@ class Destination(Protocol):
 
 
 class Folder:
-    """It hashes each file once, so it stands for the folder at one moment."""
+    """A folder at one moment: each file is hashed only once."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -60,6 +63,9 @@ class Folder:
 
     def read(self, name: str) -> bytes:
         return read_bounded(self.path / name)
+
+    def tokenizer_folder(self) -> Path:
+        return self.path
 
     def is_linked(self, name: str) -> bool:
         return any(links_to(self.path, name))

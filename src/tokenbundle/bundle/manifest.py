@@ -13,6 +13,7 @@ from ..files import read_json, write_json
 from .names import MANIFEST, is_inside
 
 FORMAT_VERSION = 2
+_OPTIONAL_KEYS = ("card_parts", "source_template")  # These are written only if they have a value.
 
 
 class Probe(TypedDict):
@@ -54,6 +55,14 @@ class Recorded(TypedDict, total=False):
     model: str  # the name of its folder
     license: str
     description: str
+    include: list[str]  # the names of the files that --include added
+
+
+class CardParts(TypedDict):
+    """A short hash of each paragraph, table row and example of the card, to tell them from text that is added later."""
+
+    generated: list[str]
+    from_source: list[str]  # The source's own card had these. Only an upload records them.
 
 
 @dataclass(frozen=True)
@@ -72,10 +81,13 @@ class Manifest:
     no_dummy_prefix: bool | None = None  # true if `pack` changed the source in that way
     options: Recorded | None = None
     added_tokens: dict[str, int] | None = None  # those that the source's configs and the options gave
+    card_parts: CardParts | None = None
+    source_template: str | None = None  # the SHA-256 of an upload's source's chat template, if no file has that hash
     format_version: Annotated[int, msgspec.Meta(ge=1)] = FORMAT_VERSION
 
     def write(self, folder: Path) -> None:
-        write_json(folder / MANIFEST, dataclasses.asdict(self))
+        keys = dataclasses.asdict(self)
+        write_json(folder / MANIFEST, {key: keys[key] for key in keys if keys[key] or key not in _OPTIONAL_KEYS})
 
 
 def read_manifest(folder: Path) -> Manifest | None:

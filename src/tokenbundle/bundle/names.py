@@ -12,9 +12,22 @@ SPECIAL_TOKENS_MAP = "special_tokens_map.json"
 ADDED_TOKENS = "added_tokens.json"
 STOCK_FILE = "tokenizer.json"
 TEMPLATE = "chat_template.jinja"
+PROCESSOR_TEMPLATE = "chat_template.json"  # Only processors read it, and they prefer it to TEMPLATE.
+PROCESSOR_CONFIG = "processor_config.json"
+PROCESSOR_CONFIGS = (PROCESSOR_CONFIG, "preprocessor_config.json", "video_preprocessor_config.json")
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+MODULES = "modules.json"  # sentence-transformers' list of a model's parts
 
 _LOADED_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors|model\.safetensors\.index\.json")
 _ANY_WEIGHTS = re.compile(r"[^/]+\.(safetensors|gguf|h5|msgpack|onnx)|(pytorch|adapter)_model[^/]*\.bin")
+# Loaders look for these beside a model's weights, though no config names them.
+_MODEL_SETTINGS = re.compile(
+    r"(generation_config|(video_)?preprocessor_config|processor_config|chat_template|quantiz(e|ation)_config)\.json"
+    r"|(config|adapter_config|modules|config_sentence_transformers|sentence_\w+_config|router_config)\.json"
+    r"|custom_generate/[^/]+"
+)
+_TOKENIZER_FOLDERS = ("tokenizer/", "additional_chat_templates/")
 # transformers reads these when they are there, whatever else a repo holds.
 _SHADOWING = re.compile(
     r"tokenizer\.json|tokenizer\.model|tekken\.json|added_tokens\.json|chat_template\.(jinja|json)|adapter_config\.json"
@@ -46,13 +59,39 @@ def is_loaded_weights(name: str) -> bool:
 
 
 def is_any_weights(name: str) -> bool:
-    return is_weights(name) or bool(_ANY_WEIGHTS.fullmatch(name))
+    """Weights of any format, in any folder."""
+    return is_weights(name) or bool(_ANY_WEIGHTS.fullmatch(name.rpartition("/")[2]))
+
+
+def marks_model(name: str) -> bool:
+    """Whether a file shows that its repo has a model. Weights in a subfolder may be only a trainer's checkpoint."""
+    return name == MODULES or ("/" not in name and is_any_weights(name))
+
+
+def is_model_setting(name: str) -> bool:
+    return bool(_MODEL_SETTINGS.fullmatch(name))
+
+
+def is_model_part(name: str) -> bool:
+    """Whether a bundle's file belongs to its model. The model's code and licence do not count."""
+    is_in_a_module = "/" in name and not name.startswith(_TOKENIZER_FOLDERS)
+    return is_any_weights(name) or is_model_setting(name) or is_in_a_module
+
+
+def is_vocabulary(name: str) -> bool:
+    """Whether a bundle's file holds a part of the vocabulary, and not code, settings or the model."""
+    is_setting = name in (MANIFEST, README, TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP) or name.endswith((".py", ".jinja"))
+    return not (is_setting or is_model_part(name))
+
+
+def has_model(bundle: Collection[str]) -> bool:
+    return any(map(is_weights, bundle)) or ADAPTER_CONFIG in bundle or MODULES in bundle
 
 
 def rival_weights(bundle: Collection[str], names: Iterable[str]) -> list[str]:
     """Of a repo's files, those of another model that has the same place as the bundle's."""
-    has_model = any(map(is_loaded_weights, bundle))
-    return [name for name in names if has_model and name not in bundle and is_loaded_weights(name)]
+    has_weights = any(map(is_loaded_weights, bundle))
+    return [name for name in names if has_weights and name not in bundle and is_loaded_weights(name)]
 
 
 def shadowing(bundle: Collection[str], names: Collection[str]) -> list[str]:

@@ -1,7 +1,9 @@
-"""A file is ours or theirs. This module alone decides what a command may replace or remove, in a folder or a repo.
+"""Tells the files that we wrote from the user's, and plans the changes to a folder or a repo.
 
-Ours is what we generated, for as long as it is unchanged. All else is the user's, also after it has been listed in a
-manifest. A plan is made before anything is written, and a clash with a file of theirs refuses the whole command.
+A file is ours if we generated it and it is unchanged. All else is the user's, also after it has been listed in a
+manifest. A plan is made before anything is written, and a clash with a file of the user's refuses the whole command.
+
+Weights and vocabularies cannot be made again, even if we wrote the file. `packing/update_rules.py` has their rules.
 """
 
 import dataclasses
@@ -14,7 +16,7 @@ from ..errors import BundleError
 from .destination import Destination, Folder
 from .first_format import Defaults, is_provably_ours
 from .manifest import Manifest
-from .names import CONFIG, GENERATION_CONFIG, MANIFEST, README, is_any_weights, is_weights, rival_weights
+from .names import CONFIG, MANIFEST, README, has_model
 from .released import is_released, is_released_name, siblings_of
 
 
@@ -27,15 +29,24 @@ class Plan:
 
 @dataclass(frozen=True)
 class BundlePlan:
-    """`spared` would have been replaced or removed if ours."""
+    """`spared` are the files that stay although the bundle has another version, or no longer lists them."""
 
     manifest: Manifest
     files: Plan
     spared: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Rules:
+    """Exceptions to the rule that our files may be replaced or removed, and the user's may not."""
+
+    replaceable: Collection[str] = ()  # the user's files that may be overwritten
+    removed: Collection[str] = ()  # files outside the bundle that must go
+    kept: Collection[str] = ()  # files that stay as they are, even if they are ours or the bundle has another version
+
+
 class Owners:
-    """Whose each file of a destination is. `defaults` lets a manifest of format 1 prove that a config is ours."""
+    """Who owns each file of a destination. `defaults` lets a manifest of format 1 prove that a config is ours."""
 
     def __init__(self, place: Destination, defaults: Defaults = lambda name: ()) -> None:
         self.place, self._defaults = place, defaults
@@ -87,45 +98,36 @@ def _clash(place: Destination, name: str) -> str:
     return f"{place.place_of(name)}: {cause}, and it would be replaced; name another folder, or move the file."
 
 
-def plan_bundle(owners: Owners, offer: Manifest, card: str, *, replaceable: Collection[str] = ()) -> BundlePlan:
+def plan_bundle(owners: Owners, offer: Manifest, card: str, rules: Rules) -> BundlePlan:
     """Puts a bundle in the place of any earlier one. `card` is the hash of the bundle's README."""
     place, earlier = owners.place, owners.place.manifest
     hashes = {**offer.files, README: card}
-    has_model = any(map(is_weights, hashes))
-    held = set() if has_model else _their_model(owners)
-    spared = []
-    # Our card and a tokenizer's own config.json are only defaults, so they yield to whatever the user has there.
-    is_default = {README: card == offer.card, CONFIG: not has_model and CONFIG in (offer.generated or ())}
-    for name in (README, CONFIG):
-        yields = name in hashes and (is_default[name] or (name == README and name not in replaceable))
-        is_taken = name in held or owners.is_theirs(name) or (yields and place.obstacle(name))
-        if yields and is_taken and place.sha256(name) != hashes[name]:
-            spared.append(name)
-            del hashes[name]
-    plan = plan_files(owners, hashes, replaceable=replaceable)
+    # A card, and the config.json of a bundle with no model, give way to whatever the user has under that name.
+    giving_way = [] if README in rules.replaceable else [README]
+    giving_way += [CONFIG] if CONFIG in (offer.generated or ()) and not has_model(hashes) else []
+    kept = {*rules.kept, *(name for name in giving_way if owners.is_theirs(name) or place.obstacle(name))}
+    spared = [name for name in hashes if name in kept and place.sha256(name) != hashes[name]]
+    hashes = {name: digest for name, digest in hashes.items() if name not in spared}
+    plan = plan_files(owners, hashes, replaceable=rules.replaceable)
 
     listed = earlier.files if earlier else {}
     stale = [name for name in listed if name not in hashes and name not in spared and name in place.names]
-    removable = [name for name in stale if name not in held and owners.is_ours(name)]
+    removable = [name for name in stale if name not in kept and owners.is_ours(name)]
+    removable += [name for name in rules.removed if name not in removable]
     if CONFIG in place.names and CONFIG not in (*removable, *plan.replaced):
-        needed = _code_of_config(place)
+        needed = code_of_config(place)
         removable = [name for name in removable if name not in needed]
     spared += [name for name in stale if name not in removable]
-    if rivals := rival_weights(hashes, (name for name in place.names if name not in removable)):
-        raise BundleError(
-            f"{place.place_of(rivals[0])}: these weights are not the bundle's, and readers might load them in place of "
-            f"its own; move or delete {', '.join(rivals)}, or choose another place."
-        )
 
     files = {name: digest for name, digest in hashes.items() if name != README}
-    # A file of theirs that happens to equal ours is left as it is, and stays theirs.
+    # A file of the user's that happens to equal ours is left as it is, and stays the user's.
     generated = [
         name for name in offer.generated or () if name in files and (name in plan.written or owners.is_ours(name))
     ]
-    kept_card = earlier.card if earlier else None
-    manifest = dataclasses.replace(
-        offer, files=files, generated=generated, card=kept_card if README in spared else offer.card
-    )
+    manifest = dataclasses.replace(offer, files=files, generated=generated)
+    if README in spared:
+        card_hash, card_parts = (earlier.card, earlier.card_parts) if earlier else (None, None)
+        manifest = dataclasses.replace(manifest, card=card_hash, card_parts=card_parts)
     return BundlePlan(manifest, dataclasses.replace(plan, removed=tuple(removable)), tuple(spared))
 
 
@@ -144,16 +146,7 @@ def plan_new_folder(folder: Folder, hashes: Mapping[str, str]) -> Plan:
     return plan_files(Owners(folder), hashes)
 
 
-def _their_model(owners: Owners) -> set[str]:
-    """The files of a model that the user has had a hand in. They stay together, even those that we wrote."""
-    names = owners.place.names
-    if not (weights := set(filter(is_any_weights, names))):
-        return set()
-    model = weights | {name for name in (CONFIG, GENERATION_CONFIG) if name in names}
-    return model if any(map(owners.is_theirs, sorted(model, key=is_any_weights))) else set()
-
-
-def _code_of_config(place: Destination) -> set[str]:
+def code_of_config(place: Destination) -> set[str]:
     """The remote code without which the destination's `config.json` would no longer load."""
     queue: list[str] = []
     if place.sha256(CONFIG):

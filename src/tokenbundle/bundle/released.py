@@ -19,7 +19,12 @@ def _hashes() -> dict[str, list[str]]:
 
 
 def is_released_name(name: str) -> bool:
-    return name in _hashes() or (bool(_REMOTE_CODE.fullmatch(name)) and (remote.FOLDER / name).is_file())
+    return name in _hashes() or is_installed(name)
+
+
+def is_installed(name: str) -> bool:
+    """Whether this release still has a remote-code file of that name."""
+    return bool(_REMOTE_CODE.fullmatch(name)) and (remote.FOLDER / name).is_file()
 
 
 def is_released(name: str, digest: str | None) -> bool:

@@ -152,24 +152,30 @@ def _not_written(out: Path, error: OSError) -> BundleError:
 
 
 @contextmanager
+def explained_writing(out: Path) -> Iterator[None]:
+    """Turns a failure of the disk into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise _not_written(out, error) from error
+
+
+@contextmanager
 def workspace(out: Path, *, must_be_empty: bool = False) -> Iterator[Workspace]:
     """An empty staging folder for OUT. Unless its `swap` ends, OUT is left as it was."""
     work = out / WORK
     # A command that was killed while it cleared up has done its work, and running it again must not be an error.
     was_clearing_up = os.path.isdir(work) and not (work / _JOURNAL).exists()
-    with locked(out):
+    with locked(out), explained_writing(out):
         space = Workspace(out)
         try:
-            try:
-                space.restore()
-                if must_be_empty and not was_clearing_up and set(os.listdir(out)) - {WORK}:
-                    raise BundleError(f"{out}: the folder is not empty; name a new one.")
-                space.staging.mkdir()
-                yield space
-            finally:
-                space.restore()
-        except OSError as error:
-            raise _not_written(out, error) from error
+            space.restore()
+            if must_be_empty and not was_clearing_up and set(os.listdir(out)) - {WORK}:
+                raise BundleError(f"{out}: the folder is not empty; name a new one.")
+            space.staging.mkdir()
+            yield space
+        finally:
+            space.restore()
 
 
 @contextmanager

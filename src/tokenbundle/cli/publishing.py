@@ -23,6 +23,12 @@ class _Setting(argparse.Action):
 def _add_packing(command: argparse.ArgumentParser) -> None:
     command.add_argument("--model", metavar="FOLDER", help="a saved transformers model to go with the tokenizer")
     command.add_argument("--tokenizer-only", action="store_true", help="leave the source's model out")
+    for flag, effect in (("--include", "send"), ("--exclude", "leave behind")):
+        summary = f"{effect} the source's files that match and that no config names; may be repeated"
+        command.add_argument(flag, action="append", default=[], metavar="GLOB", help=summary)
+    command.add_argument(
+        "--replace", action="store_true", help="give up the weights or the vocabulary that the destination has"
+    )
     add_license(command)
     command.add_argument("--description", metavar="TEXT", help="for the model card")
     add_corpus(command)
@@ -96,7 +102,7 @@ def _named(names: Sequence[str]) -> str:
 
 def _changes(report: Any) -> Iterator[str]:
     yield from (f"Replaced {name}." for name in report.replaced)
-    yield from (f"Removed {name}, which an earlier bundle put there." for name in report.removed)
+    yield from (f"Removed {name}, which the new bundle does not have." for name in report.removed)
 
 
 def _uploaded(report: Any, *, verbose: bool = False) -> Iterator[str]:

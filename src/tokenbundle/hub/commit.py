@@ -1,5 +1,6 @@
 """One commit of a repo, and downloads from it."""
 
+import dataclasses
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -8,12 +9,14 @@ from pathlib import Path
 from huggingface_hub import HfApi
 from huggingface_hub.errors import SafetensorsParsingError
 
-from ..bundle.manifest import read_manifest
-from ..bundle.names import MANIFEST, README, is_weights
+from ..bundle.manifest import Manifest, read_manifest
+from ..bundle.names import MANIFEST, MODULES, README, is_inside, is_weights
 from ..families import bundle_family
 from ..files import link_or_copy, sha256
 from ..models import ModelOptions, needed_files
+from ..models.named_files import all_modules, module_list
 from ..models.saved import model_files
+from ..models.tensors import Shapes
 from ..verification import Repo
 
 _SMALL_BYTES, _TOKENIZER_BYTES = 16 << 20, 256 << 20
@@ -46,6 +49,12 @@ class Commit:
     def label(self) -> str:
         return f"{self.repo_id}@{self.sha[:12]}"
 
+    def without(self, names: Collection[str]) -> "Commit":
+        """The same commit, as if it lacked these files."""
+        sizes = {name: size for name, size in self.sizes.items() if name not in names}
+        hashes = {name: digest for name, digest in self.lfs_hashes.items() if name in sizes}
+        return dataclasses.replace(self, sizes=sizes, lfs_hashes=hashes)
+
     def download(self, names: Collection[str], folder: Path) -> None:
         """Into a plain folder. The cache is a new one inside it, so that nothing comes from an earlier download."""
         folder.mkdir(parents=True, exist_ok=True)
@@ -66,7 +75,8 @@ class Commit:
         """Links those of a bundle's weights into a download of which the Hub has told the same hash."""
         folder.mkdir(parents=True, exist_ok=True)
         for name, digest in self.lfs_hashes.items():
-            if is_weights(name) and (bundle / name).is_file() and sha256(bundle / name) == digest:
+            if name.endswith(".safetensors") and (bundle / name).is_file() and sha256(bundle / name) == digest:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 link_or_copy(bundle / name, folder / name)
 
     def _tokenizer_files(self) -> list[str]:
@@ -84,22 +94,38 @@ class Commit:
         if model and not bundle_family(folder) and (checkpoint := needed_files(list(self.sizes), model)):
             self.download(checkpoint, folder)
         elif model and ((saved := model_files(self.sizes, self.repo_id)) or bundle):
-            self.download([README, *saved], folder)
+            self.download([README, *saved, *bundle], folder)
+            modules = tuple(f"{name}/" for name, _ in module_list(folder) if name) if MODULES in saved else ()
+            self.download([name for name in self.sizes if name.startswith(modules) and is_inside(name)], folder)
+            self.download(self._routed_files(folder) if MODULES in saved else (), folder)
         return folder
 
-    def as_repo(self, folder: Path) -> Repo:
-        """Downloads what `verify` reads. Of weights that will not be run it takes only the shapes and the hash."""
-        wanted = self._bundle_files(folder)
-        if (manifest := read_manifest(folder)) and not manifest.model:
-            wanted = [name for name in wanted if not (name.endswith(".safetensors") and name in self.lfs_hashes)]
-        if not wanted:  # A stranger's code may open any file.
+    def _routed_files(self, folder: Path) -> list[str]:
+        """The files of the modules inside a Router, which only its downloaded config names."""
+        modules = tuple(f"{name}/" for name, _ in all_modules(folder) if name)
+        return [name for name in self.sizes if name.startswith(modules) and is_inside(name)]
+
+    def files_to_verify(self, manifest: Manifest | None) -> list[str]:
+        """The files that `verify` reads. Of weights that will not be run it needs only the shapes and the hash."""
+        if manifest:
+            wanted = [*manifest.files, README]
+            if not manifest.model:
+                wanted = [name for name in wanted if not (name.endswith(".safetensors") and name in self.lfs_hashes)]
+        else:  # A stranger's code may open any file.
             small = (name for name, size in self.sizes.items() if size <= _SMALL_BYTES)
             wanted = [name for name in small if not _NOT_FOR_TOKENIZERS.fullmatch(name)]
-        self.download([*wanted, *self._tokenizer_files()], folder)
-        headers = dict(Repo.local(folder).headers)
-        for name in self.sizes:
-            if is_weights(name) and name.endswith(".safetensors") and not (folder / name).exists():
-                headers[name] = self._shapes(name)
+        return [name for name in dict.fromkeys([*wanted, *self._tokenizer_files()]) if name in self.sizes]
+
+    def headers_outside(self, folder: Path) -> dict[str, Shapes | None]:
+        """The shapes in each file of weights that the folder lacks."""
+        weights = (name for name in self.sizes if is_weights(name) and name.endswith(".safetensors"))
+        return {name: self._shapes(name) for name in weights if not (folder / name).exists()}
+
+    def as_repo(self, folder: Path) -> Repo:
+        """Downloads what `verify` reads."""
+        self.download([MANIFEST], folder)
+        self.download(self.files_to_verify(read_manifest(folder)), folder)
+        headers = {**Repo.local(folder).headers, **self.headers_outside(folder)}
         return Repo(self.label, folder, list(self.sizes), headers, self.lfs_hashes)
 
     def _shapes(self, name: str) -> dict[str, list[int]] | None:

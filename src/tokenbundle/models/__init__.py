@@ -5,13 +5,13 @@ Choosing a checkpoint needs no third-party package. The functions below import t
 
 import importlib.util
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from ..errors import BundleError
+from ..files import read_json
 from ..report import Check
-from .card_examples import card_examples
 from .discovery import Checkpoint, find_checkpoint, needed_files
 from .formats import check_sizes
 from .options import ModelOptions
@@ -22,12 +22,13 @@ __all__ = [
     "ExportReport",
     "ModelOptions",
     "PackedModel",
-    "card_examples",
     "check_model",
     "check_sizes",
     "export",
     "find_checkpoint",
+    "holds_checkpoint_of",
     "needed_files",
+    "settings_in_meta",
     "write_model",
 ]
 
@@ -43,6 +44,23 @@ def write_model(
     from . import writing
 
     return writing.write_model(checkpoint, folder, options, vocab_size, token_ids)
+
+
+def settings_in_meta(checkpoint: Checkpoint) -> Collection[str]:
+    """The constants that `export` has left in a checkpoint's meta file."""
+    _require_torch(f"{checkpoint.weights}: packing a model", ", or pass --tokenizer-only")
+    from . import loading
+
+    saved = read_json(checkpoint.meta).get(loading.SAVED_SETTINGS) if checkpoint.meta.is_file() else None
+    return saved if isinstance(saved, dict) else ()
+
+
+def holds_checkpoint_of(source: Path, bundle: Path, record: Mapping[str, Any]) -> bool:
+    """Whether a bundle's weights are, bit for bit, those of a checkpoint that is still in `source`."""
+    _require_torch(f"{bundle}: comparing its weights with {source}")
+    from . import checking
+
+    return checking.holds_checkpoint_of(source, bundle, record)
 
 
 def check_model(

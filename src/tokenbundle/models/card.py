@@ -1,4 +1,4 @@
-"""The model's part of a bundle's card."""
+"""The table of a nanochat model's figures in a bundle's card."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -31,11 +31,7 @@ def card_section(checkpoint: Checkpoint, source: Source, options: ModelOptions) 
     rows.update(list(_figures(source.meta))[:_MOST_FIGURES])
     cells = [[str(cell).replace("|", "\\|") for cell in row] for row in rows.items()]
     table = "".join(f"| {name} | {value} |\n" for name, value in cells)
-    return (
-        f"## Model\n\n| | |\n|---|---|\n{table}\n"
-        "Generation stops at `<|assistant_end|>` or `<|bos|>`, and by default samples at temperature 0.6 "
-        "from the 50 likeliest tokens.\n"
-    )
+    return f"| | |\n|---|---|\n{table}"
 
 
 def _figures(meta: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

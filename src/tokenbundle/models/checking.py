@@ -67,6 +67,15 @@ def check_model(
     return checks
 
 
+def holds_checkpoint_of(source: Path, bundle: Path, record: Mapping[str, Any]) -> bool:
+    """The tensors decide, since another run may have a checkpoint of the same name."""
+    try:
+        options, *_ = _read_record(record, bundle)
+        return _compare_tensors(read_shards(bundle), _load_original(source, options), options).ok
+    except BundleError:
+        return False
+
+
 def _read_record(record: Mapping[str, Any], folder: Path) -> tuple[ModelOptions, Probe, torch.Tensor, torch.Tensor]:
     try:
         options = ModelOptions(**{key: record[key] for key in ("stage", "tag", "step", "dtype", "settings", "stock")})

@@ -6,12 +6,11 @@ from typing import Any
 
 @dataclass(frozen=True)
 class PackedModel:
-    """`record` goes into the manifest and `notes` to the user. `example` uses a variable `repo`, as the card does."""
+    """`record` goes into the manifest, `notes` to the user, and `card` into the model card."""
 
     record: dict[str, Any]
     notes: list[str]
     card: str
-    example: str
 
 
 @dataclass(frozen=True)

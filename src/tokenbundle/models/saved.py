@@ -1,4 +1,4 @@
-"""A model of any architecture that `save_pretrained` wrote. Its files go into a bundle as they are."""
+"""A model that transformers, PEFT or sentence-transformers has saved. Its files go into a bundle as they are."""
 
 import codecs
 import re
@@ -7,21 +7,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..bundle.model_classes import ARCHITECTURES
-from ..bundle.names import CONFIG, GENERATION_CONFIG, is_inside, is_loaded_weights, is_weights
-from ..bundle.released import siblings_of
+from ..bundle.names import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    CONFIG,
+    GENERATION_CONFIG,
+    MODULES,
+    is_inside,
+    is_loaded_weights,
+    is_model_setting,
+    is_weights,
+)
 from ..errors import BundleError
 from ..files import file_names, read_bounded, read_json
+from . import adapters, named_files
+from .named_files import RESTORE
 from .tensors import MAX_HEADER_BYTES, Shapes, embedding_rows, loaded_shapes, tensor_shapes
 
 _WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
-_PICKLED = re.compile(r"pytorch_model[^/]*\.bin")
-_COMPANIONS = re.compile(
-    r"(generation_config|(video_)?preprocessor_config|processor_config|quantiz(e|ation)_config|chat_template)\.json"
-    r"|(LICEN[CS]E|NOTICE|USE_POLICY)([.-][^/]*)?"
-    # sentence-transformers would pool in another way without these.
-    r"|(modules|sentence_bert_config|config_sentence_transformers)\.json|\d+_\w+/(config\.json|model\.safetensors)"
-)
+_PICKLED = re.compile(r"(pytorch|adapter)_model[^/]*\.bin")
+LICENCES = re.compile(r"(LICEN[CS]E|NOTICE|USE_POLICY)([.-][^/]*)?")
 _SPARE_ROWS = 1024  # Tables are padded to a round size, but by less than this.
 _LEAVE_OUT = "or pass --tokenizer-only"
 
@@ -30,48 +35,42 @@ _LEAVE_OUT = "or pass --tokenizer-only"
 class SavedModel:
     folder: Path
     files: tuple[str, ...]
-    config: dict[str, Any]
-    shapes: Shapes
+    config: dict[str, Any]  # empty if the folder has only an adapter, or only modules
+    adapter: dict[str, Any] | None  # the adapter's config
+    rows: dict[str, int]  # how many ids the model has room for, by each tensor or setting that tells
 
-    @property
-    def architecture(self) -> str:
-        names = self.config.get("architectures")
-        if not (isinstance(names, list) and names):
-            return str(self.config.get("model_type", "model"))
-        return str(names[-1] if names == ARCHITECTURES else names[0])
+
+def _refuse_pickled(name: str, place: object) -> BundleError:
+    return BundleError(
+        f"{place}: its weights, {name}, are a pickle, which can run code; load the model "
+        f"and call save_pretrained again, which writes safetensors, {_LEAVE_OUT}."
+    )
+
+
+def _adapter_weights(names: Collection[str], place: object) -> list[str]:
+    if ADAPTER_CONFIG in names and ADAPTER_WEIGHTS not in names:
+        if "adapter_model.bin" in names:
+            raise _refuse_pickled("adapter_model.bin", place)
+        raise BundleError(f"{place}: {ADAPTER_CONFIG} has no {ADAPTER_WEIGHTS} beside it; {RESTORE}.")
+    if ADAPTER_WEIGHTS in names and ADAPTER_CONFIG not in names:
+        raise BundleError(f"{place}: {ADAPTER_WEIGHTS} has no {ADAPTER_CONFIG} beside it; {RESTORE}.")
+    return [ADAPTER_WEIGHTS] if ADAPTER_WEIGHTS in names else []
 
 
 def model_files(names: Collection[str], place: object) -> list[str]:
-    """Of a folder's or a repo's files, those of its model but for its code. Empty if it has no model."""
+    """Of a folder's or a repo's files, those of its model that loaders find by name. Empty if it has no model."""
     weights = [name for name in names if is_weights(name) and is_inside(name)]
-    if not weights:
-        if CONFIG in names and (pickled := list(filter(_PICKLED.fullmatch, names))):
-            raise BundleError(
-                f"{place}: its weights, {pickled[0]}, are a pickle, which can run code; load the model "
-                f"and call save_pretrained again, which writes safetensors, {_LEAVE_OUT}."
-            )
-        if "adapter_config.json" in names:
-            raise BundleError(
-                f"{place}: it holds an adapter, and no whole model; save the result of merge_and_unload, {_LEAVE_OUT}."
-            )
+    # transformers prefers the whole file to the shards of an earlier save, and takes a variant only if asked to.
+    weights = [_WHOLE] if _WHOLE in weights else list(filter(is_loaded_weights, weights)) or weights
+    if weights and CONFIG not in names and MODULES not in names:
+        raise BundleError(f"{place}: {weights[0]} has no {CONFIG} beside it; {RESTORE}.")
+    adapter = _adapter_weights(names, place)
+    if not weights and CONFIG in names and (pickled := list(filter(_PICKLED.fullmatch, names))):
+        raise _refuse_pickled(pickled[0], place)
+    if not (weights or adapter or MODULES in names):
         return []
-    if CONFIG not in names:
-        raise BundleError(f"{place}: {weights[0]} has no {CONFIG} beside it; restore that file, {_LEAVE_OUT}.")
-    if _WHOLE in weights:  # transformers then passes over the shards of an earlier save.
-        weights = [name for name in weights if name == _WHOLE or not is_loaded_weights(name)]
-    return [CONFIG, *weights, *(name for name in names if _COMPANIONS.fullmatch(name) and is_inside(name))]
-
-
-def code_files(folder: Path, config: dict[str, Any]) -> list[str]:
-    """The files of the folder that a config's `auto_map` needs."""
-    auto_map = config.get("auto_map")
-    classes = [name for name in auto_map.values() if isinstance(name, str)] if isinstance(auto_map, dict) else []
-    queue = list(dict.fromkeys(f"{found[1]}.py" for name in classes if (found := re.fullmatch(r"(\w+)\.\w+", name))))
-    for name in queue:
-        if not (folder / name).is_file():
-            raise BundleError(f"{folder}: its model needs {name}, which is not there; restore that file, {_LEAVE_OUT}.")
-        queue += [each for each in dict.fromkeys(siblings_of(read_bounded(folder / name))) if each not in queue]
-    return queue
+    others = [name for name in names if (is_model_setting(name) or LICENCES.fullmatch(name)) and is_inside(name)]
+    return sorted([*weights, *adapter, *others], key=lambda name: (name != CONFIG, not is_weights(name)))
 
 
 def _whole_shapes(path: Path) -> Shapes:
@@ -85,25 +84,51 @@ def _whole_shapes(path: Path) -> Shapes:
     )
 
 
+def _with_listed_shards(folder: Path, files: list[str]) -> list[str]:
+    """The index decides which shards belong to the model."""
+    shards = {name for name in files if is_loaded_weights(name)} - {_WHOLE, _INDEX}
+    if _INDEX not in files:
+        if shards:
+            raise BundleError(f"{folder}: {min(shards)} has no {_INDEX} beside it; save the model again.")
+        return files
+    listed = read_json(folder / _INDEX).get("weight_map")
+    if not isinstance(listed, dict) or not all(isinstance(name, str) and is_inside(name) for name in listed.values()):
+        raise BundleError(f"{folder / _INDEX}: its weight_map must name files of the folder; save the model again.")
+    return [*(name for name in files if name not in shards), *sorted(set(listed.values()))]
+
+
+def refuse_missing_weights(folder: Path) -> None:
+    """Only a model's `save_pretrained` writes `architectures`, so a config that has them had weights beside it."""
+    if (folder / CONFIG).is_file() and read_json(folder / CONFIG).get("architectures"):
+        raise BundleError(f"{folder}: its {CONFIG} describes a model, but {_WHOLE} is missing; {RESTORE}.")
+
+
 def find_saved_model(folder: Path) -> SavedModel | None:
-    if not (files := model_files(file_names(folder), folder)):
+    names = file_names(folder)
+    if not (files := model_files(names, folder)):
         return None
     for name in (CONFIG, GENERATION_CONFIG, _INDEX):
         if name in files and read_bounded(folder / name).startswith(codecs.BOM_UTF8):
             raise BundleError(
                 f"{folder / name}: it starts with a BOM, which transformers refuses; save it without one."
             )
-    shards = {name for name in files if is_loaded_weights(name)} - {_WHOLE, _INDEX}
-    if _INDEX in files:
-        listed = read_json(folder / _INDEX).get("weight_map")
-        if not isinstance(listed, dict) or not all(isinstance(n, str) and is_inside(n) for n in listed.values()):
-            raise BundleError(f"{folder / _INDEX}: its weight_map must name files of the folder; save the model again.")
-        files = [*(name for name in files if name not in shards), *sorted(set(listed.values()))]
-    elif shards:
-        raise BundleError(f"{folder}: {min(shards)} has no {_INDEX} beside it; save the model again.")
-    config = read_json(folder / CONFIG)
+    if not any(map(is_weights, files)):
+        refuse_missing_weights(folder)
+    files = [*_with_listed_shards(folder, files), *named_files.module_files(folder, names)]
+    files += named_files.code_files(folder, files)
     headers = {name: _whole_shapes(folder / name) for name in files if name.endswith(".safetensors")}
-    return SavedModel(folder, (*dict.fromkeys(files), *code_files(folder, config)), config, loaded_shapes(headers))
+    config = read_json(folder / CONFIG) if CONFIG in files else {}
+    adapter = read_json(folder / ADAPTER_CONFIG) if ADAPTER_CONFIG in files else None
+    return SavedModel(folder, tuple(dict.fromkeys(files)), config, adapter, _rows(headers, config, adapter))
+
+
+def _rows(headers: dict[str, Shapes], config: dict[str, Any], adapter: dict[str, Any] | None) -> dict[str, int]:
+    """An adapter's own embeddings take the place of its base's."""
+    if adapter is not None and (rows := adapters.own_rows(headers[ADAPTER_WEIGHTS])):
+        return rows
+    if adapter is not None and not config:
+        return adapters.base_rows(adapter)
+    return embedding_rows(loaded_shapes(headers), config)
 
 
 def _stated_ids(model: SavedModel, role: str) -> Iterator[tuple[str, int]]:
@@ -133,7 +158,7 @@ def _marker_faults(model: SavedModel, tokenizer: Any, role: str) -> Iterator[str
 
 def misfits(model: SavedModel, tokenizer: Any) -> list[str]:
     """Why the tokenizer is not this model's, each as a message with a remedy."""
-    size, rows = max(tokenizer.get_vocab().values()) + 1, embedding_rows(model.shapes, model.config)
+    size, rows = max(tokenizer.get_vocab().values()) + 1, model.rows
     faults = [
         f"{model.folder}: the tokenizer has {size:,} ids, more than the model's {count:,} embedding rows ({name}); "
         f"give the one that it was trained with, or call resize_token_embeddings({size}) and train the new rows."
@@ -144,8 +169,10 @@ def misfits(model: SavedModel, tokenizer: Any) -> list[str]:
 
 
 def remarks(model: SavedModel, tokenizer: Any) -> Iterator[str]:
-    rows = embedding_rows(model.shapes, model.config)
-    if not rows:
+    if not (rows := model.rows) and model.adapter is not None and not model.config:
+        base = adapters.base_name(model.adapter) or "its base"
+        yield f"Warning: the ids were not checked against the embedding rows, since {base} could not be read."
+    elif not rows:
         yield "Warning: the model's embedding rows were not checked, since no tensor or setting tells them."
     elif (fewest := min(rows.values())) > len(tokenizer) + _SPARE_ROWS:
         yield (

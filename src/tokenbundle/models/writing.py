@@ -8,7 +8,6 @@ from typing import Any
 from ..errors import BundleError
 from ..files import copy_remote_code, write_json
 from .card import card_section
-from .card_examples import card_example
 from .discovery import Checkpoint
 from .formats import ORIGIN, RUN, bundle_name, remote_config, run_settings, stock_config
 from .loading import Source, load_source
@@ -54,8 +53,7 @@ def write_model(
     if options.stock:
         notes.append("This is transformers' own nanochat class: readers need transformers 5, and no trust flag.")
     card = card_section(checkpoint, source, options)
-    example = card_example(chats=checkpoint.stage != "base", stock=options.stock)
-    return PackedModel(record, notes + source.notes, card, example)
+    return PackedModel(record, notes + source.notes, card)
 
 
 def _write_configs(

@@ -1,7 +1,16 @@
 """A source to a bundle, with its model card."""
 
 from .card import Address, CardOptions
-from .model_step import ModelChoice
-from .run import PackOptions, PackReport, pack_local
+from .options import ModelChoice, PackOptions
+from .run import PackedForRepo, PackReport, pack_for_repo, pack_local
 
-__all__ = ["Address", "CardOptions", "ModelChoice", "PackOptions", "PackReport", "pack_local"]
+__all__ = [
+    "Address",
+    "CardOptions",
+    "ModelChoice",
+    "PackOptions",
+    "PackReport",
+    "PackedForRepo",
+    "pack_for_repo",
+    "pack_local",
+]

@@ -2,25 +2,35 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
 from ..bundle.manifest import Manifest
-from ..bundle.names import STOCK_FILE
+from ..bundle.model_classes import ARCHITECTURES
+from ..bundle.names import MODULES, STOCK_FILE
 from ..errors import BundleError
 from ..families import Source, frame_of
 from ..families.templates import STOCK_CHATS, template_facts
 from ..markup import code_span, plain_markdown
-from ..models import PackedModel, card_examples
-from ..models.saved import SavedModel
+from ..models.adapters import base_repo
+from ..models.card_examples import card_example, card_examples
+from .card_merging import REVISION
 
 PLACEHOLDER = "path/to/this/bundle"
 _MOST_CONTROLS = 32
 _NEEDS, _STOCK_MODEL_NEEDS = "It needs transformers 4.57 or later", "It needs transformers 5 or later"
-_REVISION = re.compile(r'(?<=from_pretrained\(repo, )(revision="(\\.|[^"\\\n])*", )?')
+_STOPS = ("<|assistant_end|>", "<|bos|>")
+_PEFT_TASKS = {
+    "CAUSAL_LM": "ForCausalLM",
+    "SEQ_2_SEQ_LM": "ForSeq2SeqLM",
+    "SEQ_CLS": "ForSequenceClassification",
+    "TOKEN_CLS": "ForTokenClassification",
+    "QUESTION_ANS": "ForQuestionAnswering",
+    "FEATURE_EXTRACTION": "ForFeatureExtraction",
+}
 
 LOAD_EXAMPLE = """\
 from transformers import AutoTokenizer
@@ -58,22 +68,63 @@ class CardOptions:
                 raise BundleError(f"--license {self.license!r}: give the Hub's id for it, such as mit or apache-2.0.")
             object.__setattr__(self, "license", self.license.lower())
 
+    @staticmethod
+    def of_manifest(manifest: Manifest | None) -> "CardOptions":
+        recorded = (manifest and manifest.options) or {}
+        return CardOptions(recorded.get("license"), recorded.get("description"))
 
-def _saved_model_section(model: SavedModel) -> tuple[str, str]:
-    """Its text, and its example."""
-    name, has_code = model.architecture, bool(model.config.get("auto_map"))
-    loader = "AutoModelForCausalLM" if _is_causal(model) else name
+    def over(self, earlier: "CardOptions") -> "CardOptions":
+        """An empty description takes the earlier one away."""
+        description = earlier.description if self.description is None else self.description
+        return CardOptions(self.license or earlier.license, description)
+
+
+@dataclass(frozen=True)
+class ModelSection:
+    text: str
+    example: str  # It uses a variable `repo`, which the card sets.
+    generates_text: bool
+
+
+def checkpoint_section(source: Source, record: Mapping[str, Any], table: str | None) -> ModelSection:
+    """For a nanochat model, with the table of its figures. The example chats only if the tokenizer can."""
+    stops = " or ".join(f"`{name}`" for name in _STOPS if name in source.reference.control_ids)
+    sampling = "by default samples at temperature 0.6 from the 50 likeliest tokens."
+    generation = f"Generation stops at {stops}, and {sampling}" if stops else f"Generation {sampling}"
+    chats = record.get("stage") != "base" and template_facts(source).takes_plain_chats
+    example = card_example(chats=chats, stock=bool(record.get("stock")))
+    return ModelSection(f"{(table or 'A nanochat model.').strip()}\n\n{generation}", example, True)
+
+
+def _architecture(config: Mapping[str, Any]) -> str:
+    names = config.get("architectures")
+    if not (isinstance(names, list) and names):
+        return str(config.get("model_type", "model"))
+    return str(names[-1] if names == ARCHITECTURES else names[0])
+
+
+def saved_model_section(
+    config: Mapping[str, Any], adapter: Mapping[str, Any] | None, files: Collection[str]
+) -> ModelSection:
+    trust = ", trust_remote_code=True" if any(name.endswith(".py") for name in files) else ""
+    if MODULES in files:
+        example = f"from sentence_transformers import SentenceTransformer\n\nmodel = SentenceTransformer(repo{trust})\n"
+        return ModelSection("A model of sentence-transformers, as that library saved it.", example, False)
+    if adapter is not None and not config:
+        task, base = adapter.get("task_type"), base_repo(adapter)
+        loader = f"AutoPeftModel{_PEFT_TASKS.get(str(task), '')}"
+        example = f'from peft import {loader}\n\nmodel = {loader}.from_pretrained(repo, dtype="auto"{trust})\n'
+        return ModelSection(f"A PEFT adapter{f' for {code_span(base)}' if base else ''}.", example, task == "CAUSAL_LM")
+    name, has_code = _architecture(config), bool(config.get("auto_map"))
+    is_causal = name.endswith(("ForCausalLM", "LMHeadModel"))
+    loader = "AutoModelForCausalLM" if is_causal else name
     if loader == name and (has_code or not re.fullmatch("[A-Z][A-Za-z0-9_]*", name)):
         loader = "AutoModel"
     trust = ", trust_remote_code=True" if has_code else ""
     example = f'from transformers import {loader}\n\nmodel = {loader}.from_pretrained(repo, dtype="auto"{trust})\n'
-    return f"## Model\n\nA {code_span(name)}, as `save_pretrained` wrote it.", example
-
-
-def _is_causal(model: PackedModel | SavedModel | None) -> bool:
-    if isinstance(model, SavedModel):
-        return model.architecture.endswith(("ForCausalLM", "LMHeadModel"))
-    return model is not None
+    text = f"A {code_span(name)}, as `save_pretrained` wrote it."
+    text += "" if adapter is None else " It has a PEFT adapter, which transformers applies only if `peft` is installed."
+    return ModelSection(text, example, is_causal)
 
 
 def _frame_advice(source: Source) -> list[str]:
@@ -104,17 +155,17 @@ def _chat_section(source: Source, example: str) -> list[str]:
     return ["## Chat", about, *([example] if has_example else [])]
 
 
-def model_card(
-    source: Source, address: Address | None, *, model: PackedModel | SavedModel | None, manifest: Manifest
-) -> str:
-    repo_id, training, recorded = address.repo_id if address else None, manifest.training, manifest.options or {}
+def model_card(source: Source, address: Address | None, *, model: ModelSection | None, manifest: Manifest) -> str:
+    repo_id, training = address.repo_id if address else None, manifest.training
 
     def block(example: str) -> str:
-        return f'```python\nrepo = "{PLACEHOLDER}"\n\n{example}```'
+        revision = f"revision={json.dumps(address.branch, ensure_ascii=False)}, " if address and address.branch else ""
+        return f'```python\nrepo = "{repo_id or PLACEHOLDER}"\n\n{REVISION.sub(lambda _: revision, example)}```'
 
     tags = "".join(f"- {tag}\n" for tag in ("tokenizer", "tokenbundle", source.family.name))
-    task = "pipeline_tag: text-generation\n" if _is_causal(model) else ""
-    needs = _NEEDS + "".join(f" and `{package}`" for package in source.family.packages) + "."
+    task = "pipeline_tag: text-generation\n" if model and model.generates_text else ""
+    needs = _STOCK_MODEL_NEEDS if manifest.model and manifest.model.get("stock") else _NEEDS
+    needs += "".join(f" and `{package}`" for package in source.family.packages) + "."
     if not source.family.auto_name:
         needs += " The tokenizer has no remote code, so `trust_remote_code` can be left out."
     elif STOCK_FILE in manifest.files:
@@ -129,8 +180,7 @@ def model_card(
     ]
     paragraphs += _chat_section(source, block(CHAT_EXAMPLE))
     if model:
-        text, example = _saved_model_section(model) if isinstance(model, SavedModel) else (model.card, model.example)
-        paragraphs += [text.strip(), block(example)]
+        paragraphs += ["## Model", model.text, block(model.example)]
     control_ids = {token.content: i for i, token in sorted(source.reference.all_added().items()) if token.special}
     paragraphs += ["## Tokenizer", _control_tokens(control_ids), *source.notes]
     if training and training.get("description"):
@@ -139,8 +189,8 @@ def model_card(
         "`tokenbundle.json` holds the hash of each file, and probe texts with the ids from "
         f"{source.reference.library}. `tokenbundle verify` checks a download against them."
     )
-    card = readdressed("\n\n".join(paragraphs) + "\n", address, manifest.model)
-    return with_card_options(card.encode(), CardOptions(recorded.get("license"), recorded.get("description"))).decode()
+    card = "\n\n".join(paragraphs) + "\n"
+    return with_card_options(card.encode(), CardOptions.of_manifest(manifest)).decode()
 
 
 def with_card_options(card: bytes, options: CardOptions) -> bytes:
@@ -164,17 +214,5 @@ def _control_tokens(control_ids: Mapping[str, int]) -> str:
 def examples_in(readme: str, *, with_model: bool) -> list[str]:
     """Those of our own examples that a card holds, without the line that sets `repo`."""
     known = [LOAD_EXAMPLE, CHAT_EXAMPLE, *(card_examples() if with_model else ())]
-    readme = _REVISION.sub("", readme)
+    readme = REVISION.sub("", readme)
     return [code for code in known if f'"\n\n{code}```' in readme]
-
-
-def readdressed(card: str, address: Address | None, model: Mapping[str, Any] | None) -> str:
-    """A generated card, made true of this address and of the model with this record in the manifest."""
-    if model and model.get("stock"):
-        card = card.replace(f"\n{_NEEDS}", f"\n{_STOCK_MODEL_NEEDS}")
-    if not address:
-        return card
-    card = re.sub(r"(?m)^# `.*`$", f"# {code_span(address.repo_id)}", card, count=1)
-    card = re.sub(r'(?m)^(```python\nrepo = )"[^"\n]*"$', rf'\1"{address.repo_id}"', card)
-    revision = f"revision={json.dumps(address.branch, ensure_ascii=False)}, " if address.branch else ""
-    return _REVISION.sub(lambda _: revision, card)

@@ -1,35 +1,34 @@
 """Chooses the model that goes with a tokenizer, and adds it to the bundle."""
 
+import dataclasses
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from ..bundle.carrying import Carried
-from ..bundle.destination import Folder
+from ..bundle.destination import Destination
 from ..bundle.links import refuse_links_out
 from ..bundle.manifest import Manifest
-from ..bundle.names import README, is_any_weights
-from ..bundle.released import is_released, is_released_name
+from ..bundle.names import CONFIG, MANIFEST, is_any_weights
+from ..bundle.ownership import Owners
+from ..bundle.released import is_installed, is_released, is_released_name
 from ..errors import BundleError
 from ..families import Source
-from ..files import copy_remote_code, sha256
-from ..models import Checkpoint, ModelOptions, find_checkpoint, saved
+from ..files import copy_remote_code, file_names, read_json, sha256
+from ..models import Checkpoint, ModelOptions, find_checkpoint, saved, settings_in_meta, write_model
+from ..models.options import parse_settings, spell_settings
 from ..models.saved import SavedModel
+from .draft import Draft
+from .kept_model import KeptModel
+from .options import ModelChoice, PackOptions
+from .remaining_files import matches
 
-_TURN_END = "<|assistant_end|>"
-
-
-@dataclass(frozen=True)
-class ModelChoice:
-    checkpoint: ModelOptions = field(default_factory=ModelOptions)
-    folder: Path | None = None  # --model
-    tokenizer_only: bool = False
+TURN_END = "<|assistant_end|>"
 
 
 def choose(
     origin: str | os.PathLike[str], folder: Path | None, source: Source, choice: ModelChoice, *, is_bundle: bool
 ) -> Checkpoint | SavedModel | None:
-    """A bundle's own model is not chosen here: it is carried over with the owner's other files."""
+    """A bundle's own model is not chosen here: it is copied with the owner's other files."""
     found: Checkpoint | SavedModel | None = None
     if choice.folder and choice.tokenizer_only:
         raise BundleError("--model and --tokenizer-only contradict each other; leave one out.")
@@ -37,59 +36,107 @@ def choose(
         if not choice.folder.is_dir() or not (found := saved.find_saved_model(choice.folder)):
             raise BundleError(
                 f"{choice.folder}: no model is saved here; give --model a folder in which save_pretrained has written "
-                "config.json and model.safetensors."
+                "config.json and model.safetensors, or an adapter."
             )
     elif folder and not choice.tokenizer_only:
         found = find_checkpoint(folder, choice.checkpoint) if source.family.takes_checkpoints else None
-        if not found and not is_bundle:
-            found = saved.find_saved_model(folder)
+        if not found and not is_bundle and not (found := saved.find_saved_model(folder)):
+            saved.refuse_missing_weights(folder)
     if not isinstance(found, Checkpoint) and choice.checkpoint != ModelOptions():
         raise BundleError(f"{origin}: no nanochat checkpoint is being packed; leave out the options for one.")
     return found
 
 
-def end_with_the_turn(source: Source, chosen: Checkpoint | SavedModel | None, earlier: Manifest | None) -> list[str]:
+def end_with_the_turn(draft: Draft, chosen: Checkpoint | SavedModel | None, earlier: Manifest | None) -> None:
     """Gives a chat-tuned checkpoint's tokenizer the EOS that ends a reply, and says so.
 
     Grammars and most servers know one EOS, the tokenizer's. PAD stays BOS, so collators do not mask the end of a turn.
     """
-    tokenizer, control_ids = source.tokenizer, source.reference.control_ids
+    tokenizer, control_ids = draft.source.tokenizer, draft.source.reference.control_ids
+    record = (draft.kept.record if draft.kept else None) or (earlier.model if earlier and not chosen else None)
     if isinstance(chosen, Checkpoint):
         stage = chosen.stage
-    elif not chosen and earlier and earlier.model:
-        stage = earlier.model.get("stage")
+    elif record:
+        stage = record.get("stage")
     else:
-        return []
-    if stage == "base" or _TURN_END not in control_ids or tokenizer.eos_token == _TURN_END:
-        return []
+        return
+    if stage == "base" or TURN_END not in control_ids or tokenizer.eos_token == TURN_END:
+        return
     if stage is None or tokenizer.add_eos_token:
         cause = "a flat folder does not tell the stage" if stage is None else "a plain call adds it to each text"
-        return [f"EOS stays {tokenizer.eos_token}, since {cause}. For a chat model, pass --eos '{_TURN_END}'."]
-    tokenizer.eos_token = _TURN_END
-    return [f"EOS is {_TURN_END}, since a model of the stage {stage} ends its replies with it."]
+        draft.notes.append(
+            f"EOS stays {tokenizer.eos_token}, since {cause}. For a chat model, pass --eos '{TURN_END}'."
+        )
+        return
+    tokenizer.eos_token = TURN_END
+    draft.notes.append(f"EOS is {TURN_END}, since a model of the stage {stage} ends its replies with it.")
 
 
-def carry(model: SavedModel, staging: Path, carried: Carried, *, is_upload: bool) -> None:
+def add_model(
+    draft: Draft, chosen: Checkpoint | SavedModel | None, options: PackOptions, destination: Destination
+) -> None:
+    if isinstance(chosen, SavedModel):
+        _add_saved_model(draft, chosen, options)
+    elif chosen:
+        _add_checkpoint(draft, chosen, options.model.checkpoint, destination)
+    elif draft.kept:
+        _make_room_for(draft, draft.kept, destination)
+
+
+def _add_saved_model(draft: Draft, model: SavedModel, options: PackOptions) -> None:
     """The model's files are the user's in the bundle too. Code of ours among them is brought up to date."""
+    if faults := saved.misfits(model, draft.source.tokenizer):
+        raise BundleError(faults[0])
+    files = [
+        name for name in model.files if not (saved.LICENCES.fullmatch(name) and matches(name, options.model.exclude))
+    ]
     # People link large files, and a copy of weights hides nothing.
-    refuse_links_out(model.folder, [name for name in model.files if is_upload or not is_any_weights(name)])
-    for name in model.files:
+    refuse_links_out(model.folder, [name for name in files if options.is_upload or not is_any_weights(name)])
+    for name in files:
         if not is_released_name(name):
-            carried.take(name, model.folder / name, is_theirs=True)
+            draft.copies.add(name, model.folder / name, is_users=True)
         elif is_released(name, sha256(model.folder / name)):
-            copy_remote_code(name, staging)
+            copy_remote_code(name, draft.staging)
         else:
             raise BundleError(
                 f"{model.folder / name}: a file of the bundle has this name; rename it, here and in config.json's "
                 "auto_map, or pass --tokenizer-only."
             )
+    draft.saved, draft.model_folder, draft.model_files = model, model.folder, files
+    draft.notes += saved.remarks(model, draft.source.tokenizer)
 
 
-def own_card(model: SavedModel) -> bytes | None:
-    """The README beside a model, if it has a card's metadata and is not one that we generated."""
-    folder = Folder(model.folder)
-    if not (path := model.folder / README).is_file() or (folder.manifest and folder.manifest.card == sha256(path)):
-        return None
-    refuse_links_out(model.folder, [README])
-    data = path.read_bytes()
-    return data if data.lstrip(b"\xef\xbb\xbf").startswith(b"---") else None
+def _add_checkpoint(draft: Draft, checkpoint: Checkpoint, options: ModelOptions, destination: Destination) -> None:
+    staging = draft.staging
+    before = set(file_names(staging)) - {CONFIG}
+    token_ids = {key: value for key, value in read_json(staging / CONFIG).items() if key.endswith("_token_id")}
+    if carried := _earlier_settings(checkpoint, options, destination):
+        options = dataclasses.replace(options, settings={**carried, **options.settings})
+        draft.notes.append(
+            f"Kept --set {spell_settings(carried)} from the earlier bundle; pass another value to change it."
+        )
+    packed = write_model(checkpoint, staging, options, vocab_size=len(draft.source.tokenizer), token_ids=token_ids)
+    draft.packed, draft.record, draft.model_files = packed, packed.record, sorted(set(file_names(staging)) - before)
+    draft.converted = [os.fspath(checkpoint.weights), os.fspath(checkpoint.meta)]
+    draft.notes += packed.notes
+
+
+def _earlier_settings(checkpoint: Checkpoint, options: ModelOptions, destination: Destination) -> dict[str, Any]:
+    """The `--set` values of the destination's model, unless the command or the checkpoint has its own."""
+    record = destination.manifest.model if destination.manifest else None
+    if not (record and isinstance(settings := record.get("settings"), dict) and settings):
+        return {}
+    own = {*options.settings, *settings_in_meta(checkpoint)}
+    return parse_settings({key: settings[key] for key in settings if key not in own}, destination.place_of(MANIFEST))
+
+
+def _make_room_for(draft: Draft, kept: KeptModel, destination: Destination) -> None:
+    """The kept model's config takes the place of the tokenizer's own, and our code for the model stays current."""
+    if kept.files:
+        (draft.staging / CONFIG).unlink(missing_ok=True)
+        draft.copies.drop(CONFIG)
+    for name in kept.code:
+        if is_installed(name) and Owners(destination).is_ours(name):
+            copy_remote_code(name, draft.staging)
+    draft.record = kept.record
+    draft.notes += kept.notes

@@ -11,6 +11,7 @@ from ..report import Check, LeftOut
 from .options import VerifyOptions
 from .reader import Reader, TooSlow
 from .repo import Repo
+from .saved_model_checks import check_saved_model
 
 _OUTPUTS = "the model's outputs"
 
@@ -22,10 +23,11 @@ def check_model(
 
     `reader` is the first process that loaded the repo. It can import torch if the manifest records a nanochat model.
     """
-    if not may_run:
+    if not (manifest and manifest.model is not None):
+        if not options.is_copy:  # A copy has the hashes of a repo whose model has just been compared.
+            yield from check_saved_model(repo, manifest, options, source_folder(options))
+    elif not may_run:
         yield LeftOut("Running the model, whose code is not ours: pass --trust-remote-code.", _OUTPUTS)
-    elif not (manifest and manifest.model is not None):
-        yield LeftOut("Running the model: its weights were not packed from a nanochat checkpoint.", _OUTPUTS)
     elif not reader:
         yield LeftOut("Running the model, until its tokenizer answers.", _OUTPUTS)
     else:

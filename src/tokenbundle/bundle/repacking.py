@@ -1,68 +1,46 @@
-"""When a bundle is packed again, carries what its owner has put into it over to the new one."""
+"""When a bundle is packed again, copies the user's edits and the model from it into the new bundle."""
 
 import codecs
 import hashlib
 import json
-import shutil
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..errors import BundleError
-from ..files import copy_remote_code, link_or_copy, read_json, sha256, write_json
+from ..files import copy_remote_code, read_json, write_json
+from .copies import Copies
 from .destination import Folder
 from .first_format import says_no_more
 from .links import refuse_links_out
 from .model_classes import MODEL_TYPE, with_present_names
 from .names import (
+    ADAPTER_CONFIG,
     CONFIG,
     MANIFEST,
-    README,
     SPECIAL_TOKENS_MAP,
     TEMPLATE,
     TOKENIZER_CONFIG,
+    is_any_weights,
     is_inside,
     is_weights,
 )
 from .ownership import Owners
 from .released import is_released_name
 
-# Ours to drop: transformers 5 writes a list here, on which transformers 4 crashes.
+# These are dropped: transformers 5 writes a list here, on which transformers 4 crashes.
 _DROPPED_KEYS = ("extra_special_tokens",)
 
 
-class Carried:
-    """Files that go into a bundle as they are. They stay where they are until it is known which must be written."""
-
-    def __init__(self) -> None:
-        self.paths: dict[str, Path] = {}
-        self.adopted: set[str] = set()  # the user's files in the new bundle, staged ones included
-
-    def take(self, name: str, path: Path, *, is_theirs: bool) -> None:
-        self.paths[name] = path
-        if is_theirs:
-            self.adopted.add(name)
-
-    def hashes(self) -> dict[str, str]:
-        return {name: sha256(path) for name, path in self.paths.items()}
-
-    def stage(self, names: Iterable[str], staging: Path, *, links_weights: bool) -> None:
-        for name in filter(self.paths.__contains__, names):
-            (staging / name).parent.mkdir(exist_ok=True)
-            (staging / name).unlink(missing_ok=True)
-            put = link_or_copy if links_weights and name.endswith(".safetensors") else shutil.copyfile
-            put(self.paths[name], staging / name)
-
-
-class Carrier:
+class Repacker:
     """`staging` holds what the bundle's tokenizer has just saved. `defaults` is what it would save with no settings."""
 
     def __init__(
         self,
         bundle: Folder,
         staging: Path,
-        carried: Carried,
+        copies: Copies,
         defaults: Callable[[], Mapping[str, bytes]],
         *,
         in_place: bool,
@@ -71,7 +49,7 @@ class Carrier:
         self._bundle, self._staging, self._defaults = bundle, staging, defaults
         self._in_place, self._is_upload = in_place, is_upload
         self._owners = Owners(bundle, lambda name: [defaults()[name]] if name in defaults() else [])
-        self._carried = carried
+        self._copies = copies
         self.rewritten: list[str] = []
         self.notes: list[str] = []
 
@@ -82,14 +60,14 @@ class Carrier:
         if not self._in_place:
             refuse_links_out(self._bundle.path, [name])
 
-    def _take(self, name: str) -> None:
+    def take(self, name: str) -> None:
         """Takes a file as it is."""
-        if self._is_upload or not is_weights(name):  # People link large files, and a copy of weights hides nothing.
+        if self._is_upload or not is_any_weights(name):  # People link large files, and a copy of weights hides nothing.
             self._refuse_link(name)
-        self._carried.take(name, self._bundle.path / name, is_theirs=self._is_theirs(name))
+        self._copies.add(name, self._bundle.path / name, is_users=self._is_theirs(name))
 
     def has_own_settings(self) -> bool:
-        """Whether the owner has had a hand in the tokenizer's configs."""
+        """Whether the user has edited the tokenizer's configs."""
         return any(map(self._is_theirs, (TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP)))
 
     def take_tokenizer_settings(self) -> None:
@@ -105,7 +83,7 @@ class Carrier:
         if not self._in_place and says_no_more(data, self._defaults().get(name, b"{}")):
             return  # As `save_pretrained` leaves it, it holds nothing of the user's.
         self._refuse_link(name)
-        self._carried.adopted.add(name)
+        self._copies.users.add(name)
         theirs = read_json(self._bundle.path / name)
         merged = {key: value for key, value in theirs.items() if key not in _DROPPED_KEYS} | ours
         if isinstance(theirs.get("auto_map"), dict) and "auto_map" in ours:
@@ -149,7 +127,7 @@ class Carrier:
     def _take_template(self) -> None:
         data = self._bundle.read(TEMPLATE)
         if not (self._staging / TEMPLATE).exists() or self._in_place:
-            self._take(TEMPLATE)
+            self.take(TEMPLATE)
             if self._in_place and data.startswith(codecs.BOM_UTF8):
                 self.notes.append(
                     f"Warning: {self._bundle.path / TEMPLATE} starts with a BOM, which transformers puts into each "
@@ -157,7 +135,7 @@ class Carrier:
                 )
         elif data != self._defaults().get(TEMPLATE):
             self._refuse_link(TEMPLATE)
-            self._carried.adopted.add(TEMPLATE)
+            self._copies.users.add(TEMPLATE)
 
     def refuse_other_weights(self) -> None:
         bundle, earlier = self._bundle, self._bundle.manifest
@@ -175,7 +153,7 @@ class Carrier:
         if not names:
             self._take_edited_config()
             return None
-        if read_json(self._bundle.path / CONFIG).get("model_type") == MODEL_TYPE:
+        if CONFIG in names and read_json(self._bundle.path / CONFIG).get("model_type") == MODEL_TYPE:
             copy_remote_code("modeling_nanochat.py", self._staging)
         for name in names:
             if is_released_name(name):
@@ -183,18 +161,19 @@ class Carrier:
             elif name == CONFIG:
                 self._take_model_config()
             else:
-                self._take(name)
-        return self._bundle.manifest.model if self._bundle.manifest else None
+                self.take(name)
+        # With an adapter on top, the weights no longer give the logits that the record has.
+        return self._bundle.manifest.model if self._bundle.manifest and ADAPTER_CONFIG not in names else None
 
     def _take_model_config(self) -> None:
         """Our classes get their present names. A link in the bundle stays as it is, since the old names still load."""
         config = read_json(self._bundle.path / CONFIG)
         renamed = with_present_names(config)
         if renamed == config or (self._in_place and self._bundle.is_linked(CONFIG)):
-            self._take(CONFIG)
+            self.take(CONFIG)
         elif self._is_theirs(CONFIG):
             self._refuse_link(CONFIG)
-            self._carried.adopted.add(CONFIG)
+            self._copies.users.add(CONFIG)
             self._rewrite(CONFIG, config, renamed)
         else:
             write_json(self._staging / CONFIG, renamed)
@@ -206,23 +185,6 @@ class Carrier:
                 config = json.loads(self._bundle.read(CONFIG))
                 if config.get("model_type") == MODEL_TYPE and not config.get("architectures"):
                     self._take_model_config()
-
-    def generated_card(self) -> str | None:
-        """The card that an earlier pack generated, if nobody has edited it."""
-        earlier = self._bundle.manifest
-        is_generated = earlier and earlier.card and earlier.card == self._bundle.sha256(README)
-        return self._bundle.read(README).decode() if is_generated else None
-
-    def take_card(self) -> bool:
-        """Takes a README that the owner edited, or wrote as a card. Any other is about something else."""
-        self._refuse_link(README)
-        if self._bundle.sha256(README) is None or self.generated_card() is not None:
-            return False
-        data, earlier = self._bundle.read(README), self._bundle.manifest
-        if not (earlier and earlier.card) and not data.removeprefix(codecs.BOM_UTF8).startswith(b"---"):
-            return False
-        (self._staging / README).write_bytes(data)
-        return True
 
 
 def _is_plain_utf8(data: bytes) -> bool:
