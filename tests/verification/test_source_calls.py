@@ -7,6 +7,7 @@ import shutil
 import pytest
 import tiktoken
 from folders import edit_json
+from planting import write_wrapper_repo
 from sentencepiece import SentencePieceProcessor
 from tokenizers import normalizers, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
@@ -206,6 +207,13 @@ def test_a_folders_own_class_needs_trust_however_it_is_named(file, config, sourc
     with pytest.raises(BundleError, match="the class wrapper.Wrapper, .* pass --trust-remote-code"):
         load(folder)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_class_around_a_pickle_needs_trust_too(encoding, tmp_path):
+    folder = write_wrapper_repo(tmp_path, encoding)
+    with pytest.raises(BundleError, match="the class wrapper.WrapperTokenizer, .* pass --trust-remote-code"):
+        load(folder)
+    assert load(folder / "tokenizer.pkl").encode("the end")[1:] == encoding.encode("the end")
 
 
 def test_a_class_whose_code_is_not_in_the_folder_is_refused_even_with_trust(tmp_path):

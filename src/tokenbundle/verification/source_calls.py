@@ -17,7 +17,6 @@ from .. import probes
 from ..bundle.manifest import read_manifest
 from ..errors import BundleError
 from ..families import FAMILIES, Options, Source, bundle_family, live, local_folder, read_source
-from ..families.finding import family_of
 from ..families.own_classes import is_python_class, named_class, own_classes
 from ..families.saved import SPIECE_FILES
 from ..report import Check, Finding
@@ -81,8 +80,6 @@ def _classes_to_run(folder: Path, options: SourceOptions) -> list[str]:
         return [name] if name and has_spiece_model and is_python_class(name) else []
     is_bundle = bundle_family(folder) is not None
     if (is_bundle and not options.is_packed and read_manifest(folder)) or all(_is_our_class(folder, n) for n in names):
-        return []
-    if not is_bundle and family_of(folder).takes_checkpoints:  # The pickle alone is read.
         return []
     if lacking := [name for name in names if "." not in name]:
         raise BundleError(
