@@ -124,6 +124,7 @@ def test_an_object_whose_code_changes_its_ids_is_refused(kind, evidence, tmp_pat
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_every_command_calls_an_object(sources, bundles, tmp_path):
     shifted = wrapper_in(tmp_path / "code", sources["spiece"], 4)
     (corpus := tmp_path / "a.txt").write_text("the")
@@ -168,6 +169,7 @@ def test_a_subclass_that_changes_nothing_is_packed(sources, tmp_path):
     assert ids_of(tmp_path / "out") == SentencePieceProcessor(str(sources["spiece"]), add_bos=True).encode(TEXTS)
 
 
+@pytest.mark.slow
 def test_an_object_whose_backend_was_edited_gives_its_own_ids(sources, tmp_path):
     """Its class would build the usual backend again from the saved files."""
     folder = shutil.copytree(sources["gpt2"], tmp_path / "source")

@@ -14,6 +14,7 @@ from tokenbundle import pack
 from tokenbundle.cli import main
 from tokenbundle.cli.verifying import describe_verified
 
+pytestmark = pytest.mark.slow  # Each test runs a whole verification.
 CHAT = "{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %}{% if add_generation_prompt %}assistant: {% endif %}"  # noqa: E501
 
 
@@ -91,7 +92,7 @@ def extended(folder, *, plant=lambda model: None):
     return folder
 
 
-@pytest.mark.parametrize("is_packed", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("is_packed", [False, True])
 def test_an_extension_says_how_many_texts_of_the_corpus_change(is_packed, tmp_path, verify):
     source, repo = write_saved(tmp_path / "source", byte_level("<e>")), extended(tmp_path / "repo")
     if is_packed:
@@ -130,7 +131,6 @@ def write_clip(folder):
     return folder
 
 
-@pytest.mark.slow
 def test_clips_class_may_take_the_word_ends_out_of_a_decoded_text(tmp_path, verify):
     source = write_clip(tmp_path / "source")
     pack(source, bundle := tmp_path / "bundle")
@@ -138,7 +138,6 @@ def test_clips_class_may_take_the_word_ends_out_of_a_decoded_text(tmp_path, veri
         assert not [each for each in verify(repo, against=against).findings if each.part == "decoder"]
 
 
-@pytest.mark.slow
 def test_an_added_word_that_the_source_decodes_wrongly_too_is_a_warning(tmp_path, verify):
     tokenizer = AutoTokenizer.from_pretrained(write_saved(source := tmp_path / "source", byte_level("<e>")))
     tokenizer.add_tokens(["Größe"])
@@ -148,7 +147,6 @@ def test_an_added_word_that_the_source_decodes_wrongly_too_is_a_warning(tmp_path
     assert report.ok and repr(tokenizer.decode([700])) in finding(report, "decodes it so too", warning=True).problem
 
 
-@pytest.mark.slow
 @pytest.mark.one_line
 def test_a_base_model_may_stop_at_the_tokenizers_eos(source, encoding, tmp_path, verify):
     from transformers import LlamaConfig, LlamaForCausalLM
@@ -169,7 +167,6 @@ def test_strict_fails_on_a_warning(stock_repo, source, capsys):
     assert warning.startswith("Warning: a typed marker") and last.startswith("Not verified: 1 of")
 
 
-@pytest.mark.slow
 @pytest.mark.one_line
 def test_strict_passes_a_repo_with_no_warning(bundles):
     assert main(["verify", str(bundles["character"]), "--against", "character", "--strict"]) == 0
@@ -182,7 +179,6 @@ def test_the_verdict_names_what_a_bare_file_cannot_vouch_for(tmp_path, verify):
     assert last.startswith("Verified") and last.endswith("Not covered: BOS and EOS; the chat template.")
 
 
-@pytest.mark.slow
 @pytest.mark.one_line
 def test_an_upload_says_that_a_forks_network_was_not_run(tmp_path, capsys):
     assert main(["upload", str(write_source(tmp_path / "run")), "you/m", "--rehearse"]) == 0
