@@ -11,6 +11,7 @@ from tiny_models import TEMPLATE, write_llama, write_tokenizer
 
 from tokenbundle import BundleError, pack, upload
 
+pytestmark = pytest.mark.one_line
 SECTION = (
     "## Results\n\nIt is good at sums.\n\n| | |\n|---|---|\n| Layers | 99 |\n\n```python\nprint(1)\n\n# mine\n```\n"
 )
@@ -40,7 +41,7 @@ class Place:
         self.put({"README.md": change(self.card).encode()})
 
 
-@pytest.fixture(params=["folder", pytest.param("repo", marks=[pytest.mark.slow, pytest.mark.one_line])])
+@pytest.fixture(params=["folder", pytest.param("repo", marks=pytest.mark.slow)])
 def place(request, hub, hashes_only, tmp_path):
     return Place(tmp_path / "bundle", hub if request.param == "repo" else None)
 

@@ -11,6 +11,8 @@ from vocabularies import BYTES, byte_level, encoding_of, write_pickle, write_ran
 
 from tokenbundle import BundleError, pack, upload
 
+pytestmark = pytest.mark.one_line
+
 
 def pickle_with(folder, *tokens):
     return write_pickle(folder, encoding_of(BYTES | {token: 256 + i for i, token in enumerate(tokens)}))

@@ -13,6 +13,7 @@ from transformers import AutoProcessor, AutoTokenizer
 from vocabularies import encoding_of, write_pickle
 
 from tokenbundle import BundleError, pack, upload, verify
+from tokenbundle.packing.card import examples_in
 from tokenbundle.verification import saved_model_checks
 
 COMPARED = "outputs equal the source's"
@@ -35,6 +36,12 @@ def downloaded(source, tmp_path, **options):
     assert [check.count > 0 for check in report.before.checks if check.name == COMPARED] == [True], (
         report.before.left_out
     )
+    return tmp_path / "download"
+
+
+def sent(source, tmp_path, **options):
+    """The download of an upload, for tests that compare the outputs themselves and use `hashes_only`."""
+    assert upload(source, "me/repo", rehearse=True, keep_download=tmp_path / "download", **options).ok
     return tmp_path / "download"
 
 
@@ -107,12 +114,12 @@ def test_an_adapter_beside_its_base_goes_up_with_it(llama, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.one_line
-def test_a_trainers_lora_checkpoint_is_published_as_an_adapter(llama, tmp_path):
+def test_a_trainers_lora_checkpoint_is_published_as_an_adapter(llama, hashes_only, tmp_path):
     from peft import AutoPeftModelForCausalLM
 
     source = write_adapter(tmp_path / "checkpoint-2", llama, "<|plan|>", "<|act|>")
     write_files(source, dict.fromkeys(("optimizer.pt", "rng_state.pth", "trainer_state.json"), b""))
-    download = downloaded(source, tmp_path)
+    download = sent(source, tmp_path)
     assert not {"config.json", "optimizer.pt"} & contents(download).keys()
     assert torch.equal(*(logits(each, AutoPeftModelForCausalLM, "the <|act|>") for each in (source, download)))
 
@@ -133,9 +140,11 @@ def test_an_adapters_ids_are_held_to_its_own_embeddings_or_its_bases(llama, tmp_
 @pytest.mark.slow
 @pytest.mark.one_line
 @pytest.mark.parametrize("routed", ["dense", "all"])
-def test_a_router_goes_up_with_its_modules(routed, hub, tmp_path):
+def test_a_router_goes_up_with_its_modules(routed, hub, tmp_path, request):
+    if routed == "dense":
+        request.getfixturevalue("hashes_only")
     source = tiny_models.write_embedder(tmp_path / "source", tmp_path, routed=routed)
-    download = downloaded(source, tmp_path)
+    download = (sent if routed == "dense" else downloaded)(source, tmp_path)
     for task in ("query", "document"):
         assert torch.equal(embeddings(download, task=task), embeddings(source, task=task))
     needed = [name for name in contents(source) if name.endswith(("model.safetensors", "router_config.json"))]
@@ -158,14 +167,15 @@ def test_a_module_of_the_users_own_goes_up_with_its_code(tmp_path):
     modules = json.loads((source / "modules.json").read_bytes())
     modules[2]["type"] = "mine.Doubled"
     write_files(source, {"mine.py": code.encode(), "modules.json": json.dumps(modules).encode()})
-    report = upload(source, "me/repo", rehearse=True).before
+    report = upload(source, "me/repo", rehearse=True, keep_download=tmp_path / "download").before
     assert "the model's outputs" in report.not_covered and any(
         "(mine.py); pass --trust" in each for each in report.left_out
     )
-    assert torch.equal(embeddings(downloaded(source, tmp_path, trust_remote_code=True)), embeddings(source))
+    assert torch.equal(embeddings(tmp_path / "download"), embeddings(source))
 
 
 @pytest.mark.slow
+@pytest.mark.one_line
 def test_a_processor_with_code_of_its_own_loads_from_the_download(llava, tmp_path):
     download = downloaded(tiny_models.with_own_processor(llava), tmp_path, trust_remote_code=True)
     assert AutoProcessor.from_pretrained(download, trust_remote_code=True).name == "mine"
@@ -177,10 +187,10 @@ def test_a_processor_with_code_of_its_own_loads_from_the_download(llava, tmp_pat
 @pytest.mark.slow
 @pytest.mark.one_line
 def test_a_llava_that_lacks_any_needed_file_is_not_uploaded(llava, hub, tmp_path):
-    for name in ("config.json", "model.safetensors", "tokenizer.json"):
+    for name in ("config.json", "model.safetensors", "tokenizer.json", "processor_config.json"):
         with pytest.raises(BundleError):
             upload(without(llava, name, tmp_path / name), "me/repo")
-    report = upload(without(llava, "processor_config.json", tmp_path / "copy"), "me/repo")
+    report = upload(write_files(llava, {"processor_config.json": b"{}"}), "me/repo")
     assert "does not load" in faults(report.before)[0] and not hub.server.repos
 
 
@@ -217,12 +227,16 @@ def test_a_file_that_changes_the_outputs_cannot_be_left_behind(llama, hub):
     assert "differ in the output logits: off by up to" in faults(report.before)[0] and not hub.server.repos
 
 
-@pytest.mark.slow
-@pytest.mark.one_line
-def test_verify_compares_the_outputs_or_says_that_it_did_not(llama, run, tmp_path, monkeypatch):
+@pytest.mark.long
+def test_verify_compares_the_outputs_with_the_source_that_it_is_given(llama, tmp_path):
     pack(llama, bundle := tmp_path / "bundle")
     other = write_llama(shutil.copytree(llama, tmp_path / "other"), seed=1)
     assert "differ in the output logits" in faults(verify(bundle, against=other))[0]
+
+
+@pytest.mark.slow
+@pytest.mark.one_line
+def test_the_verdict_says_so_if_the_outputs_were_not_compared(llama, run, monkeypatch):
     monkeypatch.setattr(saved_model_checks, "fits_in_memory", lambda size: False)
     status, printed, _ = run("upload", llama, "me/repo", "--rehearse")
     assert status == 0 and "do not fit in the free memory" in printed
@@ -235,8 +249,8 @@ def test_a_checkpoint_whose_tokenizer_cannot_chat_gets_a_plain_example(tmp_path)
     source = write_source(tmp_path / "source", place=".")
     controls = {f"<|reserved_{i}|>": len(TOKENS) + i for i in range(9)}
     write_pickle(source, encoding_of({token: i for i, token in enumerate(TOKENS)}, controls=controls))
-    report = upload(source, "me/repo", rehearse=True, keep_download=tmp_path / "download")
-    assert report.ok, report.before.findings
-    assert (
-        "assistant_end|>` or" not in (card := (tmp_path / "download/README.md").read_text()) and "messages" not in card
-    )
+    pack(source, tmp_path / "bundle")
+    card = (tmp_path / "bundle/README.md").read_text()
+    _, generating = examples_in(card, with_model=True)
+    exec(generating, {"repo": tmp_path / "bundle"})
+    assert "Generation stops at" not in card

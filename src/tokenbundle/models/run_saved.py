@@ -58,9 +58,7 @@ class Side:
         return transformers.AutoTokenizer.from_pretrained(self.folder, **self.options)
 
     def processor(self) -> Any:
-        takes_more_than_text = any(key in self.config for key in ("vision_config", "audio_config", "num_mel_bins"))
-        was_saved_by_one = "processor_class" in self.json_in("tokenizer_config.json") and takes_more_than_text
-        if was_saved_by_one or any(map(self.has, PROCESSOR_FILES)):
+        if any(map(self.has, PROCESSOR_FILES)):
             return transformers.AutoProcessor.from_pretrained(self.folder, **self.options)
         return None
 

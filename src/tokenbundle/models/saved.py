@@ -13,6 +13,8 @@ from ..bundle.names import (
     CONFIG,
     GENERATION_CONFIG,
     MODULES,
+    PROCESSOR_CONFIGS,
+    TOKENIZER_CONFIG,
     is_inside,
     is_loaded_weights,
     is_model_setting,
@@ -27,6 +29,7 @@ from .tensors import MAX_HEADER_BYTES, Shapes, embedding_rows, loaded_shapes, te
 _WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _PICKLED = re.compile(r"(pytorch|adapter)_model[^/]*\.bin")
 LICENCES = re.compile(r"(LICEN[CS]E|NOTICE|USE_POLICY)([.-][^/]*)?")
+_IMAGES_OR_SOUNDS = ("vision_config", "audio_config", "num_mel_bins")  # keys of a model's config
 _SPARE_ROWS = 1024  # Tables are padded to a round size, but by less than this.
 _LEAVE_OUT = "or pass --tokenizer-only"
 
@@ -103,6 +106,17 @@ def refuse_missing_weights(folder: Path) -> None:
         raise BundleError(f"{folder}: its {CONFIG} describes a model, but {_WHOLE} is missing; {RESTORE}.")
 
 
+def _refuse_missing_processor(folder: Path, files: Collection[str], config: dict[str, Any]) -> None:
+    """A processor writes its class into the tokenizer's config. A model that takes only text does not need it."""
+    if not any(key in config for key in _IMAGES_OR_SOUNDS) or any(name in files for name in PROCESSOR_CONFIGS):
+        return
+    if (folder / TOKENIZER_CONFIG).is_file() and read_json(folder / TOKENIZER_CONFIG).get("processor_class"):
+        raise BundleError(
+            f"{folder}: its {TOKENIZER_CONFIG} names a processor, but {' and '.join(PROCESSOR_CONFIGS[:2])} are both "
+            f"missing; call the processor's save_pretrained on this folder, {_LEAVE_OUT}."
+        )
+
+
 def find_saved_model(folder: Path) -> SavedModel | None:
     names = file_names(folder)
     if not (files := model_files(names, folder)):
@@ -118,6 +132,7 @@ def find_saved_model(folder: Path) -> SavedModel | None:
     files += named_files.code_files(folder, files)
     headers = {name: _whole_shapes(folder / name) for name in files if name.endswith(".safetensors")}
     config = read_json(folder / CONFIG) if CONFIG in files else {}
+    _refuse_missing_processor(folder, files, config)
     adapter = read_json(folder / ADAPTER_CONFIG) if ADAPTER_CONFIG in files else None
     return SavedModel(folder, tuple(dict.fromkeys(files)), config, adapter, _rows(headers, config, adapter))
 
