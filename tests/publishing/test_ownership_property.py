@@ -98,6 +98,8 @@ class World:
                 shutil.rmtree(run / "base_checkpoints")
             state = {name: tensor + len(self.steps) / 64 for name, tensor in random_state(LATEST).items()}
             write_source(run, state=state, place=f"base_checkpoints/d{3 + len(self.steps)}")
+            if self.random.random() < 0.6:
+                self.pack_source("model", run, {"tokenizer_only": False, "replace": False})
 
     def check_folder(self, name, options, before, after):
         """Weights and a vocabulary may go only if the source that was packed could make them again."""

@@ -97,6 +97,18 @@ def test_a_model_whose_weights_are_gone_is_not_taken_for_a_tokenizer(llama, tmp_
         pack(llama, tmp_path / "out")
 
 
+def test_a_processor_finds_named_templates_whatever_the_tokenizers_family(sources, tmp_path):
+    """A processor reads only the files, and not the list in the tokenizer's config."""
+    templates = {
+        "chat_template.jinja": TEMPLATE.encode(),
+        "additional_chat_templates/b.jinja": b"b" + TEMPLATE.encode(),
+    }
+    source = write_files(shutil.copytree(sources["gpt2"], tmp_path / "source"), {"processor_config.json": b"{}"})
+    tiny_models.llama(1000).save_pretrained(write_files(source, templates))
+    pack(source, tmp_path / "out")
+    assert templates.items() <= contents(tmp_path / "out").items()
+
+
 def test_over_100_files_go_in_one_commit(llama, hub, hashes_only):
     upload(write_files(llama, {f"tables/{i}.txt": b"%d" % i for i in range(110)}), "me/repo", include="tables/")
     assert hub.commits() == 1 and sum(name.startswith("tables/") for name in hub.files()) == 110
