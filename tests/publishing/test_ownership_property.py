@@ -216,6 +216,8 @@ def test_sequences(seed, hub, sources, tmp_path):
         world.in_repo |= world.in_folder
     else:
         world.pack_source("model", own["model"], {"tokenizer_only": False, "replace": False})
+        while len(world.steps) < 5:  # Later steps seldom leave a converted model alone for long enough.
+            world.train()
     try:
         while len(world.steps) < 14 or (len(world.steps) < 80 and len(world.done) < 2):
             world.step()
