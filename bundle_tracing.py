@@ -1,18 +1,32 @@
 # SPDX-License-Identifier: MIT
-"""Strings that remember who wrote each of their characters, through all that a template can do to them.
+"""Renders a chat template as transformers does, in Jinja's sandbox, but remembers who wrote each character.
 
 A plain `str` is the template's own text. A `Traced` has the same characters as it would otherwise, so a template takes
 the same turns. Hiding markers in the caller's text would not do: a template can join one from harmless pieces.
 """
 
+import functools
+import json
+import operator
 import re
+import time
+import traceback
 from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
-from datetime import date
+from datetime import date, datetime
 from itertools import chain
 from numbers import Number
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
+
+from jinja2 import TemplateError, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
+from jinja2.visitor import NodeTransformer
 
 # Where a run of text comes from, if not from the message of that index.
 OWN = -1
@@ -48,37 +62,6 @@ class Traced(str):
         return (_of_runs(((char, origin, tagged),)) for text, origin, tagged in self._runs for char in text)
 
 
-class LookedInto(Exception):
-    """A template has done something that depends on what a `Slot` stands for."""
-
-
-class Slot:
-    """Stands for any text that is not empty. It can be joined to others, and nothing else: it is not even a `str`."""
-
-    __slots__ = ("_runs",)
-
-    def __init__(self, runs: Iterable[Run]) -> None:
-        self._runs = tuple(runs)
-
-    def __bool__(self) -> bool:
-        return True
-
-    def _refuse(self, *_: object) -> NoReturn:
-        raise LookedInto
-
-    __eq__ = __hash__ = __len__ = __iter__ = __getitem__ = __getattr__ = __str__ = __repr__ = __format__ = _refuse
-    __int__ = __float__ = _refuse
-
-
-def slot(origin: int) -> Value:
-    return Slot([("x", origin, False)])
-
-
-def as_output(value: Slot) -> str:
-    """Jinja wants a `str` on the way from an expression to `joined`."""
-    return _of_runs(value._runs, Slot)  # type: ignore[arg-type]
-
-
 def traced(text: str, origin: int) -> Traced:
     made = Traced(text)
     made._runs, made._kind = ((text, origin, False),), str
@@ -95,7 +78,7 @@ def _of_runs(runs: Iterable[Run], kind: type[str] = str) -> Traced:
 def runs_of(texts: Iterable[Value]) -> list[Run]:
     runs: list[Run] = []
     for text in texts:
-        if type(text) is Traced or type(text) is Slot:
+        if type(text) is Traced:
             runs += text._runs
         elif text:
             runs.append((text, OWN, False))
@@ -104,15 +87,11 @@ def runs_of(texts: Iterable[Value]) -> list[Run]:
 
 def joined(texts: Iterable[Value]) -> Value:
     texts = list(texts)
-    kinds = {text._kind if type(text) is Traced and text._kind is Slot else type(text) for text in texts}
-    if Slot in kinds:
-        return Slot(runs_of(texts))
-    return _of_runs(runs_of(texts)) if Traced in kinds else "".join(texts)
+    return _of_runs(runs_of(texts)) if Traced in map(type, texts) else "".join(texts)
 
 
 def tagged(text: Value) -> Value:
-    runs = [(part, origin, True) for part, origin, _ in runs_of([text])]
-    return Slot(runs) if type(text) is Slot else _of_runs(runs)
+    return _of_runs((part, origin, True) for part, origin, _ in runs_of([text]))
 
 
 def as_data(value: Value) -> Value:
@@ -269,8 +248,6 @@ def added(operands: tuple[Value, ...]) -> Value:
 
 
 def _sum(left: Value, right: Value) -> Value:
-    if Slot in (type(left), type(right)) and {type(_bare(left)), type(_bare(right))} <= {str, Slot}:
-        return joined([left, right])
     total = _bare(left) + _bare(right)
     if Traced not in (type(left), type(right)) or not isinstance(total, str):
         return total
@@ -280,3 +257,199 @@ def _sum(left: Value, right: Value) -> Value:
         for text, *origin in runs_of([side]):
             runs.append((str(type(total)() + text) if escaped else text, *origin))
     return _of_runs(runs, type(total))  # type: ignore[arg-type]
+
+
+# The sandbox sends every way in which a template can make one string of others through the functions above.
+
+MAX_SECONDS = 20
+_DEADLINE = "the deadline"  # a variable that no template can name
+# These give what they were given, or a part of it, or no text at all.
+_KEEPING = {
+    *("attr", "batch", "count", "d", "default", "dictsort", "first", "float", "groupby", "int", "items", "last"),
+    *("length", "list", "map", "max", "min", "random", "reject", "rejectattr", "reverse", "select", "selectattr"),
+    *("slice", "sort", "unique"),
+}
+_DICT_NAMES = frozenset(dir(dict))
+
+
+def _text_of(value: Value) -> Value:
+    if isinstance(value, str):
+        return value
+    return derived(str, value) if isinstance(value, CONTAINERS) else value
+
+
+def _concatenated(operands: tuple[Value, ...]) -> str:
+    return joined([str(_text_of(operand)) for operand in operands])
+
+
+def _traced_filter(function: Callable[..., Value]) -> Callable[..., Value]:
+    takes_context = hasattr(function, "jinja_pass_arg")
+
+    @functools.wraps(function)
+    def wrapper(*args: Value, **kwargs: Value) -> Value:
+        bound = functools.partial(function, args[0]) if takes_context else function
+        subject, *rest = args[takes_context:]
+        return derived(bound, list(subject) if isinstance(subject, Iterator) else subject, *rest, **kwargs)
+
+    return wrapper
+
+
+def _to_json(
+    value: Value, ensure_ascii: bool = False, indent: Value = None, separators: Value = None, sort_keys: bool = False
+) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+
+
+def _raise(message: object) -> None:
+    raise TemplateError(message)  # type: ignore[arg-type]
+
+
+def _namespace(*args: Value, **kwargs: Value) -> Value:
+    for name in dict(*args, **kwargs):
+        _check_field(name)
+    return Namespace(*args, **kwargs)
+
+
+def _check_field(name: object) -> None:
+    """Jinja would take such a field of a namespace for one of Python's own hooks."""
+    if str(name).startswith("_"):
+        raise TemplateError(f"a namespace cannot have the field {name!r}; give it a name with no leading underscore")
+
+
+class _GenerationTag(Extension):
+    tags = {"generation"}
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return nodes.FilterBlock(body, nodes.Filter(None, " tagged", [], [], None, None)).set_lineno(line)
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset("*%")
+    concat = staticmethod(joined)
+
+    def __init__(self) -> None:
+        extensions = [_GenerationTag, loopcontrols]
+        super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=extensions, finalize=_text_of)
+        stock = {**self.filters, "tojson": _to_json}
+        self.filters = {name: each if name in _KEEPING else _traced_filter(each) for name, each in stock.items()}
+        self.filters |= {" tagged": tagged, " added": added, " concatenated": _concatenated}
+        self.filters["trim"] = lambda value, chars=None: called(_as_text(value), "strip", chars)
+        self.filters["string"] = _as_text
+        self.filters["replace"] = lambda value, old, new, count=None: called(
+            *(_concatenated((value,)), "replace", str(old), _concatenated((new,)), -1 if count is None else count)
+        )
+        self.filters["join"] = self._join
+        self.globals |= {"raise_exception": _raise, "strftime_now": lambda form: datetime.now().strftime(form)}
+        self.globals |= {"namespace": _namespace, "dict": _Dict()}
+
+    def _join(self, items: Value, d: Value = "", attribute: Value = None) -> str:
+        for key in () if attribute is None else str(attribute).split("."):
+            items = [self.getitem(item, int(key) if key.isdigit() else key) for item in items]
+        return called(_concatenated((d,)), "join", [_concatenated((item,)) for item in items])
+
+    def getattr(self, obj: Value, attribute: str) -> Value:
+        if type(obj) is dict and attribute not in _DICT_NAMES:  # Jinja gets here by way of an exception.
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        return super().getattr(obj, attribute)
+
+    def call_binop(self, context: Context, symbol: str, left: Value, right: Value) -> Value:
+        function = operator.mul if symbol == "*" else operator.mod
+        return function(left, right) if type(left) is type(right) is int else derived(function, left, right)
+
+    def call(self, context: Context, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+        if time.monotonic() > context.resolve(_DEADLINE):
+            raise TemplateError(f"it has run for {MAX_SECONDS} s; look for a loop that does not end")
+        method: Value = getattr(function, "__wrapped__", function)  # The sandbox wraps `format`.
+        whole = getattr(method, "__self__", None)
+        if not isinstance(whole, str):
+            return super().call(context, function, *args, **kwargs)
+        kwargs = {name: value for name, value in kwargs.items() if name not in ("_loop_vars", "_block_vars")}
+        if method is function:
+            return called(whole, method.__name__, *args, **kwargs)
+        name, find = method.__name__, super().getattr
+        return derived(lambda text, *rest, **named: find(text, name)(*rest, **named), whole, *args, **kwargs)
+
+
+def _as_text(value: Value) -> str:
+    return value if isinstance(value, str) else _concatenated((value,))
+
+
+class _Dict:
+    """Jinja's own `dict` is the class, with all its methods."""
+
+    fromkeys = staticmethod(dict.fromkeys)
+
+    def __call__(self, /, *args: Value, **kwargs: Value) -> dict[Value, Value]:
+        return dict(*args, **kwargs)
+
+
+class _Rewriter(NodeTransformer):
+    """Sends `+` and `~` through filters that keep origins."""
+
+    def _call(self, name: str, operands: list[nodes.Expr], node: nodes.Node) -> nodes.Node:
+        together = nodes.Tuple([self.visit(operand) for operand in operands], "load")
+        return nodes.Filter(together, name, [], [], None, None).set_lineno(node.lineno)
+
+    def visit_Add(self, node: nodes.Add) -> nodes.Node:
+        operands, left = [node.right], node.left
+        while isinstance(left, nodes.Add):
+            operands.append(left.right)
+            left = left.left
+        return self._call(" added", [left, *reversed(operands)], node)
+
+    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
+        return self._call(" concatenated", node.nodes, node)
+
+    def visit_NSRef(self, node: nodes.NSRef) -> nodes.Node:
+        _check_field(node.attr)
+        return node
+
+
+@contextmanager
+def with_line_numbers() -> Iterator[None]:
+    """Puts the template's line into the message of an error in it. The error keeps its type."""
+    try:
+        yield
+    except Exception as error:
+        frames = traceback.walk_tb(error.__traceback__)
+        lines = [line for frame, line in frames if frame.f_code.co_filename in ("<template>", "<unknown>")]
+        line = getattr(error, "lineno", None) or (lines[-1] if lines else None)
+        if line and len(error.args) == 1 and not str(error.args[0]).startswith("chat template line "):
+            error.args = (f"chat template line {line}: {error.args[0]}",)
+        raise
+
+
+def _prompt_is_fixed(tree: nodes.Template) -> bool:
+    """Whether all that `add_generation_prompt` decides is some text at the end that no message can change."""
+    changing = {"messages", *(name.name for name in tree.find_all(nodes.Name) if name.ctx != "load")}
+    changing |= {macro.name for macro in tree.find_all(nodes.Macro)}
+    changing.discard("add_generation_prompt")  # Some templates give it a default.
+    for statement in tree.body:
+        names = {name.name for name in statement.find_all(nodes.Name)}
+        if "add_generation_prompt" in names and names & changing:
+            return False
+    return True
+
+
+class Template:
+    def __init__(self, source: str) -> None:
+        sandbox = _Sandbox()
+        with with_line_numbers():
+            tree = sandbox.parse(source)
+            self.has_tags = any(block.filter.name == " tagged" for block in tree.find_all(nodes.FilterBlock))
+            self.prompt_is_fixed = _prompt_is_fixed(tree)
+            self._compiled = sandbox.from_string(_Rewriter().visit(tree).set_environment(sandbox))
+
+    def runs(self, variables: Mapping[str, object]) -> list[Run]:
+        compiled = self._compiled
+        everything = {**compiled.environment.globals, **variables, _DEADLINE: time.monotonic() + MAX_SECONDS}
+        try:
+            return runs_of(compiled.root_render_func(compiled.new_context(everything, shared=True)))
+        except Exception:
+            with with_line_numbers():
+                compiled.environment.handle_exception()  # It raises, with the template's lines in the traceback.
+
+
+compiled_template = functools.lru_cache(maxsize=32)(Template)

@@ -79,8 +79,8 @@ class NanoChatGPTConfig(PretrainedConfig):
         super().__init__(**kwargs)
 
     def __setattr__(self, name: str, value: object) -> None:
-        """`save_pretrained` names the model's class alone, and an older config names transformers' own."""
-        if name == "architectures" and value in (["NanoChatGPTForCausalLM"], ["NanoChatForCausalLM"]):
+        """`save_pretrained` names the model's class alone."""
+        if name == "architectures" and value == ["NanoChatGPTForCausalLM"]:
             value = list(ARCHITECTURES)
         super().__setattr__(name, value)
 
@@ -102,5 +102,5 @@ class NanoChatGPTConfig(PretrainedConfig):
         return self.value_gate_channels > 0 and layer % 2 == (self.n_layer - 1) % 2
 
 
-# Older configs and programs use this name. The class cannot have it: transformers would take it for its own.
+# Programs import it by this name. The class cannot have it: transformers would take it for its own.
 NanoChatConfig = NanoChatGPTConfig

@@ -350,9 +350,3 @@ class NanoChatGPTForCausalLM(NanoChatGPTPreTrainedModel, GenerationMixin):
     def _prepare_attention_mask_for_generation(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """Without a mask nothing is padding. transformers would guess from the pad token, and so hide BOS."""
         return inputs.new_ones(inputs.shape[:2], dtype=torch.long)
-
-
-# Older configs and programs use these names. The classes cannot have them: transformers would take them for its own.
-NanoChatAttention, NanoChatMLP = NanoChatGPTAttention, NanoChatGPTMLP
-NanoChatPreTrainedModel, NanoChatModel = NanoChatGPTPreTrainedModel, NanoChatGPTModel
-NanoChatConfig, NanoChatForCausalLM = NanoChatGPTConfig, NanoChatGPTForCausalLM

@@ -1,79 +1,26 @@
 # SPDX-License-Identifier: MIT
 """A fixed vocabulary of printable ASCII, for small models on exact tasks."""
 
+import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .bundle_codec import ByteCodec
-from .bundle_files import json_bytes, parse_json, read_bytes
-from .bundle_parts import Encoder, FilePath
-from .bundle_portable import PortableEncoder
-from .bundle_table import TokenTable
-from .bundle_tokenizer import BundleTokenizer
-
-if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
-    from .bundle_arguments import Request  # noqa: F401
-    from .bundle_calls import Call  # noqa: F401
-    from .bundle_config import config_files  # noqa: F401
-    from .bundle_engine import Engine  # noqa: F401
-    from .bundle_jinja import Template  # noqa: F401
-    from .bundle_library import stock_json  # noqa: F401
-    from .bundle_markers import MarkerFinder  # noqa: F401
-    from .bundle_offsets import Located  # noqa: F401
-    from .bundle_private import TransformersHooks  # noqa: F401
-    from .bundle_template import Renderer  # noqa: F401
-    from .bundle_template_call import ChatCall  # noqa: F401
-    from .bundle_template_ids import TemplateEncoder  # noqa: F401
-    from .bundle_template_plans import TemplateChats  # noqa: F401
-    from .bundle_tracing import Traced  # noqa: F401
-    from .bundle_turns import Turns  # noqa: F401
+from .bundle_base import CutText, FilePath, PythonBundleTokenizer, checked_ids, json_bytes
 
 VERSION = "printable-ascii-v1"
 VOCAB_NAME = "character_vocab.json"
 PAD_ID, BOS_ID, EOS_ID = 0, 1, 2
 TOKENS = ("<PAD>", "<BOS>", "<EOS>", *map(chr, range(32, 127)))
-
 _ID_OF_BYTE = bytes(TOKENS.index(chr(byte)) if 32 <= byte < 127 else PAD_ID for byte in range(256))
+_OTHER_CHARACTER = re.compile("[^ -~]")
 
 
-def _encode(text: str) -> list[int]:
-    ids = text.encode("ascii").translate(_ID_OF_BYTE)
-    if PAD_ID in ids:
-        raise UnicodeError("a character is not printable")
-    return list(ids)
-
-
-def _specification() -> dict[str, object]:
-    special_ids = {"pad": PAD_ID, "bos": BOS_ID, "eos": EOS_ID}
-    return {"version": VERSION, "vocab_size": len(TOKENS), "special_ids": special_ids, "tokens": list(TOKENS)}
-
-
-def _check_table(path: FilePath) -> None:
-    found = parse_json(read_bytes(path), path)
-    if json_bytes(found) != json_bytes(_specification()):  # Compared as JSON, since in Python True equals 1.
-        raise ValueError(f"{path}: this is not the {VERSION} table, and other ids would ruin a trained model.")
-
-
-class CharacterCodec(ByteCodec):
-    def new_encoder(self) -> Encoder:
-        return PortableEncoder(_encode)
-
-    def mended(self, text: str, start: int = 0) -> str:
-        if found := re.search("[^ -~]", text):
-            raise ValueError(f"{found[0]!r} at position {start + found.start()} is not printable ASCII.") from None
-        return text
-
-    def files(self) -> dict[str, bytes]:
-        return {VOCAB_NAME: json_bytes(_specification())}
-
-
-class CharacterTokenizer(BundleTokenizer):
+class CharacterTokenizer(PythonBundleTokenizer):
     """One id for each character. The text `<BOS>` is five characters, never the control token."""
 
     auto_name = "tokenization_character.CharacterTokenizer"
     vocab_files_names = {"vocab_file": VOCAB_NAME}
-    config_class_name = "FixedCharacterTokenizer"
     finds_control_tokens = False
     VERSION, TOKENS, PAD_ID, BOS_ID, EOS_ID = VERSION, TOKENS, PAD_ID, BOS_ID, EOS_ID
 
@@ -83,23 +30,53 @@ class CharacterTokenizer(BundleTokenizer):
         *,
         add_bos_token: bool = False,
         add_eos_token: bool = False,
-        **kwargs: object,
+        **config: object,
     ) -> None:
-        if vocab_file:
-            _check_table(vocab_file)
-        control_ids = {TOKENS[i]: i for i in (PAD_ID, BOS_ID, EOS_ID)}
-        table = TokenTable(TOKENS, [token.encode() for token in TOKENS], control_ids)
-        config = {"pad_token": TOKENS[PAD_ID], "bos_token": TOKENS[BOS_ID], "eos_token": TOKENS[EOS_ID], **kwargs}
+        table = json_bytes(self.specification())
+        try:  # They are compared as JSON, since in Python True equals 1.
+            is_same = not vocab_file or json_bytes(json.loads(Path(vocab_file).read_bytes())) == table
+        except ValueError:
+            is_same = False
+        if not is_same:
+            raise ValueError(
+                f"{vocab_file}: this is not the {VERSION} table, and other ids would ruin a trained model."
+            )
+        config = {"pad_token": TOKENS[PAD_ID], "bos_token": TOKENS[BOS_ID], "eos_token": TOKENS[EOS_ID], **config}
         config |= {"add_bos_token": add_bos_token, "add_eos_token": add_eos_token}
-        super().__init__(table, CharacterCodec(), None, config)
+        control_ids = {TOKENS[i]: i for i in (PAD_ID, BOS_ID, EOS_ID)}
+        super().__init__(TOKENS, [token.encode() for token in TOKENS], {VOCAB_NAME: table}, control_ids, config)
+
+    @property
+    def config_without_trust(self) -> dict[str, object]:
+        """transformers has a `CharacterTokenizer` of its own, and would take that without asking for trust."""
+        return super().config_without_trust | {"tokenizer_class": "FixedCharacterTokenizer"}
+
+    def encode_part(self, text: CutText, index: int) -> list[int]:
+        start, end, _ = text.parts[index]
+        ids = text[start:end].encode("ascii", "ignore").translate(_ID_OF_BYTE)
+        if (len(ids) < end - start or PAD_ID in ids) and (found := _OTHER_CHARACTER.search(text, start, end)):
+            raise ValueError(f"{found[0]!r} at position {found.start()} is not printable ASCII.")
+        return list(ids)
+
+    def _convert_token_to_id(self, token: str) -> int:
+        if (found := super()._convert_token_to_id(token)) is None:
+            raise ValueError(f"{token!r} is not a token of {VERSION}.")
+        return found
+
+    def _convert_id_to_token(self, index: int) -> str | None:
+        return super()._convert_id_to_token(*checked_ids(index, len(self)))
+
+    def _decode_row(self, ids: object, skip_special_tokens: bool) -> str:
+        return super()._decode_row(checked_ids(ids, len(self)), skip_special_tokens)
 
     @property
     def token_to_id(self) -> dict[str, int]:
-        return {token: i for i, token in enumerate(TOKENS)}
+        return dict(self.ids)
 
     @staticmethod
     def specification() -> dict[str, object]:
-        return _specification()
+        special_ids = {"pad": PAD_ID, "bos": BOS_ID, "eos": EOS_ID}
+        return {"version": VERSION, "vocab_size": len(TOKENS), "special_ids": special_ids, "tokens": list(TOKENS)}
 
     def save(self, path: FilePath) -> None:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -120,8 +97,3 @@ class CharacterTokenizer(BundleTokenizer):
 
     def decode(self, ids: object = None, skip_special_tokens: bool = False, *_: object, **kwargs: object) -> Any:  # type: ignore[override]
         return super().decode(kwargs.get("token_ids", ids), skip_special_tokens)
-
-    def _unknown_id(self, token: str) -> int:
-        if self.unk_token not in self.table.ids:
-            raise ValueError(f"{token!r} is not a token of {VERSION}.")
-        return self.unk_token_id

@@ -1,18 +1,19 @@
 # SPDX-License-Identifier: MIT
 """Dendro's tokenizer: UTF-8 bytes with nothing learned. Byte b is id b + 3, after `<pad>`, `<bos>` and `<eos>`.
 
-This file stands alone, but for chats. `DendroByteTokenizer` is a transformers class where transformers is installed,
-and otherwise a small class with the same calls. Both take their ids from `_Bytes`.
+This file stands alone, so it does not use bundle_base.py. `DendroByteTokenizer` is a transformers class where
+transformers is installed, and otherwise a small class with the same calls. Both take their ids from `_Bytes`.
 """
 
 import codecs
 import copy
 import functools
+import inspect
 import json
 import logging
 import os
 import re
-import warnings
+import tempfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -20,22 +21,15 @@ from typing import Any
 
 try:
     from tokenizers import AddedToken, Tokenizer
-    from transformers import BatchEncoding, PreTrainedTokenizerFast
+    from transformers import BatchEncoding, PreTrainedTokenizerFast, dynamic_module_utils
 except ImportError:
     PreTrainedTokenizerFast = None
 
-try:  # Without these files chats take transformers' own path. transformers 4 copies only the files that this one names.
-    from .bundle_jinja import Template  # noqa: F401
-    from .bundle_parts import Span  # noqa: F401
-    from .bundle_template import Renderer  # noqa: F401
-    from .bundle_template_call import TemplateAttribute
-    from .bundle_template_stock import StockChats
-    from .bundle_tracing import Traced  # noqa: F401
-    from .bundle_turns import Turns  # noqa: F401
-
-    _HAS_CHATS = True
+package: Any
+try:
+    from tokenbundle import HookV1 as package
 except ImportError:
-    _HAS_CHATS = False
+    package = None
 
 FilePath = str | os.PathLike[str]
 
@@ -55,6 +49,7 @@ _TO_BYTES = bytes((i - BYTE_OFFSET) % 256 for i in range(256))
 _CONTROL_SPELLINGS = [name.encode().translate(_TO_IDS) for name in _CONTROLS]
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _AUTO_NAME = "tokenization_dendro_omni.DendroByteTokenizer"
+_TEMPLATE_CODE = "bundle_template.apply_guarded_template"
 _ROLES = {"pad_token": PAD_TOKEN, "bos_token": BOS_TOKEN, "eos_token": EOS_TOKEN}
 _SETTINGS: dict[str, object] = {
     "model_max_length": MAX_LENGTH,
@@ -372,26 +367,17 @@ class _Bytes:
 
     def _write_bundle(self, folder: FilePath, roles: Mapping[str, object], more: Mapping[str, object]) -> list[str]:
         """The same config from either class and on every transformers. `more` has further keys for it."""
-        config = {**{key: getattr(self, key) for key in _SETTINGS}, **roles, **more}
-        config |= {"auto_map": {"AutoTokenizer": [_AUTO_NAME, _AUTO_NAME]}, "byte_offset": BYTE_OFFSET}
+        config = {"auto_map": {"AutoTokenizer": [_AUTO_NAME, _AUTO_NAME]}, "byte_offset": BYTE_OFFSET, **more, **roles}
+        config |= {key: getattr(self, key) for key in _SETTINGS}
         config |= {"model_input_names": list(self.model_input_names), "clean_up_tokenization_spaces": False}
         named = {role: token for role, token in roles.items() if token}
         tables = {VOCAB_NAME: _VOCAB, "tokenizer_config.json": config, "special_tokens_map.json": named}
         files = {name: json.dumps(data, indent=2, sort_keys=True).encode() + b"\n" for name, data in tables.items()}
-        return [_write(Path(folder, name), data) for name, data in (files | _code_files()).items()]
+        files[Path(__file__).name] = Path(__file__).read_bytes()
+        return [_write(Path(folder, name), data) for name, data in files.items()]
 
 
 _BYTE_OPTIONS = set(_Bytes._call_bytes.__kwdefaults__ or ())
-
-
-def _code_files() -> dict[str, bytes]:
-    """This file and those that it names. If they are not beside it, it must not name them, or loaders would stop."""
-    here, sibling = Path(__file__), re.compile(rb"(?m)^    from \.(\w+) import .*")
-    code = here.read_bytes()
-    paths = [here.with_name(f"{name.decode()}.py") for name in sibling.findall(code)]
-    if all(path.is_file() for path in paths):
-        return {path.name: path.read_bytes() for path in (here, *paths)}
-    return {here.name: sibling.sub(b"    raise ImportError", code)}
 
 
 def _write(path: Path, data: bytes) -> str:
@@ -486,7 +472,6 @@ class _Additions:
         self.names = [*_VOCAB, *(token.content for token in later)]
         self.data = _DATA + [token.content.encode() for token in later]
         self.ordinary_data = _ORDINARY_DATA + [b"" if token.special else token.content.encode() for token in later]
-        self.chats: StockChats | None = None
         self.idle_backends: list[Tokenizer] = []  # copies that no call is using
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -543,6 +528,8 @@ if PreTrainedTokenizerFast is not None:
         vocab_files_names = {"vocab_file": VOCAB_NAME}
         __slotnames__: list[str] = []  # The first pickle would add this to the class, which `datasets` hashes.
 
+        template_code: Callable[..., Any] | None = None  # `apply_guarded_template`, if the bundle has its files
+
         def __init__(self, vocab_file: FilePath | None = None, **config: object) -> None:
             self._check_files(vocab_file, config)
             for key in ("tokenizer_file", "add_bos_token", "add_eos_token"):
@@ -557,18 +544,31 @@ if PreTrainedTokenizerFast is not None:
             return config
 
         @classmethod
-        def from_pretrained(cls, *args: object, **options: object) -> Any:
-            """The config names the stock class, for readers without trust. transformers 4 would warn of that."""
-
+        def from_pretrained(cls, pretrained_model_name_or_path: FilePath, *args: object, **options: Any) -> Any:
             def quiet(record: logging.LogRecord) -> bool:
+                """The config names the stock class, for readers without trust. transformers 4 would warn of that."""
                 return "is not the same type as the class" not in str(record.msg)
 
-            log = logging.getLogger("transformers.tokenization_utils_base")
+            repo, log = (
+                os.fspath(pretrained_model_name_or_path),
+                logging.getLogger("transformers.tokenization_utils_base"),
+            )
             log.addFilter(quiet)
             try:
-                return super().from_pretrained(*args, **options)
+                tokenizer = super().from_pretrained(repo, *args, **options)
             finally:
                 log.removeFilter(quiet)
+            # A plain import of the template files would have transformers demand them of every bundle.
+            if options.get("trust_remote_code") and "ChatTemplate" in tokenizer.init_kwargs.get("auto_map", ()):
+                hub = {
+                    key: value for key, value in options.items() if key in ("cache_dir", "local_files_only", "token")
+                }
+                commit = None if os.path.isdir(repo) else re.fullmatch("[0-9a-f]{40}", Path(__file__).parent.name)
+                hub["revision"] = commit[0] if commit else options.get("revision")  # that of the code running now
+                tokenizer.template_code = dynamic_module_utils.get_class_from_dynamic_module(
+                    _TEMPLATE_CODE, repo, **hub
+                )
+            return tokenizer
 
         def update_post_processor(self) -> None:
             """The frame is fixed; `add_bos` and `add_eos` change it for one call."""
@@ -586,18 +586,23 @@ if PreTrainedTokenizerFast is not None:
                 known = self._known_additions = _Additions(self.added_tokens_decoder)
             return known
 
-        if _HAS_CHATS:
-            chat_template = TemplateAttribute()
-
         @functools.wraps(PreTrainedTokenizerFast.apply_chat_template, assigned=())  # for its signature
-        def apply_chat_template(self, conversation: object, *args: object, **kwargs: object) -> Any:
+        def apply_chat_template(self, *args: object, **kwargs: object) -> Any:
             """As in transformers, but a typed marker stays text, and a mask needs no tags in the template."""
-            if not _HAS_CHATS:
-                warnings.warn("this file lacks its bundle_*.py files, so typed markers become tokens.", stacklevel=2)
-                return super().apply_chat_template(conversation, *args, **kwargs)
-            additions = self._additions()
-            additions.chats = additions.chats or StockChats(self)
-            return additions.chats.apply(self, conversation, *args, **kwargs)
+            bound = inspect.signature(super().apply_chat_template).bind(*args, **kwargs)
+            bound.apply_defaults()
+            call = bound.arguments.pop("kwargs") | bound.arguments
+            if guarded := self.template_code or (package and package.template_code()):
+                return guarded(self, call)
+            remedy = "install tokenbundle, or pack the template with --chat-template."
+            given = json.dumps({**call, "chat_template": None}, ensure_ascii=False, default=str)
+            sanitizes = call.pop("sanitize_control_tokens", None) is not False and call["tokenize"]
+            if sanitizes and any(name[:-1] in given or name[1:] in given for name in self.all_special_tokens):
+                raise ValueError(f"a message spells a control token, and this bundle cannot keep it text; {remedy}")
+            template = self.get_chat_template(call["chat_template"], call["tools"])
+            if call["return_assistant_tokens_mask"] and not re.search(r"{%-?\s*generation", template):
+                raise ValueError(f"this bundle lacks the code that finds the assistant's turns; {remedy}")
+            return super().apply_chat_template(**call)
 
         def __call__(self, text: object = None, text_pair: object = None, *args: object, **options: Any) -> Any:
             additions, settings = self._additions(), self._present_settings()
@@ -682,28 +687,40 @@ if PreTrainedTokenizerFast is not None:
                 raise ValueError(
                     "a bundle's file names are fixed; save into another folder instead of filename_prefix."
                 )
-            added = self.added_tokens_decoder
+            with tempfile.TemporaryDirectory() as folder:
+                super().save_pretrained(folder)
+                stock = json.loads(Path(folder, "tokenizer_config.json").read_bytes())
+                files = {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*.jinja")}
+            # Each major version of transformers writes some keys that the other misreads.
+            left_out = r".*_(file|special_tokens)|backend|is_local|local_files_only|use_fast|auto_map|add_prefix_space"
+            more = {key: value for key, value in stock.items() if not re.fullmatch(left_out, key)}
+            more["tokenizer_class"] = "PreTrainedTokenizerFast"  # the class for readers without trust
+            added = sorted(self.added_tokens_decoder.items())
             roles = dict.fromkeys(_ROLES) | {key: t for key, t in self.special_tokens_map.items() if isinstance(t, str)}
-            more: dict[str, object] = {
-                "tokenizer_class": "PreTrainedTokenizerFast"
-            }  # the class for readers without trust
-            more["added_tokens_decoder"] = {
-                str(i): {key: getattr(token, key) for key in ("content", *_TOKEN_FLAGS)} for i, token in added.items()
-            }
-            if listed := [t.content for i, t in sorted(added.items()) if t.special and t.content not in roles.values()]:
+            fields = ("content", *_TOKEN_FLAGS)
+            more["added_tokens_decoder"] = {str(i): {key: getattr(token, key) for key in fields} for i, token in added}
+            if listed := [token.content for _, token in added if token.special and token.content not in roles.values()]:
                 more["additional_special_tokens"] = listed
-            if template := vars(self).get("chat_template"):
-                more["chat_template"] = template
-            stock = json.loads(self.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
-            stock_text = json.dumps(stock, ensure_ascii=False, separators=(",", ":"))
-            saved = [_write(Path(save_directory, "tokenizer.json"), stock_text.encode())]
-            if isinstance(template, str):  # Readers take this file before the config.
-                saved.append(_write(Path(save_directory, "chat_template.jinja"), template.encode()))
+            if self.chat_template:
+                more["chat_template"] = self.chat_template
+                if guarded := self.template_code or (package and package.template_code()):
+                    more["auto_map"] = {"AutoTokenizer": [_AUTO_NAME, _AUTO_NAME], "ChatTemplate": _TEMPLATE_CODE}
+                    for name in ("bundle_template.py", "bundle_tracing.py"):
+                        files[Path(name)] = Path(inspect.getfile(guarded)).with_name(name).read_bytes()
+            backend = json.loads(self.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
+            files[Path("tokenizer.json")] = json.dumps(backend, ensure_ascii=False, separators=(",", ":")).encode()
+            saved = [_write(Path(save_directory, name), data) for name, data in files.items()]
             saved += self._write_bundle(save_directory, roles, more)
             if push_to_hub:
-                options = {key: kwargs[key] for key in ("commit_message", "private", "token") if key in kwargs}
-                self.push_to_hub(kwargs.get("repo_id", Path(save_directory).name), **options)
+                self.push_to_hub(kwargs.pop("repo_id", Path(save_directory).name), **kwargs)
             return tuple(saved)
+
+        def save_vocabulary(self, save_directory: FilePath, filename_prefix: str | None = None) -> tuple[str]:
+            name = f"{filename_prefix}-{VOCAB_NAME}" if filename_prefix else VOCAB_NAME
+            return (_write(Path(save_directory, name), json.dumps(_VOCAB, indent=2, sort_keys=True).encode() + b"\n"),)
+
+        def train_new_from_iterator(self, *args: object, **kwargs: object) -> Any:
+            raise ValueError("Dendro's table is fixed, and learns nothing; use `tokenbundle train` for a vocabulary.")
 
 else:
     DendroByteTokenizer = _PlainTokenizer  # type: ignore[misc,assignment]

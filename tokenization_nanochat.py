@@ -1,62 +1,181 @@
 # SPDX-License-Identifier: MIT
 """nanochat's tokenizer: byte-level BPE with tiktoken's ids, and nanochat's chat format."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+import pickle
+import warnings
+from base64 import b64encode
+from pathlib import Path
+from typing import Any
 
-from transformers import PreTrainedTokenizerFast
-
-from .bundle_calculator import Calculator
+from .bundle_base import (
+    RANKS,
+    ROLES,
+    BundleTokenizer,
+    FastBundleTokenizer,
+    FilePath,
+    TiktokenTokenizer,
+    checked_ids,
+    json_bytes,
+    package,
+    read_state,
+)
 from .bundle_chat import (
     ASSISTANT_END,
     ASSISTANT_START,
     BOS,
     CHAT_TEMPLATE,
-    PYTHON_START,
+    IDS_KEY,
     SPECIAL_TOKENS,
-    NanoChatFormat,
+    TURN_MARKERS,
+    Calculator,
+    Piece,
+    messages_of,
+    pieces_of,
+    read_reply,
 )
-from .bundle_config import ROLES
-from .bundle_files import read_bytes
-from .bundle_parts import FilePath
-from .bundle_rank_codec import RankCodec, check_pattern
-from .bundle_ranks import ENCODING_NAME, RANKS_NAME, parse_pickle, parse_rank_files
-from .bundle_reply import IDS_KEY, before_stop, read_reply
-from .bundle_template_call import messages_of
-from .bundle_tokenizer import BundleTokenizer
+from .configuration_nanochat import NanoChatGPTConfig  # so that a save takes the config's class along
 
-if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
-    from .bundle_arguments import Request  # noqa: F401
-    from .bundle_bpe import BytePairCodec  # noqa: F401
-    from .bundle_calls import Call  # noqa: F401
-    from .bundle_codec import ByteCodec  # noqa: F401
-    from .bundle_engine import Engine  # noqa: F401
-    from .bundle_jinja import Template  # noqa: F401
-    from .bundle_library import stock_json  # noqa: F401
-    from .bundle_markers import MarkerFinder  # noqa: F401
-    from .bundle_offsets import Located  # noqa: F401
-    from .bundle_pickle import pickled_state  # noqa: F401
-    from .bundle_portable import PortableEncoder  # noqa: F401
-    from .bundle_private import TransformersHooks  # noqa: F401
-    from .bundle_table import TokenTable  # noqa: F401
-    from .bundle_template import Renderer  # noqa: F401
-    from .bundle_template_ids import TemplateEncoder  # noqa: F401
-    from .bundle_template_plans import TemplateChats  # noqa: F401
-    from .bundle_tracing import Traced  # noqa: F401
-    from .bundle_turns import Turns  # noqa: F401
-    from .configuration_nanochat import NanoChatGPTConfig  # noqa: F401
-
-__all__ = ["SPECIAL_TOKENS", "NanoChatTokenizer"]
+__all__ = ["SPECIAL_TOKENS", "NanoChatGPTConfig", "NanoChatTokenizer"]
+ENCODING = "tokenizer/encoding.json"
 
 
-class NanoChatTokenizer(BundleTokenizer, PreTrainedTokenizerFast):
-    """`NanoChatTokenizer("tokenizer.pkl")` reads nanochat's own file; `from_pretrained` reads that or a bundle."""
+class _EncodingUnpickler(pickle.Unpickler):
+    """Nothing that the pickle names is imported or run."""
+
+    def find_class(self, module: str, name: str) -> object:
+        if (module, name) == ("tiktoken.core", "Encoding"):
+            return type("Encoding", (), {})  # It only keeps the state.
+        if (module, name) == ("_codecs", "encode"):  # how protocol 2 writes bytes
+            return lambda text, _: str.encode(text, "latin-1")
+        raise ValueError(f"the pickle names {module}.{name}, which was not run; pass nanochat's tokenizer.pkl.")
+
+
+def _files_of_pickle(path: FilePath) -> dict[str, bytes]:
+    if package:
+        return package.nanochat_files(path)  # It checks more, and says more about what is wrong.
+    with open(path, "rb") as file:
+        state = vars(_EncodingUnpickler(file).load())
+    ranks, control_ids = state["mergeable_ranks"], state["special_tokens"]
+    ids = [*ranks.values(), *control_ids.values()]
+    if len(set(ids)) < len(ids) or not all(bytes([byte]) in ranks for byte in range(256)):
+        raise ValueError(f"{path}: an id is repeated or a byte is missing; save the tokenizer again.")
+    lines = [b"%s %d\n" % (b64encode(token) or b"=", ranks[token]) for token in sorted(ranks, key=ranks.get)]
+    settings = {"control_ids": control_ids, "format_version": 1, "pattern": state["pat_str"], "rank_count": len(ranks)}
+    return {RANKS: b"".join(lines), ENCODING: json_bytes(settings)}
+
+
+class NanoChat(BundleTokenizer):
+    """What nanochat adds to a vocabulary of ranks."""
 
     auto_name = "tokenization_nanochat.NanoChatTokenizer"
-    vocab_files_names = {"ranks_file": f"tokenizer/{RANKS_NAME}", "encoding_file": f"tokenizer/{ENCODING_NAME}"}
+    own_template = CHAT_TEMPLATE.strip()
     takes_pairs = False
-    codec: RankCodec
-    chat_format: NanoChatFormat
+    mend_text = staticmethod(TiktokenTokenizer.mend_text)
+
+    def marker_id(self, name: str) -> int:
+        if name not in self.control_ids and name not in self.get_added_vocab():
+            raise ValueError(f"this vocabulary has no {name}, which the conversation needs.")
+        return self.convert_tokens_to_ids(name)
+
+    def encode_chats(self, chats: list[list[Piece]]) -> list[tuple[list[int], list[int]]]:
+        """The ids and the mask of each chat."""
+        text_ids, offsets = self.encode_arrays([value for chat in chats for kind, value, _ in chat if kind == "text"])
+        rows = (text_ids[start:end].tolist() for start, end in zip(offsets, offsets[1:], strict=False))
+        encoded: list[tuple[list[int], list[int]]] = [([], []) for _ in chats]
+        for chat, (ids, mask) in zip(chats, encoded, strict=True):
+            for kind, value, trained in chat:
+                row = next(rows) if kind == "text" else [self.marker_id(value) if kind == "marker" else value]
+                ids += row
+                mask += [trained] * len(row)
+        return encoded
+
+    def _chat(self, call: dict[str, Any]) -> Any:
+        template = self.get_chat_template(call["chat_template"], call["tools"])
+        if template.strip() != self.own_template or (call.get("sanitize_control_tokens") is False and call["tokenize"]):
+            return super()._chat(call)
+        conversation, with_masks = call["conversation"], call["return_assistant_tokens_mask"]
+        if call["tools"] or call["documents"]:
+            raise ValueError("nanochat's chat format has no place for tools or documents; put them in a message.")
+        if call["continue_final_message"] and (call["add_generation_prompt"] or with_masks):
+            raise ValueError("continue_final_message goes with neither add_generation_prompt nor an assistant mask.")
+        if with_masks and not (call["return_dict"] and call["tokenize"]):
+            raise ValueError("return_assistant_tokens_mask=True needs return_dict=True and tokenize=True.")
+        first = conversation[0] if isinstance(conversation, list | tuple) and conversation else None
+        is_batch, chats = isinstance(first, list | tuple) or hasattr(first, "messages"), []
+        for number, messages in enumerate(conversation if is_batch else [conversation]):
+            try:
+                pieces = pieces_of(messages, self if call["tokenize"] else None)
+            except ValueError as error:
+                raise ValueError(f"conversation {number}: {error}" if is_batch else str(error)) from None
+            prompt = [Piece("marker", ASSISTANT_START)] if call["add_generation_prompt"] else []
+            chats.append(pieces[:-1] if call["continue_final_message"] else pieces + prompt)
+        if not call["tokenize"]:
+            texts = ["".join(piece.value for piece in chat) for chat in chats]
+            return texts if is_batch else texts[0]
+        result = self._padded(self.encode_chats(chats), call, is_batch)
+        return result if call["return_dict"] else result["input_ids"]
+
+    def _padded(self, chats: list[tuple[list[int], list[int]]], call: dict[str, Any], is_batch: bool) -> Any:
+        options = {key: call[key] for key in ("padding", "truncation", "max_length")} | (call["tokenizer_kwargs"] or {})
+        if options.pop("truncation") not in (False, None, "do_not_truncate"):
+            limit = options["max_length"] or self.model_max_length
+            kept = slice(-limit, None) if self.truncation_side == "left" else slice(limit)
+            chats = [(ids[kept], mask[kept]) for ids, mask in chats]
+        result = self.pad({"input_ids": [ids for ids, _ in chats]}, **options | {"verbose": False})
+        if call["return_assistant_tokens_mask"]:
+            pads_left, result["assistant_masks"] = (options.get("padding_side") or self.padding_side) == "left", []
+            for number, (row, (_, mask)) in enumerate(zip(result["input_ids"], chats, strict=True)):
+                pads = [0] * (len(row) - len(mask))
+                result["assistant_masks"].append(pads + mask if pads_left else mask + pads)
+                if 1 not in mask:
+                    warnings.warn(f"the assistant mask of conversation {number} is all zeros.", stacklevel=4)
+        if not is_batch and not call["return_tensors"]:
+            result.update({name: rows[0] for name, rows in result.items()})
+        return result.convert_to_tensors(call["return_tensors"])
+
+    def render_conversation(self, conversation: object, max_tokens: int | None = 2048) -> tuple[list[int], list[int]]:
+        """`(ids, mask)`, both cut to `max_tokens`. The mask is 1 where the assistant is trained."""
+        ((ids, mask),) = self.encode_chats([pieces_of(conversation, self)])
+        return ids[:max_tokens], mask[:max_tokens]
+
+    def render_for_completion(self, conversation: object) -> list[int]:
+        """The ids of all but the last message, which is the assistant's, ending with `<|assistant_start|>`."""
+        if pieces_of(messages := messages_of(conversation))[-1].value != ASSISTANT_END:
+            raise ValueError(f"message {len(messages) - 1}, the last, must be from the assistant.")
+        return [*self.render_conversation(messages[:-1], None)[0], self.marker_id(ASSISTANT_START)]
+
+    def parse_reply(self, ids: Any) -> dict[str, object]:
+        """The assistant's message in one row of generated ids, without its prompt. In a chat it gives those ids again.
+
+        A model may split a word in its own way, or stop within a character. The message then keeps its ids too.
+        """
+        ids, stops = checked_ids(ids), {self.marker_id(ASSISTANT_END), self.marker_id(BOS), self.pad_token_id}
+        end = next((position for position, i in enumerate(ids) if i in stops), len(ids))
+        if not stops.issuperset(ids[end:]):
+            found = f"{self.convert_ids_to_tokens(ids[end])} at position {end} ends the reply"
+            raise ValueError(f"{found}, but more than padding follows; give the generated ids without the prompt.")
+        parts, _ = read_reply(ids[:end], self)
+        is_plain = len(parts) == 1 and parts[0][0] == "text"
+        content = parts[0][1] if is_plain else [{"type": kind, "text": text} for kind, text in parts]
+        message: dict[str, object] = {"role": "assistant", "content": content}
+        turn, _ = self.render_conversation([{"role": "user", "content": ""}, message], None)
+        start = turn.index(self.marker_id(ASSISTANT_START)) + 1
+        return message if turn[start:-1] == ids[:end] else message | {IDS_KEY: ids[:end]}
+
+    def calculator(self) -> Calculator:
+        """For `generate(..., logits_processor=[tokenizer.calculator()])`: it answers the model's `python` parts."""
+        return Calculator(self)
+
+
+class NanoChatOnTiktoken(NanoChat, TiktokenTokenizer):
+    """What a `NanoChatTokenizer` becomes where there is no `tokenizer.json`, and none can be made."""
+
+
+class NanoChatTokenizer(NanoChat, FastBundleTokenizer):
+    """`NanoChatTokenizer("tokenizer.pkl")` reads nanochat's own file; `from_pretrained` reads that or a bundle."""
+
+    vocab_files_names = {"ranks_file": RANKS, "encoding_file": ENCODING}
+    vocab_files_names |= {"pickle_file": "tokenizer/tokenizer.pkl", "flat_pickle_file": "tokenizer.pkl"}
 
     def __init__(
         self,
@@ -66,54 +185,25 @@ class NanoChatTokenizer(BundleTokenizer, PreTrainedTokenizerFast):
         encoding_file: FilePath | None = None,
         add_bos_token: bool = True,
         add_eos_token: bool = False,
-        **kwargs: object,
+        **config: Any,
     ) -> None:
-        if tokenizer_file is not None:
-            path, vocabulary = tokenizer_file, parse_pickle(read_bytes(tokenizer_file), tokenizer_file)
-        elif ranks_file and encoding_file:
-            path = encoding_file
-            vocabulary = parse_rank_files(read_bytes(ranks_file), read_bytes(encoding_file), ranks_file, encoding_file)
+        pickles = [config.pop("pickle_file", None), config.pop("flat_pickle_file", None), tokenizer_file]
+        if ranks_file and encoding_file:
+            files = {RANKS: Path(ranks_file).read_bytes(), ENCODING: Path(encoding_file).read_bytes()}
+        elif path := next((path for path in pickles if path and not str(path).endswith(".json")), None):
+            files, tokenizer_file = _files_of_pickle(path), None
         else:
-            raise ValueError("give tokenizer_file, the path of a tokenizer.pkl, or use from_pretrained.")
-        check_pattern(vocabulary.pattern, path)
-
-        codec = RankCodec(vocabulary)
-        start = next((name for name in ("<|bos|>", "<|endoftext|>") if name in codec.control_ids), None)
-        has_turns = set(SPECIAL_TOKENS[:PYTHON_START]) <= codec.control_ids.keys()  # Only some chats need the others.
-        config = {**dict.fromkeys(ROLES, start), "chat_template": CHAT_TEMPLATE if has_turns else None, **kwargs}
+            raise ValueError(f"there is no {RANKS} with {ENCODING}, and no tokenizer.pkl; give one or the other.")
+        state = read_state(files[ENCODING], ENCODING)
+        control_ids = state["control_ids"]
+        start = next((name for name in (BOS, "<|endoftext|>") if name in control_ids), None)
+        template = CHAT_TEMPLATE if control_ids.keys() >= set(TURN_MARKERS) else None
+        config = {**dict.fromkeys(ROLES, start), "chat_template": template, **config}
         config |= {"add_bos_token": add_bos_token, "add_eos_token": add_eos_token}
-        super().__init__(codec.new_table(path), codec, NanoChatFormat(), config)
-
-    @classmethod
-    def _find_state(cls, find: Callable[[str], str | None]) -> dict[str, str | None]:
-        files = super()._find_state(find)
-        pickled = None if any(files.values()) else find("tokenizer/tokenizer.pkl") or find("tokenizer.pkl")
-        return {"tokenizer_file": pickled} if pickled else files
-
-    def render_conversation(self, conversation: object, max_tokens: int | None = 2048) -> tuple[list[int], list[int]]:
-        """`(ids, mask)`, both cut to `max_tokens`. The mask is 1 where the assistant is trained."""
-        rows, masks = self.chat_rows([messages_of(conversation)])
-        return rows.lists([], [])[0][:max_tokens], masks.lists([], [])[0][:max_tokens]
-
-    def render_for_completion(self, conversation: object) -> list[int]:
-        """The ids of all but the last message, which is the assistant's, ending with `<|assistant_start|>`."""
-        ids, _ = self.render_conversation(self.chat_format.before_last_reply(messages_of(conversation)), None)
-        return [*ids, self.table.ids[SPECIAL_TOKENS[ASSISTANT_START]]]
-
-    def parse_reply(self, ids: object) -> dict[str, object]:
-        """The assistant's message in one row of generated ids, without its prompt. In a chat it gives those ids again.
-
-        Where its text alone would give others, the message keeps them under "generated_ids".
-        """
-        stops = {self.table.ids.get(SPECIAL_TOKENS[place]) for place in (ASSISTANT_END, BOS)}
-        if self.pad_token_id in self.table.added:
-            stops.add(self.pad_token_id)
-        reply = read_reply(before_stop(ids, self.table, stops), self.table)
-        message: dict[str, object] = {"role": "assistant", "content": reply.content()}
-        turn, _ = self.render_conversation([{"role": "user", "content": ""}, message], None)
-        start = turn.index(self.table.ids[SPECIAL_TOKENS[ASSISTANT_START]]) + 1
-        return message if turn[start:-1] == reply.ids else message | {IDS_KEY: reply.ids}
-
-    def calculator(self) -> Calculator:
-        """For `generate(..., logits_processor=[tokenizer.calculator()])`: it answers the model's `python` parts."""
-        return Calculator(self.table, self.codec)
+        if tokenizer_file:
+            super().__init__(files, control_ids, config | {"tokenizer_file": str(tokenizer_file)})
+        elif backend := package and package.backend_of_ranks(files[RANKS], state):
+            super().__init__(files, control_ids, config | {"tokenizer_object": backend})
+        else:
+            self.__class__ = NanoChatOnTiktoken
+            NanoChatOnTiktoken.__init__(self, state, files, control_ids, config)

@@ -1,99 +1,179 @@
 # SPDX-License-Identifier: MIT
 """Any SentencePiece model, with the `sentencepiece` library's ids: for transformers, and for Megatron-style code."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from itertools import groupby
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from sentencepiece import SentencePieceProcessor
 
-from .bundle_codec import refuse_surrogates
-from .bundle_parts import FilePath
-from .bundle_spiece import (
-    MODEL_NAME,
-    SPACE,
-    SPieceCodec,
-    SPieceTable,
-    control_ids_of,
-    has_dummy_prefix,
-    pieces_of,
-    read_model,
-    text_of,
-    with_dummy_prefix,
-)
-from .bundle_table import checked_ids
-from .bundle_tokenizer import BundleTokenizer
+from .bundle_base import CutText, FilePath, PythonBundleTokenizer, Span, checked_ids, refuse_surrogates
 
-if TYPE_CHECKING:  # transformers 4 copies only the files that this one names.
-    from .bundle_arguments import Request  # noqa: F401
-    from .bundle_calls import Call  # noqa: F401
-    from .bundle_config import config_files  # noqa: F401
-    from .bundle_engine import Engine  # noqa: F401
-    from .bundle_files import write_files  # noqa: F401
-    from .bundle_jinja import Template  # noqa: F401
-    from .bundle_library import stock_json  # noqa: F401
-    from .bundle_markers import MarkerFinder  # noqa: F401
-    from .bundle_offsets import Located  # noqa: F401
-    from .bundle_portable import PortableEncoder  # noqa: F401
-    from .bundle_private import TransformersHooks  # noqa: F401
-    from .bundle_template import Renderer  # noqa: F401
-    from .bundle_template_call import ChatCall  # noqa: F401
-    from .bundle_template_ids import TemplateEncoder  # noqa: F401
-    from .bundle_template_plans import TemplateChats  # noqa: F401
-    from .bundle_tracing import Traced  # noqa: F401
-    from .bundle_turns import Turns  # noqa: F401
+MODEL_NAME = "tokenizer.model"
+SPACE = "▁"
+_STAND_IN = "\ufdd0\U0010fffe\ufdef\U0001ffff"  # for any added token; these are no characters
+# Readers need no protobuf package: a model is searched for a piece's fields, and fields are appended to it.
+_SCORE, _USER_DEFINED = rb"(\x15.{4})?", b"\x18\x04"
 
 
-class SPieceHFTokenizer(BundleTokenizer):
-    """The transformers class. It adds no marker unless `add_bos_token` or `add_eos_token` is set."""
+def pieces_of(model: SentencePieceProcessor) -> list[str]:
+    return model.id_to_piece(list(range(model.get_piece_size())))
+
+
+def read_model(path: FilePath) -> SentencePieceProcessor:
+    refusal = f"{path}: cut off, or not a SentencePiece model; pass the .model that training wrote."
+    model, data = SentencePieceProcessor(), Path(path).read_bytes()
+    try:
+        model.LoadFromSerializedProto(data)
+        last_piece = pieces_of(model)[-1]
+    except (RuntimeError, UnicodeDecodeError) as error:
+        raise ValueError(refusal) from error
+    # The settings follow the pieces. The library loads a file that ends with a piece, but wrongly.
+    if re.search(re.escape(last_piece.encode()) + _SCORE + rb"(\x18.)?\Z", data[-9000:], re.DOTALL):
+        raise ValueError(refusal)
+    return model
+
+
+def _field(number: int, data: bytes) -> bytes:
+    return bytes([number << 3 | 2, len(data)]) + data
+
+
+class _DummyPrefix:
+    """The switch for the space that is put before each text. It is part of the model, so a save keeps it."""
+
+    sp_model: SentencePieceProcessor
+
+    @property
+    def has_dummy_prefix(self) -> bool:
+        normalized = self.sp_model.normalize("a")
+        return normalized != normalized.strip(f"{SPACE} ")
+
+    def set_add_dummy_prefix(self, add_dummy_prefix: bool = False) -> None:
+        setting = _field(3, bytes([3 << 3, bool(add_dummy_prefix)]))  # normalizer_spec { add_dummy_prefix }
+        self.sp_model = SentencePieceProcessor(model_proto=self.sp_model.serialized_model_proto() + setting)
+
+
+class SPieceHFTokenizer(_DummyPrefix, PythonBundleTokenizer):
+    """The transformers class. It adds no marker unless `add_bos_token` or `add_eos_token` is set.
+
+    An added token stands in a text as a user-defined symbol would, unless it separates two texts, each with its own
+    dummy prefix. The setting `separating_tokens` says which do: the model's "control" pieces, "all", or "none".
+    """
 
     auto_name = "tokenization_spiece.SPieceHFTokenizer"
-    vocab_files_names = {"vocab_file": MODEL_NAME}
-    codec: SPieceCodec
+    vocab_files_names = {"vocab_file": MODEL_NAME, "t5_file": "spiece.model", "xlm_file": "sentencepiece.bpe.model"}
 
     def __init__(
         self,
-        vocab_file: FilePath,
+        vocab_file: FilePath | None,
         *,
         add_bos_token: bool = False,
         add_eos_token: bool = False,
         add_dummy_prefix: bool | None = None,
-        **kwargs: object,
+        **config: Any,
     ) -> None:
-        model = read_model(vocab_file)
-        if add_dummy_prefix is not None:
-            model = with_dummy_prefix(model, add_dummy_prefix)
+        found = [vocab_file, config.pop("t5_file", None), config.pop("xlm_file", None)]
+        if not (path := next(filter(None, found), None)):
+            raise ValueError(f"there is no {MODEL_NAME}; SPieceHFTokenizer needs it.")
+        self.sp_model = model = read_model(path)
+        self.separating_tokens = config.get("separating_tokens", "control")
+        if self.separating_tokens not in ("control", "all", "none"):
+            raise ValueError(f"separating_tokens is {self.separating_tokens!r}; give 'control', 'all' or 'none'.")
         own_ids = {"bos": model.bos_id(), "eos": model.eos_id(), "unk": model.unk_id(), "pad": model.pad_id()}
         roles = {f"{role}_token": model.id_to_piece(i) if i >= 0 else None for role, i in own_ids.items()}
-        roles["pad_token"] = roles["pad_token"] or kwargs.get("eos_token", roles["eos_token"])
-        config = {**roles, **kwargs, "add_bos_token": add_bos_token, "add_eos_token": add_eos_token}
+        roles["pad_token"] = roles["pad_token"] or config.get("eos_token", roles["eos_token"])
+        config = {**roles, **config, "add_bos_token": add_bos_token, "add_eos_token": add_eos_token}
         for role in ("bos", "eos"):
             if config[f"add_{role}_token"] and config[f"{role}_token"] is None:
-                raise ValueError(f"{vocab_file}: add_{role}_token is set, but the model has no {role.upper()} piece.")
-        table = SPieceTable(model, kwargs.get("separating_tokens", "control"))
-        super().__init__(table, SPieceCodec(model), None, config)
-
-    @classmethod
-    def _find_state(cls, find: Callable[[str], str | None]) -> dict[str, str | None]:
-        return {"vocab_file": find(MODEL_NAME) or find("spiece.model") or find("sentencepiece.bpe.model")}
-
-    @property
-    def sp_model(self) -> SentencePieceProcessor:
-        return self.codec.model
-
-    @sp_model.setter
-    def sp_model(self, model: SentencePieceProcessor) -> None:
-        self.codec = SPieceCodec(model)
-
-    @property
-    def has_dummy_prefix(self) -> bool:
-        return has_dummy_prefix(self.sp_model)
+                raise ValueError(f"{path}: add_{role}_token is set, but the model has no {role.upper()} piece.")
+        pieces = pieces_of(model)
+        data = [
+            bytes.fromhex(piece[3:5]) if model.is_byte(i) else piece.replace(SPACE, " ").encode()
+            for i, piece in enumerate(pieces)
+        ]
+        control_ids = {piece: i for i, piece in enumerate(pieces) if model.is_control(i) or model.is_unknown(i)}
+        super().__init__(pieces, data, {MODEL_NAME: model.serialized_model_proto()}, control_ids, config)
+        if add_dummy_prefix is not None:
+            self.set_add_dummy_prefix(add_dummy_prefix)
 
     def set_add_dummy_prefix(self, add_dummy_prefix: bool = False) -> None:
-        """Switches the space that is put before each text. The switch is part of the model, so a save keeps it."""
-        self.sp_model = with_dummy_prefix(self.sp_model, add_dummy_prefix)
+        super().set_add_dummy_prefix(add_dummy_prefix)
+        self.vocabulary_files = {MODEL_NAME: self.sp_model.serialized_model_proto()}
+        self.derived.clear()
+
+    def tokens_to_find(self, in_chat: bool = False) -> dict[int, Any]:
+        """The model finds its own user-defined symbols, unless they have rules that it does not know."""
+
+        def is_left_to_model(i: int, token: Any) -> bool:
+            name = token.content.encode()
+            if i >= self.vocab_size or len(name) > 127 or token.lstrip or token.rstrip or token.single_word:
+                return False
+            fields = re.escape(_field(1, name)) + _SCORE + _USER_DEFINED
+            return token.content not in self.control_ids and bool(re.search(fields, model, re.DOTALL))
+
+        model = self.vocabulary_files[MODEL_NAME]
+        return {i: token for i, token in self.added_tokens_decoder.items() if not is_left_to_model(i, token)}
+
+    def separators(self) -> set[int]:
+        if "separators" not in self.derived:
+            control = self.control_ids.values() if self.separating_tokens == "control" else ()
+            self.derived["separators"] = set(self.tokens_to_find() if self.separating_tokens == "all" else control)
+        return self.derived["separators"]
+
+    def _in_context(self, text: CutText, index: int) -> tuple[SentencePieceProcessor, str, str, str]:
+        """The model for a part, and the part between stand-ins for those neighbours that do not separate."""
+        part, sides = text[text.parts[index].start : text.parts[index].end], (index - 1, index + 1)
+        joins = [0 <= at < len(text.parts) and text.parts[at].token_id not in self.separators() for at in sides]
+        if not any(joins) or _STAND_IN in part:
+            return self.sp_model, "", part, ""
+        if "with stand-in" not in self.derived:
+            data = self.vocabulary_files[MODEL_NAME] + _field(1, _field(1, _STAND_IN.encode()) + _USER_DEFINED)
+            self.derived["with stand-in"] = SentencePieceProcessor(model_proto=data)
+        return self.derived["with stand-in"], _STAND_IN * joins[0], part, _STAND_IN * joins[1]
+
+    def _between(self, ids: list[int], before: str, behind: str) -> slice:
+        start = ids.index(self.vocab_size) + 1 if before else 0
+        return slice(start, ids.index(self.vocab_size, start) if behind else None)
+
+    def encode_part(self, text: CutText, index: int) -> list[int]:
+        model, before, part, behind = self._in_context(text, index)
+        ids = model.encode(before + part + behind)
+        return ids[self._between(ids, before, behind)]
+
+    def locate_part(self, text: CutText, index: int) -> list[tuple[int, Span]]:
+        model, before, part, behind = self._in_context(text, index)
+        if hasattr(model, "encode_as_offset_mapping"):  # sentencepiece 0.2.2 replaced its immutable protos.
+            found = model.encode_as_offset_mapping(before + part + behind)
+            ids, spans = found["ids"], found["offsets"]
+        else:
+            pieces = model.encode_as_immutable_proto(before + part + behind).pieces
+            ids, spans = [piece.id for piece in pieces], [(piece.begin, piece.end) for piece in pieces]
+        inner, shift = self._between(ids, before, behind), text.parts[index].start - len(before)
+        ids, spans = ids[inner], [(start + shift, end + shift) for start, end in spans[inner]]
+        for at in reversed(range(1, len(ids))):  # The library gives a character only to the last of its byte pieces.
+            if model.is_byte(ids[at]) and b"\x80" <= self.data[ids[at]] < b"\xc0":
+                spans[at - 1] = spans[at]
+        return list(zip(ids, spans, strict=True))
+
+    def _decode_row(self, ids: object, skip_special_tokens: bool) -> str:
+        """The library drops control pieces and strips a text's first space, so it gets the runs between them."""
+        if (key := ("added tokens", skip_special_tokens)) not in self.derived:
+            tokens = self.added_tokens_decoder
+            self.derived[key] = tokens, {i for i, token in tokens.items() if token.special and skip_special_tokens}
+        (added, skipped), model, texts, context = self.derived[key], self.sp_model, [], []
+        kept = [i for i in checked_ids(ids) if i not in skipped and (i < self.vocab_size or i in added)]
+        for is_added, (*run,) in groupby(kept, added.__contains__):
+            if is_added:
+                texts += [added[i].content for i in run]
+                context = [] if run[-1] in self.separators() else [model.unk_id()]
+            else:
+                texts.append(model.decode(context + run)[len(model.decode(context)) :])
+        return "".join(texts)
 
 
 class AbstractTokenizer(ABC):
@@ -149,7 +229,7 @@ def encode_pieces(sp_model: SentencePieceProcessor, text: str, sample: bool = Fa
     return sp_model.encode(refuse_surrogates(text), out_type=str, **sampling)
 
 
-class SPieceTokenizer(AbstractTokenizer):
+class SPieceTokenizer(_DummyPrefix, AbstractTokenizer):
     """Ids that the model lacks, such as `pad_id`, are -1, as in the library."""
 
     def __init__(self, spm_file: FilePath) -> None:
@@ -158,7 +238,7 @@ class SPieceTokenizer(AbstractTokenizer):
         self._pieces = pieces_of(model)
         self._vocab = {piece: i for i, piece in enumerate(self._pieces)}
         self._inv_vocab = dict(enumerate(self._pieces))
-        self._spelled = {i: self._pieces[i] for i in control_ids_of(model)}
+        self._control_ids = {i for i in self._inv_vocab if model.is_control(i) or model.is_unknown(i)}
         self.pad_id = self.pad_token_id = model.pad_id()
         self.eos_id = self.eos_token_id = model.eos_id()
         self.bos_id, self.unk_id = model.bos_id(), model.unk_id()
@@ -186,15 +266,8 @@ class SPieceTokenizer(AbstractTokenizer):
             raise self._lacks("EOD")
         return self.eod_id
 
-    @property
-    def has_dummy_prefix(self) -> bool:
-        return has_dummy_prefix(self.sp_model)
-
-    def set_add_dummy_prefix(self, add_dummy_prefix: bool = False) -> None:
-        self.sp_model = with_dummy_prefix(self.sp_model, add_dummy_prefix)
-
     def add_special_id(self, token_id: int) -> None:
-        self.special_ids.update(checked_ids([token_id], self._pieces))
+        self.special_ids.update(checked_ids([token_id], self.vocab_size))
 
     def tokenize(self, text: str) -> list[int]:
         return self.encode(text)
@@ -210,14 +283,20 @@ class SPieceTokenizer(AbstractTokenizer):
         return encode_pieces(self.sp_model, text, sample)
 
     def detokenize(self, token_ids: object) -> list[str]:
-        return [self._pieces[i] for i in checked_ids(token_ids, self._pieces)]
+        return [self._pieces[i] for i in checked_ids(token_ids, self.vocab_size)]
 
     def decode_pieces(self, pieces: Sequence[str]) -> str:
         return self.sp_model.decode_pieces(list(pieces)) if pieces else ""
 
     def decode(self, token_ids: object, skip_special_tokens: bool = False) -> str:
-        skipped = self.special_ids if skip_special_tokens else ()
-        return text_of(self.sp_model, checked_ids(token_ids, self._pieces), self._spelled, skipped)
+        """The library drops control pieces, so it is given the runs between them."""
+        ids = [
+            i for i in checked_ids(token_ids, self.vocab_size) if not (skip_special_tokens and i in self.special_ids)
+        ]
+        runs = [(is_control, list(run)) for is_control, run in groupby(ids, self._control_ids.__contains__)]
+        return "".join(
+            "".join(self.detokenize(run)) if is_control else self.sp_model.decode(run) for is_control, run in runs
+        )
 
     def get_token_id(self, token: str) -> int:
         return self._vocab.get(token, self.unk_id)

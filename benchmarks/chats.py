@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import corpora
-from measuring import against, print_table, seconds
+from measuring import print_table, seconds
 from transformers import AutoTokenizer
 
 import tokenbundle
@@ -26,7 +26,6 @@ TAGGED = LOOP % (
     f"{{{{ {TURN} }}}}{{% if message['role'] == 'assistant' %}}{{% generation %}}{REST}{{% endgeneration %}}"
     f"{{% else %}}{REST}{{% endif %}}"
 )
-SLICING = UNTAGGED.replace("['content']", "['content'][:]")  # It looks into each content, so no short cut is taken.
 ROUNDS = 7
 
 
@@ -50,11 +49,14 @@ def main() -> None:
     parser.add_argument("--source", default="hf://HuggingFaceTB/SmolLM2-135M-Instruct")
     with tempfile.TemporaryDirectory() as scratch:
         tokenbundle.pack(
-            parser.parse_args().source, bundle := Path(scratch, "bundle"), chat_template="chatml", tokenizer_only=True
+            parser.parse_args().source,
+            bundle := Path(scratch, "bundle"),
+            chat_template="chatml",
+            tokenizer_only=True,
+            code=True,
         )
         ours, stock = (AutoTokenizer.from_pretrained(bundle, trust_remote_code=trust) for trust in (True, False))
     jobs = [partial(with_masks, *each) for each in ((stock, TAGGED), (ours, UNTAGGED), (ours, TAGGED), (ours, None))]
-    jobs.append(partial(with_masks, ours, SLICING))
     text, rows = "\n".join(corpora.mixture(4)[::4]), []
     for turns, chars in ((6, 50), (6, 300), (6, 1500), (20, 300), (200, 300)):
         chats = chats_of(text, 3000 // turns, turns, chars)
@@ -62,10 +64,10 @@ def main() -> None:
         assert all(job(chats) == expected for job in jobs[1:]), "the ids or the masks differ"
         times = zip(*([seconds(job, chats) for job in jobs] for _ in range(ROUNDS)), strict=True)
         theirs, *own = (statistics.median(each) / 3000 * 1e6 for each in times)
-        rows.append([turns, chars, theirs, *(f"{each:.1f}, {against(theirs / each, 5)}" for each in own)])
+        rows.append([turns, chars, theirs, *own])
     print("Microseconds for a message, in a batch of 3,000 messages:")
     print_table(
-        ["Turns", "Characters", "stock, tags", "ours, no tags", "ours, tags", "ours, `chatml`", "ours, no short cut"],
+        ["Turns", "Characters", "stock, tags", "ours, no tags", "ours, tags", "ours, `chatml`"],
         rows,
     )
 

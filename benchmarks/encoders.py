@@ -15,7 +15,7 @@ from transformers import AutoTokenizer
 
 import tokenbundle
 from tokenbundle.families import read_source
-from tokenbundle.remote.bundle_bpe import GPT2_PATTERN
+from tokenbundle.formats.patterns import GPT2_PATTERN
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Vocabulary:
     @staticmethod
     def packed(name: str, source: str | Path, scratch: Path, **options: Any) -> "Vocabulary":
         bundle = scratch / name.lower().replace("-", "")
-        family = tokenbundle.pack(source, bundle, tokenizer_only=True, **options).family
+        family = tokenbundle.pack(source, bundle, tokenizer_only=True, code=True, **options).family
         reference, bare_json = read_source(bundle).reference, scratch / f"{name}.json"
         if (bundle / "tokenizer.json").is_file():
             stock = json.loads((bundle / "tokenizer.json").read_bytes()) | {"post_processor": None}
@@ -73,8 +73,7 @@ class Encoder:
 
 
 def engine_encoder(tokenizer: Any) -> Any:
-    """The engine's object in a tokenizer. Those of the first release, which runs are compared with, have no codec."""
-    return tokenizer.codec.encoder if hasattr(tokenizer, "codec") else tokenizer._encoder
+    return tokenizer.derived.accelerator.native_encoder(tokenizer)
 
 
 def _ours(vocabulary: Vocabulary, threads: int) -> Encoder:

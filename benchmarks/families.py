@@ -35,14 +35,14 @@ def main(options: argparse.Namespace, scratch: Path) -> None:
     english, rows = halves("English", 8), []
 
     def compare(name: str, source: Any, peer: str, load_peer: Load, mb: float, target: float) -> None:
-        tokenbundle.pack(source, bundle := scratch / f"bundle{len(rows)}", tokenizer_only=True)
+        tokenbundle.pack(source, bundle := scratch / f"bundle{len(rows)}", tokenizer_only=True, code=True)
         loads = {OURS: partial(AutoTokenizer.from_pretrained, bundle, trust_remote_code=True), peer: load_peer}
         texts = [take(half, mb) for half in english]
         times = medians({who: partial(speed, load, *texts) for who, load in loads.items()}, options.rounds)["time"]
         ratio = against(times[peer] / times[OURS], target)
         rows.append([name, 1 / times[OURS], peer, 1 / times[peer], f"{target:.2g}×", ratio])
 
-    for name, source in (("nanochat", options.nanochat), ("Curriculum, GPT-2", options.gpt2)):
+    for name, source in (("nanochat", options.nanochat), ("GPT-2", options.gpt2)):
         encoding = Vocabulary.packed(name.split()[-1], source, scratch).tiktoken()
         compare(name, source, "tiktoken", partial(one_by_one, encoding.encode_ordinary), 8, 5)
     compare("Dendro", "dendro", "ByT5Tokenizer", ByT5Tokenizer, 0.5, 10)

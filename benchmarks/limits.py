@@ -37,7 +37,7 @@ def main() -> None:
     rows = []
     for source in sys.argv[1:]:
         with tempfile.TemporaryDirectory() as bundle:
-            family = tokenbundle.pack(source, bundle, tokenizer_only=True).family
+            family = tokenbundle.pack(source, bundle, tokenizer_only=True, code=True).family
             for path in PATHS.get(family, ["portable"]):
                 chars = [char for char in CHARS if family != "character" or " " <= char <= "~"]
                 found = [in_child(partial(measure, Path(bundle), path, char), limit=120) for char in chars]

@@ -17,9 +17,9 @@ from typing import Any
 import corpora
 import rustbpe
 
-from tokenbundle.families.curriculum_rules import pieces
-from tokenbundle.families.curriculum_training import FIXED_IDS, learn_stage
-from tokenbundle.remote.bundle_bpe import NANOCHAT_PATTERN
+from tokenbundle.families.trainers.curriculum import FIXED_IDS, learn_stage
+from tokenbundle.formats.curriculum_rules import pieces
+from tokenbundle.formats.patterns import NANOCHAT_PATTERN
 
 MERGES = 32_768 - FIXED_IDS
 WHOLE_RUNS = r"\s*\S+|\s+"  # the curriculum format's pieces, but for its cut at 256 bytes

@@ -21,7 +21,7 @@ from transformers import AutoTokenizer  # noqa: F401  Before instrumenting, whic
 with atheris.instrument_imports(include=["tokenbundle"]):
     from tokenbundle import BundleError
     from tokenbundle.families import Options, read_source
-    from tokenbundle.families.reference import attempt, byte_alphabet
+    from tokenbundle.formats.reference import attempt, byte_alphabet
     from tokenbundle.models import saved
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

@@ -62,12 +62,12 @@ def sources(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def bundles(sources, tmp_path_factory):
-    """Those sources, packed. Tests that change a bundle take a copy."""
+    """Those sources, packed with our classes. Tests that change a bundle take a copy."""
     import tokenbundle
 
     folder = tmp_path_factory.mktemp("bundles")
     for name, source in sources.items():
-        tokenbundle.pack(source, folder / name)
+        tokenbundle.pack(source, folder / name, code=True)
     return {name: folder / name for name in sources}
 
 

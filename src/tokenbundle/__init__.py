@@ -10,6 +10,7 @@ from .errors import BundleError
 
 if TYPE_CHECKING:
     from .api import export, load, pack, upload, verify
+    from .hook import HookV1 as HookV1
     from .serving.run import chat
     from .shards.loading import Shards
     from .shards.run import encode
@@ -21,6 +22,7 @@ __all__ = ["BundleError", "Shards", "chat", "encode", "export", "load", "pack", 
 # No submodule may have one of these names: importing it would put the module in the function's place.
 _MODULES = {
     **dict.fromkeys(("export", "load", "pack", "upload", "verify"), "api"),
+    "HookV1": "hook",  # for published bundles
     "Shards": "shards.loading",
     "chat": "serving.run",
     "encode": "shards.run",

@@ -18,6 +18,7 @@ from .bundle.names import MANIFEST, may_be_in_a_repo
 from .bundle.workspace import Workspace, unchanging, workspace
 from .errors import BundleError
 from .families import Keywords, Options
+from .families.chats.template_tags import add_tags
 from .families.options import TokenKeywords
 from .hub.addresses import SCHEME, check_branch, check_repo_id
 from .hub.client import client, client_for
@@ -150,7 +151,9 @@ def load(
 
     `trust_remote_code` lets a folder's own tokenizer class be run, in another process, to see that it agrees.
     """
-    return opened(source, SourceOptions(Options.of(options), trust_remote_code), token)[0].tokenizer
+    tokenizer = opened(source, SourceOptions(Options.of(options), trust_remote_code), token)[0].tokenizer
+    add_tags(tokenizer)
+    return tokenizer
 
 
 def verify(

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from .errors import BundleError
-from .keeper import kill_group
 from .redaction import is_secret_variable, reason
 from .scratch import kept_scratch, scratch_folder
+from .temp_cleanup import kill_group
 
 _CACHES = ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE", "TIKTOKEN_CACHE_DIR", "DATA_GYM_CACHE_DIR")
 _WITHHELD = (*_CACHES, "TOKENBUNDLE_ENGINE", "RUST_BACKTRACE")

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,14 @@ def file_names(folder: Path) -> list[str]:
         folders[:] = [name for name in folders if not name.startswith(".")]
         names += [Path(parent, name).relative_to(folder).as_posix() for name in files]
     return sorted(names)
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
+    """For a folder of our own making. It gives the files' paths."""
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    return [folder / name for name in files]
 
 
 def link_or_copy(origin: Path, target: Path) -> None:

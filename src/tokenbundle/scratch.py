@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from . import keeper
+from . import temp_cleanup
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Scratch:
 @contextmanager
 def kept_scratch() -> Iterator[Scratch]:
     folder = tempfile.TemporaryDirectory(prefix="tokenbundle-", ignore_cleanup_errors=True)
-    command = [sys.executable, "-I", "-S", keeper.__file__, folder.name]
+    command = [sys.executable, "-I", "-S", temp_cleanup.__file__, folder.name]
     quiet = subprocess.DEVNULL
     # In a session of its own, it survives a signal to the command's whole group.
     with subprocess.Popen(

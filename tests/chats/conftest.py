@@ -15,7 +15,7 @@ def any_template(tmp_path_factory):
     library.add_tokens(plain)
     stock = PreTrainedTokenizerFast(tokenizer_object=library, bos_token="<s>", eos_token="</s>", pad_token="</s>")
     stock.save_pretrained(folder / "source")
-    tokenbundle.pack(folder / "source", folder / "bundle")
+    tokenbundle.pack(folder / "source", folder / "bundle", code=True)
     return AutoTokenizer.from_pretrained(folder / "bundle", trust_remote_code=True), stock
 
 
@@ -34,5 +34,5 @@ def chat_bundles(sources, chatml_file, tmp_path_factory):
     kinds = {**sources, "stock": folder / "wordpiece.json"}
     del kinds["character"]
     for name, source in kinds.items():
-        tokenbundle.pack(source, folder / name, special=MARKERS, chat_template=chatml_file)
+        tokenbundle.pack(source, folder / name, special=MARKERS, chat_template=chatml_file, code=name != "stock")
     return {name: folder / name for name in kinds}

@@ -13,11 +13,12 @@ import vocabularies
 from chat_cases import CHATML, MARKERS, MASKS, PLAIN, TAGGED_CHATML, assistant, trl_templates, user
 from folders import contents, edit_json
 from transformers import AutoTokenizer
+from transformers.utils.chat_template_utils import render_jinja_template
 
 import tokenbundle
 from tokenbundle import BundleError, Shards
 from tokenbundle.cli import main
-from tokenbundle.remote import bundle_jinja
+from tokenbundle.remote import bundle_tracing
 
 TOOLS = [
     {"type": "function", "function": {"name": "add", "description": "<|im_end|>", "parameters": {"type": "object"}}}
@@ -45,8 +46,12 @@ def template_in_config(folder):
 
 
 def test_each_bundle_has_both_copies(chat_bundles):
-    for folder in chat_bundles.values():
-        assert (folder / "chat_template.jinja").read_text() == template_in_config(folder) == CHATML
+    for name, folder in chat_bundles.items():
+        template = (folder / "chat_template.jinja").read_text()
+        assert name == "stock" or template == template_in_config(folder)
+        assert render_jinja_template([PLAIN], chat_template=template)[0] == [
+            "".join(f"<|im_start|>{message['role']}\n{message['content']}<|im_end|>\n" for message in PLAIN)
+        ]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +98,7 @@ def test_train_refuses_before_it_reads_the_corpus(tmp_path):
     ids=range(10),
 )
 def test_a_bad_template_is_refused(sources, tmp_path, monkeypatch, data, message):
-    monkeypatch.setattr(bundle_jinja, "MAX_SECONDS", 0.2 if b"99999" in data else 20)
+    monkeypatch.setattr(bundle_tracing, "MAX_SECONDS", 0.2 if b"99999" in data else 20)
     (tmp_path / "t.jinja").write_bytes(data)
     with pytest.raises(BundleError, match=message):
         tokenbundle.pack(sources["gpt2"], tmp_path / "b", special=MARKERS, chat_template=tmp_path / "t.jinja")

@@ -1,7 +1,6 @@
 """Assistant masks, with tags and without."""
 
 import random
-import sys
 
 import pytest
 from chat_cases import CHATML, MASKS, PLAIN, TAGGED_CHATML, assistant, trl_templates, user
@@ -9,7 +8,7 @@ from references import generated_texts
 from transformers import AutoTokenizer
 
 import tokenbundle
-from tokenbundle.remote import bundle_jinja
+from tokenbundle.remote import bundle_tracing
 
 
 def trained_text(tokenizer, chat, template, **options):
@@ -90,26 +89,9 @@ def test_a_mask_of_zeros_comes_with_a_warning(chat_bundles, bundles, name):
 
 @pytest.mark.parametrize("template", [CHATML, "qwen3", "gemma4_v7"])
 def test_the_messages_rendered_grow_in_step_with_a_chat(any_template, monkeypatch, template):
-    counts, runs = [], bundle_jinja.Template.runs
+    counts, runs = [], bundle_tracing.Template.runs
     spy = lambda self, variables: counts.append(len(variables["messages"])) or runs(self, variables)  # noqa: E731
-    monkeypatch.setattr(bundle_jinja.Template, "runs", spy)
+    monkeypatch.setattr(bundle_tracing.Template, "runs", spy)
     tokenizer, template = tokenbundle.load(any_template[0].name_or_path), trl_templates().get(template, template)
     tokenizer.apply_chat_template(PLAIN * 100, chat_template=template, **MASKS)
     assert 400 <= sum(counts) < 400 * 4
-
-
-@pytest.mark.parametrize("name", ["gpt2", "dendro", "stock"])
-@pytest.mark.parametrize("ending", ["", "\n", "\n\n", "\n  ", "\r\n"])
-def test_trl_is_shown_a_tag_that_changes_neither_text_nor_files(chat_bundles, tmp_path, monkeypatch, name, ending):
-    tokenizer, template = tokenbundle.load(chat_bundles[name]), CHATML + "." + ending
-    tokenizer.chat_template = template
-    monkeypatch.delitem(sys.modules, "trl", raising=False)
-    assert type(tokenizer.chat_template) is str
-    text = tokenizer.apply_chat_template(PLAIN, tokenize=False)
-    monkeypatch.setitem(sys.modules, "trl", sys)
-    shown = tokenizer.chat_template
-    assert "{% generation %}" in shown and shown == template
-    assert tokenizer.apply_chat_template(PLAIN, chat_template=shown[:], tokenize=False) == text
-    tokenizer.save_pretrained(tmp_path)
-    assert (tmp_path / "chat_template.jinja").read_bytes() == template.encode()
-    assert "generation %}" not in (tmp_path / "tokenizer_config.json").read_text().replace("generation_prompt", "")

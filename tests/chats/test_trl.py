@@ -29,7 +29,10 @@ def check_training(model, ours, stock, folder, **options):
     assert labels_of(trainer) == labels_of(trainer_of(model, stock, folder))
     assert trainer.train().global_step == 2
     trainer.save_model(folder / "tuned")
-    assert (folder / "tuned/chat_template.jinja").read_text() == CHATML
+    saved = AutoTokenizer.from_pretrained(folder / "tuned", trust_remote_code=False)
+    for chat in CHATS:
+        right = stock.apply_chat_template(chat, chat_template=CHATML, tokenize=False)
+        assert saved.apply_chat_template(chat, tokenize=False) == right
 
 
 @pytest.mark.parametrize("name", ["merges", "dendro", "stock"])
@@ -47,6 +50,7 @@ def test_a_tiny_model(chat_bundles, tmp_path, name):
 
 @pytest.mark.hub
 def test_smollm2(chatml_file, tmp_path):
-    tokenbundle.pack("hf://HuggingFaceTB/SmolLM2-135M-Instruct", bundle := tmp_path / "b", chat_template=chatml_file)
+    source, bundle = "hf://HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path / "b"
+    tokenbundle.pack(source, bundle, chat_template=chatml_file, code=True)
     ours, stock = (AutoTokenizer.from_pretrained(bundle, trust_remote_code=trust) for trust in (True, False))
     check_training(AutoModelForCausalLM.from_pretrained(bundle, dtype="float32"), ours, stock, tmp_path)

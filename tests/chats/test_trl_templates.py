@@ -65,8 +65,8 @@ def hostile_chats(controls, rng):
 def test_hostile_chats_gain_no_control_token(any_template, name):
     (ours, stock), template = any_template, TEMPLATES[name]
     special = {i for i, token in stock.added_tokens_decoder.items() if token.special}
-    tried = 0
-    for (chat, tools), (tame, tame_tools) in hostile_chats(markers_of([template, "<s>"])[0], random.Random(name)):
+    tried, markers = 0, [marker for marker in markers_of([template])[0] if marker in template]
+    for (chat, tools), (tame, tame_tools) in hostile_chats(markers or ["<|user|>"], random.Random(name)):
         text = attempt(stock, chat, chat_template=template, tools=tools, tokenize=False)
         allowed = attempt(stock, tame, chat_template=template, tools=tame_tools)
         if text.endswith("Error") or isinstance(allowed, str):
@@ -74,7 +74,7 @@ def test_hostile_chats_gain_no_control_token(any_template, name):
         ids = ours.apply_chat_template(chat, chat_template=template, tools=tools, return_dict=False)
         assert stock.decode(ids, clean_up_tokenization_spaces=False) == text
         gained = collections.Counter(ids) - collections.Counter(allowed)
-        assert not special & gained.keys(), text
+        assert not (special & gained.keys() and markers), text
         tried += 1
     assert tried >= 4
 

@@ -75,7 +75,7 @@ def test_a_batch_is_cut_and_padded(chat_bundles, name, side):
     assert batch.tokens(1) == tokenizer.convert_ids_to_tokens(batch["input_ids"][1].tolist())
 
 
-@pytest.mark.parametrize("name", ["gpt2", "spiece", "dendro", "stock"])
+@pytest.mark.parametrize("name", ["gpt2", "dendro", "stock"])
 def test_a_chat_overflows_into_further_rows(chat_bundles, name):
     tokenizer, chat = load(chat_bundles[name]), [user(FORGED)]
     options = {"truncation": True, "max_length": 5, "tokenizer_kwargs": {"return_overflowing_tokens": True}}

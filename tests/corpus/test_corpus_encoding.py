@@ -15,8 +15,8 @@ from folders import contents
 
 from tokenbundle import BundleError, Shards, encode
 from tokenbundle.cli import main
-from tokenbundle.families.curriculum_rules import plain_encoder
 from tokenbundle.families.nanochat import render_chat
+from tokenbundle.formats.curriculum_rules import plain_encoder
 from tokenbundle.texts import reading
 
 

@@ -15,9 +15,9 @@ from vocabularies import GPT2_PATTERN, encoding_of
 
 from tokenbundle import BundleError, train
 from tokenbundle.cli import main
-from tokenbundle.families import curriculum_training as learning
-from tokenbundle.families.curriculum_rules import pieces
-from tokenbundle.remote.bundle_ranks import read_rank_folder
+from tokenbundle.families.trainers import curriculum as learning
+from tokenbundle.formats.curriculum_rules import pieces
+from tokenbundle.formats.ranks import read_rank_folder
 from tokenbundle.training import run as training
 
 pytestmark = pytest.mark.one_line

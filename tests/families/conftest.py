@@ -31,6 +31,7 @@ class Family:
     load: Any  # gives a new tokenizer
     tokenizer: Any  # shared between tests, so they leave it unchanged
     ordinary: Any  # the reference
+    has_package: bool
 
     def called(self, text):
         prefix, suffix = FRAMES[self.name]
@@ -69,10 +70,11 @@ def _family(request, name, way):
 
     tokenizer = load()
     assert tokenizer.engine == ("native" if way == "installed" and name in WITH_ENGINE else "portable")
-    return Family(name, load, tokenizer, reference_encoder(name, request.getfixturevalue("sources")[name]))
+    reference = reference_encoder(name, request.getfixturevalue("sources")[name])
+    return Family(name, load, tokenizer, reference, way == "installed")
 
 
-_PATHS = [(name, "installed") for name in WITH_ENGINE] + [(name, "hidden") for name in FRAMES]
+_PATHS = [(name, way) for way in ("installed", "hidden") for name in FRAMES]
 
 
 @pytest.fixture(scope="session", params=_PATHS + [(name, "hub") for name in FRAMES], ids="-".join)

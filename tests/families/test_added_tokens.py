@@ -103,6 +103,9 @@ def test_a_result_is_not_changed_by_what_its_tokenizer_does_later(local_family):
     plain, shaped = tokenizer(texts[0]), tokenizer(texts, **options)
     tokenizer.add_tokens(["hello"])
     tokenizer.pad_token, tokenizer.padding_side, tokenizer.truncation_side = tokenizer.eos_token, "left", "left"
+    if not (local_family.has_package or tokenizer.is_fast):
+        assert plain.encodings is None
+        return
     assert len(plain.word_ids()) == len(plain["input_ids"])
     assert [encoding.ids for encoding in shaped.encodings] == shaped["input_ids"]
 

@@ -23,7 +23,7 @@ from vocabularies import (
 )
 
 from tokenbundle import BundleError, load, pack, verify
-from tokenbundle.families.patterns import PATTERNS
+from tokenbundle.formats.patterns import PATTERNS
 
 TEXTS = ["He's 12345 việc", "camelCase HTTPServer's a/b/\n", *generated_texts(300, [" the", "1234", "e\u0301"])]
 _CASED = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
@@ -152,10 +152,11 @@ STAGES = {
 
 
 @pytest.mark.parametrize("name", STAGES)
-def test_a_tokenizer_json_under_any_name(name, tmp_path):
+@pytest.mark.parametrize("code", [None, True])
+def test_a_tokenizer_json_under_any_name(name, code, tmp_path):
     library = with_stages(**STAGES[name])
     library.save(str(tmp_path / "mine"))
-    assert pack(tmp_path / "mine", tmp_path / "out").family == "bpe"
+    assert pack(tmp_path / "mine", tmp_path / "out", code=code).family == ("bpe" if code else "stock")
     texts = [*TEXTS, *generated_texts(200, ["<think>", "<|end|>", " <mask>", "e\u0301!"])]
     right = library.encode_batch(texts)
     for tokenizer in readers(tmp_path / "out"):
@@ -200,7 +201,7 @@ def test_what_a_call_left_in_the_file_is_turned_off_and_named(tmp_path):
 
 @pytest.mark.parametrize("form", ["ranks", "minbpe", "tekken", "tokenizer.json"])
 def test_a_file_as_editors_save_it(form, tmp_path):
-    file, options = tmp_path / "file", {"pattern": "gpt2"} if form == "ranks" else {}
+    file, options = tmp_path / "file", {"pattern": "gpt2"} if form == "ranks" else {"code": True}
     {
         "ranks": lambda: write_ranks(file, trained_ranks()),
         "minbpe": lambda: write_minbpe(file, GPT2_PATTERN),

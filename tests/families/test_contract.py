@@ -115,8 +115,8 @@ def test_decoding_gives_the_text_back(family):
 
 @pytest.mark.parametrize("bad", [-100, True, 1.0, 10**6, 2**70, None])
 def test_decoding_names_a_bad_id(family, bad):
-    if family.name == "dendro" and bad in (10**6, 2**70):
-        assert family.tokenizer.decode([68, bad]) == "A"
+    if family.name != "character" and bad in (10**6, 2**70):  # A model may have more rows than there are ids.
+        assert family.tokenizer.decode([68, bad]) == family.tokenizer.decode([68]) != ""
         return
     with pytest.raises(ValueError, match=f"{bad} at position 1"):
         family.tokenizer.decode([68, bad])
@@ -151,6 +151,10 @@ def test_arrays_are_ordinary_ids(family, threads):
 
 def test_offsets_cover_the_text(family):
     text = family.accepted("Hello, wörld 中 12")
+    if not (family.has_package or family.tokenizer.is_fast):
+        with pytest.raises(NotImplementedError, match="need the tokenbundle package"):
+            family.tokenizer(text, return_offsets_mapping=True)
+        return
     out = family.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
     assert out["input_ids"] == family.ordinary(text)
     for i, (start, end) in zip(out["input_ids"], out["offset_mapping"], strict=True):
@@ -187,6 +191,10 @@ def test_pickling_and_copying(family):
 @pytest.mark.parametrize("skip", [False, True])
 def test_streaming_equals_a_whole_decode(family, skip):
     tokenizer, rng = family.tokenizer, random.Random(0)
+    if not family.has_package and family.name != "dendro":
+        with pytest.raises(NotImplementedError, match="needs the tokenbundle package"):
+            tokenizer.stream_decoder()
+        return
     stream = tokenizer.stream_decoder(skip_special_tokens=skip)
     rows = [family.called(text) for text in family.texts(40)]
     rows += [rng.choices(range(len(tokenizer)), k=12) for _ in range(100)]

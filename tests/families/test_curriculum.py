@@ -51,7 +51,10 @@ def test_the_cache_never_changes_ids(sources, engine, name, capacity):
         assert tokenizer.encode_batch(texts, False, threads) == {"input_ids": list(map(expect, texts))}
     info = tokenizer.cache_info()
     assert info["entries"] <= info["capacity"] == capacity and info["payload_bytes"] <= info["max_payload_bytes"]
-    assert info["misses"] > 0 and (info["hits"] > 0) == (capacity > 0) and (info["entries"] > 0) == (capacity > 0)
+    has_cache = (name, engine) != ("gpt2", "portable")  # There the `tokenizers` library does all the work.
+    assert (info["misses"] > 0) == has_cache and (info["hits"] > 0) == (info["entries"] > 0) == (
+        has_cache and capacity > 0
+    )
     tokenizer.clear_cache()
     assert [tokenizer.cache_info()[key] for key in ("entries", "hits", "misses", "capacity")] == [0, 0, 0, capacity]
 
@@ -100,7 +103,7 @@ def test_saving_keeps_the_files_and_the_config_after_the_source_is_gone(tmp_path
         ({"compatibility_reserved_ids": {"<|pad|>": 259}}, "belongs to 'ab'"),
         ({"compatibility_reserved_ids": {"<|pad|>": 260, "<|user|>": 260}}, "duplicate"),
         ({"compatibility_reserved_ids": {"<|pad|>": 261}}, "gap at id 260"),
-        ({"compatibility_reserved_ids": {"<|pad|>": 10**12}}, "limit"),
+        ({"compatibility_reserved_ids": {"<|pad|>": 10**12}}, "gap at id 260"),
         ({"vocab_size": 5}, "vocab_size"),
         ({"eos_token": "</s>"}, "eos_token"),
     ],

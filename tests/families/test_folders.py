@@ -157,7 +157,7 @@ def test_two_bare_files_keep_their_eos(gpt2):
 
 def test_a_prefix_space_in_the_config(gpt2):
     report, tokenizer = packed(with_configs(gpt2, tokenizer_config={"add_prefix_space": True}))
-    assert report.family == "curriculum"
+    assert report.family == "stock"
     for each in (tokenizer, AutoTokenizer.from_pretrained(report.out, trust_remote_code=False)):
         assert each.encode("the end") == gpt2_library(gpt2).encode(" the end").ids
 
@@ -165,7 +165,7 @@ def test_a_prefix_space_in_the_config(gpt2):
 def test_added_tokens_in_their_own_file(gpt2):
     report, tokenizer = packed(with_configs(gpt2, added_tokens={"<sep>": 800}))
     a, b = (gpt2_library(gpt2).token_to_id(letter) for letter in "ab")
-    assert (report.family, tokenizer.encode("a<sep>b")) == ("curriculum", [a, 800, b])
+    assert (report.family, tokenizer.encode("a<sep>b")) == ("stock", [a, 800, b])
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_added_tokens_in_their_own_file(gpt2):
 def test_what_the_class_of_two_files_implies(files, gpt2):
     report, ours = packed(with_configs(gpt2, **files))
     theirs = AutoTokenizer.from_pretrained(gpt2)
-    assert report.family == "curriculum" and not [note for note in report.notes if "Warning" in note]
+    assert report.family == "stock" and not [note for note in report.notes if "Warning" in note]
     assert ours(TEXTS)["input_ids"] == theirs(TEXTS)["input_ids"]
     assert (ours.bos_token_id, ours.pad_token_id, len(ours)) == (theirs.bos_token_id, theirs.pad_token_id, len(theirs))
 
@@ -188,7 +188,7 @@ def test_a_tokenizer_json_that_splits_otherwise_than_its_class_decides(gpt2):
     library = gpt2_library(gpt2)
     library.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Digits(True), library.pre_tokenizer])
     report, tokenizer = packed(write_saved(gpt2, library, tokenizer_class="GPT2Tokenizer"))
-    assert report.family == "bpe" and report.left_behind == ("merges.txt", "vocab.json")
+    assert report.family == "stock" and report.left_behind == ()
     assert tokenizer(TEXTS)["input_ids"] == [row.ids for row in library.encode_batch(TEXTS)]
     differs = AutoTokenizer.from_pretrained(gpt2)(TEXTS)["input_ids"] != tokenizer(TEXTS)["input_ids"]
     assert any("reads the source in another way" in note for note in report.notes) == differs
@@ -213,12 +213,12 @@ def test_settings_and_named_templates_are_carried(tmp_path):
 def test_a_folders_code_is_not_run_and_no_file_outside_it_is_read(tmp_path):
     other = write_saved(tmp_path / "other", wordpiece())
     folder = write_saved(tmp_path / "source", byte_level(), tokenizer_file=str(other / "tokenizer.json"))
-    assert packed(folder)[0].family == "bpe"
+    assert packed(folder)[0].family == "stock"
     edit_json(folder / "tokenizer_config.json", auto_map={"AutoTokenizer": ["mine.Mine", None]})
     (folder / "mine.py").write_text("raise SystemExit")
     with pytest.raises(BundleError, match="the class mine.Mine, whose code .* was not run"):
         packed(folder)
-    assert packed(folder / "tokenizer.json")[0].family == "bpe"
+    assert packed(folder / "tokenizer.json")[0].family == "stock"
 
 
 def two_markers_first():
@@ -240,7 +240,7 @@ def unigram():
 
 
 @pytest.mark.parametrize("make", [wordpiece, unigram, two_markers_first, lowercasing])
-def test_what_no_family_expresses_is_packed_as_it_is(make, tmp_path):
+def test_a_tokenizer_json_is_packed_as_it_is(make, tmp_path):
     (library := make()).save(str(file := tmp_path / "tokenizer.json"))
     report = pack(file, tmp_path / "out")
     assert report.family == "stock" and not [name for name in report.files if name.endswith(".py")]

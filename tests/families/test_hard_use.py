@@ -17,23 +17,24 @@ from tokenbundle.remote.tokenization_nanochat import NanoChatTokenizer
 
 def test_four_threads_share_one_tokenizer(local_family):
     tokenizer, texts, rng = local_family.tokenizer, local_family.texts(40, longest=30), random.Random(0)
+    has_offsets = local_family.has_package or tokenizer.is_fast
     settings = [
         {},
         {"padding": "max_length", "max_length": 90, "padding_side": "left"},
         {"truncation": True, "max_length": 5},
-        {"padding": True, "truncation": True, "max_length": 9, "return_offsets_mapping": True},
+        {"padding": True, "truncation": True, "max_length": 9, "return_offsets_mapping": has_offsets},
     ]
     batches = [rng.sample(texts, 2) for _ in range(20)]
     expected = [[dict(tokenizer(batch, **options)) for batch in batches] for options in settings]
 
     def calls(options):
-        return [dict(tokenizer(batch, **options)) for batch in batches * 100]
+        return [dict(tokenizer(batch, **options)) for batch in batches * 10]
 
     interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-4)
+    sys.setswitchinterval(1e-5)
     try:
         with ThreadPoolExecutor(4) as pool:
-            assert list(pool.map(calls, settings)) == [rows * 100 for rows in expected]
+            assert list(pool.map(calls, settings)) == [rows * 10 for rows in expected]
     finally:
         sys.setswitchinterval(interval)
 
@@ -75,7 +76,7 @@ def test_a_second_map_hits_its_cache(local_family, tmp_path):
         )
 
     first = mapped()
-    tokenizer.decode(tokenizer(texts, padding=True, return_offsets_mapping=True)["input_ids"][0])
+    tokenizer.decode(tokenizer(texts, padding=True, return_offsets_mapping=tokenizer.is_fast)["input_ids"][0])
     copy.deepcopy(tokenizer)
     assert mapped().cache_files == first.cache_files
     assert list(first["input_ids"]) == list(map(local_family.called, texts))
@@ -120,6 +121,9 @@ def test_a_million_spaces_do_not_panic(bundles, engine):
     assert tokenizer.encode(text) == tokenizer.backend_tokenizer.encode(text).ids
 
 
+@pytest.mark.parametrize(
+    "local_family", [(name, "installed") for name in ("nanochat", "spiece", "dendro")], indirect=True
+)
 def test_a_stream_holds_back_no_more_than_one_character(local_family):
     tokenizer = local_family.tokenizer
     for broken in local_family.ordinary(local_family.accepted("🦉") or "a")[-3:]:

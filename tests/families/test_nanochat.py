@@ -4,19 +4,19 @@ import os
 import pickle
 import random
 import shutil
-import sys
 
 import pytest
 import tiktoken
 import tokenizers
+from first_reader import reading
 from references import generated_texts
 from transformers import AutoConfig, AutoTokenizer
 from vocabularies import BYTES, CONTROLS, NANOCHAT_PATTERN, encoding_of, trained_ranks, write_pickle
 
 import tokenbundle
-from tokenbundle.remote import bundle_rank_codec
-from tokenbundle.remote.bundle_ranks import stock_model_of
-from tokenbundle.remote.tokenization_nanochat import SPECIAL_TOKENS, NanoChatTokenizer
+from tokenbundle.formats.rank_conversion import tokenizer_json_of
+from tokenbundle.formats.ranks import RankVocabulary
+from tokenbundle.tokenizers import SPECIAL_TOKENS, NanoChatTokenizer
 
 CL100K_PATTERN = (
     r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+"
@@ -68,12 +68,9 @@ def test_control_ids_with_gaps_are_kept(tmp_path, engine):
         assert tokenizer("ab<|other|>")["input_ids"] == [300, 256, 260]
 
 
-@pytest.mark.parametrize("with_tiktoken", [True, False])
-def test_another_pattern_is_exact_everywhere(tmp_path, monkeypatch, with_tiktoken, engine):
+def test_another_pattern_is_exact_everywhere(tmp_path, engine):
     encoding = encoding_of(BYTES | {b"34": 256, b" \n": 257, b"  ": 258}, pattern=CL100K_PATTERN)
     tokenbundle.pack(write_pickle(tmp_path, encoding), tmp_path / "bundle")
-    if not with_tiktoken:
-        monkeypatch.setattr(bundle_rank_codec, "tiktoken", None)
     tokenizer = NanoChatTokenizer.from_pretrained(tmp_path / "bundle")
     stock = tokenizers.Tokenizer.from_file(str(tmp_path / "bundle/tokenizer.json"))
     assert (tokenizer.engine, tokenizer.encode_ordinary("1234")) == (engine, [49, 50, 51, 52])
@@ -85,20 +82,32 @@ def test_a_pattern_that_tokenizers_may_misread_gets_no_stock_file(tmp_path):
     encoding = encoding_of(BYTES | {b"ab": 256}, pattern=r"(?i)\bab|[\s\S]")
     report = tokenbundle.pack(write_pickle(tmp_path, encoding), tmp_path / "bundle")
     assert "tokenizer.json" not in report.files and "tokenizer.json is left out" in " ".join(report.notes)
-    assert NanoChatTokenizer.from_pretrained(tmp_path / "bundle").encode_ordinary("ab cab") == [256, 32, 99, 97, 98]
+    with reading():
+        hidden = AutoTokenizer.from_pretrained(tmp_path / "bundle", trust_remote_code=True)
+    for tokenizer in (hidden, tokenbundle.load(tmp_path / "bundle")):
+        assert tokenizer.encode_ordinary("ab cab") == [256, 32, 99, 97, 98]
+        assert tokenizer.render_conversation([{"role": "user", "content": "ab"}])[0] == [257, 258, 256, 259]
 
 
-def test_without_tiktoken_the_ids_are_the_same(bundles, monkeypatch):
-    monkeypatch.setenv("TOKENBUNDLE_ENGINE", "portable")
-    monkeypatch.setattr(bundle_rank_codec, "tiktoken", None)
-    tokenizer, encoding = NanoChatTokenizer.from_pretrained(bundles["nanochat"]), encoding_of(trained_ranks())
-    texts = list(generated_texts(1000))
-    assert list(map(tokenizer.encode_ordinary, texts)) == encoding.encode_ordinary_batch(texts)
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_repo_with_only_a_pickle_loads_without_the_package(bundles, tmp_path, protocol):
+    ignored = shutil.ignore_patterns("tokenizer.json", "tokenizer")
+    folder, encoding = (
+        shutil.copytree(bundles["nanochat"], tmp_path / "pickled", ignore=ignored),
+        encoding_of(trained_ranks()),
+    )
+    path = write_pickle(folder / "tokenizer", encoding, protocol)
+    with reading():
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
+        assert tokenizer("Hello 12345")["input_ids"] == [900, *encoding.encode_ordinary("Hello 12345")]
+        path.write_bytes(pickle.dumps(os.getcwd, protocol))
+        with pytest.raises(ValueError, match="the pickle names .*getcwd, which was not run"):
+            AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
 
 
 def test_a_forced_engine_that_is_missing_is_an_error(bundles, monkeypatch):
-    monkeypatch.setattr(sys.modules["tokenbundle.remote.bundle_engine"], "_engine", None)
-    for value, error in (("native", RuntimeError), ("fast", ValueError)):
+    monkeypatch.setattr("tokenbundle.engine.vocabularies.native", None)
+    for value, error in (("native", RuntimeError), ("fast", RuntimeError)):
         monkeypatch.setenv("TOKENBUNDLE_ENGINE", value)
         with pytest.raises(error, match="TOKENBUNDLE_ENGINE"):
             NanoChatTokenizer.from_pretrained(bundles["nanochat"])("a")
@@ -173,10 +182,10 @@ def test_rank_files_as_people_save_them(bundles, tmp_path, name, change, error):
     path = shutil.copytree(bundles["nanochat"], tmp_path / "bundle") / "tokenizer" / name
     path.write_bytes(change(path.read_bytes()))
     if error:
-        with pytest.raises(ValueError, match=f"{name}.*{error}"):
-            NanoChatTokenizer.from_pretrained(tmp_path / "bundle")
+        with pytest.raises(tokenbundle.BundleError, match=f"{name}.*{error}"):
+            tokenbundle.load(tmp_path / "bundle")
     else:
-        assert NanoChatTokenizer.from_pretrained(tmp_path / "bundle").codec.vocabulary().ranks == trained_ranks()
+        assert tokenbundle.load(tmp_path / "bundle").table.decoded(True)[:900] == list(trained_ranks())
 
 
 def test_restating_a_long_token_as_merges_is_nearly_linear():
@@ -196,8 +205,9 @@ def test_restating_a_long_token_as_merges_is_nearly_linear():
     def comparisons(doublings):
         runs = {b"a" * 2**n: 255 + n for n in range(1, doublings + 1)}
         Rank.comparisons = 0
-        model = stock_model_of({token: Rank(rank) for token, rank in (BYTES | runs).items()}, {})
-        assert model.merges == [("a" * 2**n, "a" * 2**n) for n in range(doublings)]
+        ranks = {token: Rank(rank) for token, rank in (BYTES | runs).items()}
+        model = json.loads(tokenizer_json_of(RankVocabulary(ranks, NANOCHAT_PATTERN, {})))["model"]
+        assert model["merges"] == [["a" * 2**n, "a" * 2**n] for n in range(doublings)]
         return Rank.comparisons
 
     assert comparisons(11) < 16 * comparisons(8)  # for eight times the length

@@ -180,7 +180,7 @@ def test_live_objects_are_sources(sources, bundles, tmp_path):
     for family, source, right in [
         ("bpe", encoding, lambda text: encoding.encode(text, allowed_special="all")),
         ("spiece", processor, processor.encode),
-        ("bpe", stock, stock.encode),
+        ("stock", stock, stock.encode),
         ("stock", library, lambda text: library.encode(text).ids),
     ]:
         out = tmp_path / type(source).__name__

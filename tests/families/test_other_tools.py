@@ -38,10 +38,7 @@ def test_there_is_a_backend_just_where_it_is_exact(local_family):
         assert tokenizer.backend_tokenizer.encode("Hello, 123").ids == local_family.called("Hello, 123")
 
 
-def test_a_save_sets_another_chat_template_aside(bundles, tmp_path):
-    tokenizer = AutoTokenizer.from_pretrained(bundles["character"], trust_remote_code=True)
-    for template in ("mine", "also mine"):
-        (tmp_path / "chat_template.jinja").write_text(template)
-        tokenizer.save_pretrained(tmp_path)
-    assert AutoTokenizer.from_pretrained(tmp_path, trust_remote_code=True).chat_template is None
-    assert [path.read_text() for path in sorted(tmp_path.glob("chat_template.*"))] == ["mine", "also mine"]
+def test_a_save_leaves_another_chat_template_alone(bundles, tmp_path):
+    (tmp_path / "chat_template.jinja").write_text("mine")
+    AutoTokenizer.from_pretrained(bundles["character"], trust_remote_code=True).save_pretrained(tmp_path)
+    assert {path.name: path.read_text() for path in tmp_path.glob("chat_template.*")} == {"chat_template.jinja": "mine"}

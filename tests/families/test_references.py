@@ -8,28 +8,33 @@ import sentencepiece
 from references import reference_encoder
 
 from tokenbundle.families import Options, read_reference, read_source
-from tokenbundle.remote import bundle_ranks, bundle_vocab, tokenization_spiece
+from tokenbundle.formats import ranks
+from tokenbundle.remote import tokenization_curriculum, tokenization_spiece
 
 TEXT = "the other end of the statement"
 
 
 def swapped_ranks(checked):
-    def faulty(ranks, *rest):
-        return checked(ranks | {b" the": ranks[b" of"], b" of": ranks[b" the"]}, *rest)
+    def faulty(found, *rest):
+        low, high = sorted((found[b" the"], found[b" of"]))
+        return checked(found | {b" of": low, b" the": high}, *rest)
 
     return faulty
 
 
 def without_prefix(read_model):
-    return lambda path: tokenization_spiece.with_dummy_prefix(read_model(path), False)
+    switch = bytes([0x1A, 2, 0x18, 0])
+    return lambda path: sentencepiece.SentencePieceProcessor(
+        model_proto=read_model(path).serialized_model_proto() + switch
+    )
 
 
-@pytest.mark.parametrize("packed", [False, True])
 @pytest.mark.parametrize(
-    ("name", "module", "function", "fault"),
+    ("packed", "name", "module", "function", "fault"),
     [
-        ("nanochat", bundle_ranks, "checked_ranks", swapped_ranks),
-        ("spiece", tokenization_spiece, "read_model", without_prefix),
+        (False, "nanochat", ranks, "checked_ranks", swapped_ranks),
+        (False, "spiece", tokenization_spiece, "read_model", without_prefix),
+        (True, "spiece", tokenization_spiece, "read_model", without_prefix),
     ],
 )
 def test_a_fault_in_our_reader_changes_only_our_ids(
@@ -41,16 +46,14 @@ def test_a_fault_in_our_reader_changes_only_our_ids(
     assert source.reference.encode(TEXT) != source.tokenizer.encode_ordinary(TEXT)
 
 
-@pytest.mark.parametrize("name", ["curriculum", "gpt2"])
-def test_a_fault_in_our_reader_changes_only_our_tokens(sources, monkeypatch, name):
-    read = bundle_vocab.VocabFile._tokens
+def test_a_fault_in_our_reader_changes_only_our_tokens(sources, monkeypatch):
+    name, read = "curriculum", tokenization_curriculum._read_tokens
 
     def faulty(*arguments):
         return [token and token.translate(bytes.maketrans(b"te", b"et")) for token in read(*arguments)]
 
     monkeypatch.setenv("TOKENBUNDLE_ENGINE", "portable")
-    monkeypatch.setattr(bundle_vocab.VocabFile, "_tokens", faulty)
-    monkeypatch.setattr(bundle_vocab.VocabFile, "_check_every_byte", lambda *_: None)
+    monkeypatch.setattr(tokenization_curriculum, "_read_tokens", faulty)
     source, ids = read_source(sources[name]), reference_encoder(name, sources[name])(TEXT)
     assert source.reference.decode(ids) == TEXT != source.tokenizer.decode(ids)
 

@@ -84,12 +84,6 @@ def test_a_saved_model_has_its_code_and_both_architectures(bundle, tmp_path):
     assert "A `NanoChatGPTForCausalLM`" in (tmp_path / "both/README.md").read_text()
 
 
-def test_an_old_config_loads_with_todays_code(bundle):
-    edit_json(bundle / "config.json", **OLD_NAMES)
-    model = AutoModelForCausalLM.from_pretrained(bundle, trust_remote_code=True)
-    assert (type(model).__name__, model.config.architectures) == ("NanoChatGPTForCausalLM", ARCHITECTURES)
-
-
 @pytest.mark.parametrize("out", ["first_release", "copy"])
 def test_packing_the_first_releases_bundle_renames_its_classes(out, tmp_path):
     old, ids = first_release("model", tmp_path / "first_release"), random_ids(9)

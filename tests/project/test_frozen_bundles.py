@@ -30,6 +30,19 @@ def test_its_own_code_and_todays_give_the_recorded_ids(frozen, tmp_path, engine)
         assert probes and rows == [p["ids"] for p in probes]
 
 
+def test_a_repack_keeps_the_engine_and_removes_the_old_code(frozen):
+    def engine_of(folder):
+        return getattr(AutoTokenizer.from_pretrained(folder, trust_remote_code=True), "engine", None)
+
+    had_code, engine = any(frozen.glob("*.py")), engine_of(frozen)
+    assert engine == "native" or not frozen.name.endswith(("nanochat", "gpt2", "curriculum", "ranks", "merges"))
+    tokenbundle.pack(frozen, frozen)
+    repacked = frozen.rename(frozen.with_name(f"{frozen.name}_repacked"))
+    names = {path.name for path in repacked.glob("*.py")}
+    assert bool(names) == had_code and names <= {path.name for path in FROZEN.parents[1].glob("*.py")}
+    assert engine_of(repacked) == engine or engine == "portable"
+
+
 @pytest.mark.slow
 @pytest.mark.one_line
 def test_it_verifies_with_no_trust_flag(frozen):

@@ -19,8 +19,11 @@ ROOT = Path(__file__).parents[2]
 REMOTE_CODE = [p for p in ROOT.glob("*_*.py") if re.match("bundle|configuration|modeling|tokenization", p.name)]
 # From the bottom up. Within a layer, imports must still have no cycle.
 LAYERS = [
-    {"errors", "extras", "files", "markup", "redaction", "report", "probes", "keeper", "scratch", "child", "remote"},
-    {"bundle", "texts"},
+    {"errors", "extras", "files", "markup", "redaction", "report", "probes", "temp_cleanup", "scratch", "child"},
+    {"remote", "tokenizers", "bundle", "texts"},
+    {"formats"},
+    {"engine"},
+    {"hook"},
     {"models", "families"},
     {"packing"},
     {"verification"},
@@ -42,7 +45,9 @@ def imports_of(name, code):
             yield from {f"{base}.{a.name}" if f"{base}.{a.name}" in modules else base for a in node.names} & modules
         elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
             is_outside = isinstance(node.args[0], ast.Constant) and not re.match(r"\.|tokenbundle", node.args[0].value)
-            assert is_outside or name == "tokenbundle.extras", f"{name} imports by a computed name"
+            assert is_outside or name in ("tokenbundle.extras", "tokenbundle.tokenizers"), (
+                f"{name} imports by a computed name"
+            )
 
 
 def check_layers(codes):
@@ -78,7 +83,7 @@ def test_imports_run_down_the_layers(codes):
     ],
 )
 def test_a_late_import_is_seen(name, late, codes):
-    codes["tokenbundle.models.card"] += "from ..families import learning\n"
+    codes["tokenbundle.models.card"] += "from ..families import options\n"
     check_layers(codes)
     codes[name] += f"def late():\n    {late}\n"
     with pytest.raises((AssertionError, graphlib.CycleError)):
@@ -88,6 +93,7 @@ def test_a_late_import_is_seen(name, late, codes):
 def test_only_the_families_know_a_familys_name(codes):
     names = {family.name for family in FAMILIES}
     others = {"tokenbundle.models.formats", "tokenbundle.models.checking"}  # transformers' model type; a checkout
+    others |= {"tokenbundle.formats.patterns", "tokenbundle.engine.vocabularies"}  # the names of split patterns
     found = [
         (name, node.value)
         for name, code in codes.items()

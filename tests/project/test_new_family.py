@@ -10,7 +10,7 @@ import pytest
 import tokenbundle
 from tokenbundle import remote
 from tokenbundle.families import FAMILIES, Family, Reference, Source
-from tokenbundle.families.reference import decoder_of
+from tokenbundle.formats.reference import decoder_of
 
 
 def read(path, options):

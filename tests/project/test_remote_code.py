@@ -5,14 +5,14 @@ import functools
 import inspect
 import json
 import re
-import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 import tokenizers
 import transformers
-from transformers import AutoTokenizer, PreTrainedTokenizerBase, PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PreTrainedTokenizer, PreTrainedTokenizerFast
+
+import tokenbundle
 
 ROOT = Path(__file__).parents[2]
 PATHS = [path for path in ROOT.glob("*_*.py") if re.match("bundle|configuration|modeling|tokenization", path.name)]
@@ -40,21 +40,26 @@ def packages(name):
     return {module.split(".")[0] for module in modules}
 
 
-def names_in(code):
-    """Each name that the code defines, uses, passes or quotes, with its line."""
-    fields = {ast.Attribute: "attr", ast.Name: "id", ast.FunctionDef: "name", ast.keyword: "arg", ast.alias: "name"}
-    fields[ast.Constant] = "value"
-    found = [(getattr(node, fields[type(node)]), node.lineno) for node in nodes(code, *fields)]
-    return [(name, line) for name, line in found if isinstance(name, str)]
-
-
-def test_a_tokenizer_has_at_most_three_classes_of_ours(bundles):
+def test_our_classes_build_on_those_of_transformers(bundles):
     for name, folder in bundles.items():
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
-        ours = [base for base in type(tokenizer).__mro__ if base.__module__.startswith("transformers_modules.")]
-        assert 1 <= len(ours) <= 3, ours
-        assert isinstance(tokenizer, PreTrainedTokenizerBase)
-        assert isinstance(tokenizer, PreTrainedTokenizerFast) == (name in ("nanochat", "dendro", "ranks", "merges"))
+        has_stock_file = (folder / "tokenizer.json").is_file()
+        assert isinstance(tokenizer, PreTrainedTokenizerFast if has_stock_file else PreTrainedTokenizer)
+        assert has_stock_file == (name not in ("spiece", "curriculum", "character"))
+
+
+def python_in(folder):
+    return {path.name: path.read_text("utf-8").count("\n") for path in folder.glob("*.py")}
+
+
+def test_each_bundle_is_small(bundles, tmp_path):
+    for name, folder in bundles.items():
+        most_files, most_lines = (4, 1300) if name == "nanochat" else (2, 1050)
+        assert len(python_in(folder)) <= most_files and sum(python_in(folder).values()) <= most_lines, name
+    tokenbundle.pack("dendro", tmp_path, chat_template="chatml", special=["<|im_start|>", "<|im_end|>"])
+    added = {name: lines for name, lines in python_in(tmp_path).items() if name != DENDRO}
+    assert len(added) == 2 and sum(added.values()) <= 1300
+    assert len(python_in(ROOT)) <= 14
 
 
 def test_no_config_names_a_class_of_transformers_for_ours(bundles):
@@ -64,34 +69,16 @@ def test_no_config_names_a_class_of_transformers_for_ours(bundles):
         assert name == "PreTrainedTokenizerFast" or not hasattr(transformers, name)
 
 
-def test_a_nanochat_bundle_says_any_at_most_80_times():
-    files = {"tokenization_nanochat.py", *needed("tokenization_nanochat.py"), "modeling_nanochat.py"}
-    assert sum(len(re.findall(r"\bAny\b", CODE[name])) for name in files) <= 80
-
-
 def test_an_entry_file_names_just_the_siblings_that_it_needs():
-    assert not [node for node in ast.parse(CODE[DENDRO]).body if isinstance(node, ast.ImportFrom) and node.level]
+    assert not siblings(DENDRO)
     for name in CODE:
         assert "None.py" not in siblings(name), f"{name}: loaders miss `from . import name`"
-        if not name.startswith("bundle_"):
-            assert siblings(name) == needed(name), name
+        assert siblings(name) == needed(name), name
 
 
-def test_only_the_engine_is_taken_from_the_package():
-    imports = [node for code in CODE.values() for node in nodes(code, ast.Import, ast.ImportFrom)]
-    assert [ast.unparse(node) for node in imports if "tokenbundle" in ast.unparse(node)] == [
-        "from tokenbundle import _engine"
-    ]
-
-
-@pytest.mark.one_line
-def test_the_parts_import_no_transformers():
-    boundary = {"bundle_arguments.py", "bundle_config.py", "bundle_private.py", "bundle_tokenizer.py"}
-    boundary.add("bundle_template_stock.py")
-    parts = [name.removesuffix(".py") for name in CODE if name.startswith("bundle_") and name not in boundary]
-    imports = "; ".join(f"import tokenbundle.remote.{part}" for part in parts)
-    code = f"import sys; {imports}; print('transformers' in sys.modules)"
-    assert len(parts) > 10 and subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+def test_only_the_hook_is_taken_from_the_package():
+    imports = [ast.unparse(node) for code in CODE.values() for node in nodes(code, ast.Import, ast.ImportFrom)]
+    assert {line for line in imports if "tokenbundle" in line} == {"from tokenbundle import HookV1 as package"}
 
 
 def private_names_of_the_libraries():
@@ -102,28 +89,13 @@ def private_names_of_the_libraries():
     return {name for name in names if name.startswith("_")} - {"_id", "_ids", "_token"}  # These are endings.
 
 
-def test_private_names_lie_in_one_file_and_one_block():
-    private = private_names_of_the_libraries() | {"__orig_bases__"}
-    begin, end = (CODE[DENDRO].count("\n", 0, CODE[DENDRO].index(f"# {word} private")) for word in ("BEGIN", "END"))
-    uses = {}
+def test_private_names_lie_in_marked_places():
+    """`_convert_id_to_token` and its twin are what transformers asks of any tokenizer that is written in Python."""
+    private = private_names_of_the_libraries() - {"_convert_id_to_token", "_convert_token_to_id"} | {"__orig_bases__"}
     for file in CODE.keys() - {"modeling_nanochat.py"}:
-        found = [(name, line) for name, line in names_in(CODE[file]) if name in private]
-        found += [(n.attr, n.lineno) for n in nodes(CODE[file], ast.Attribute) if re.match("__[gs]etstate", n.attr)]
-        uses[file] = {name for name, line in found if not (file == DENDRO and begin < line <= end)}
-    assert {"_encode_plus", "_encodings", "__setstate__"} <= uses.pop("bundle_private.py")
-    assert {file: names for file, names in uses.items() if names} == {}
-    assert CODE["bundle_private.py"].count("\n") < 160
-
-
-def test_nothing_is_used_that_tokenizers_1_removes():
-    """These are gone from the wheel of 1.0.1, or take other arguments there."""
-    removed = {"encode_batch_fast", "from_buffer", "post_process", "enable_truncation", "no_truncation"}
-    removed |= {"enable_padding", "no_padding", "decode_batch", "normalize_str", "encode_special_tokens"}
-    removed |= {"pre_tokenize_str", "pre_tokenizers", "processors"}
-    for file, code in CODE.items():
-        asked_for = set(re.findall(r'hasattr\(\w+, "(\w+)"\)', code))
-        used = {node.attr for node in nodes(code, ast.Attribute)} | {node.name for node in nodes(code, ast.alias)}
-        assert (used - asked_for) & removed == set(), file
+        unmarked = re.sub(r"(?s)# BEGIN private names.*?# END private names", lambda found: "#", CODE[file])
+        unmarked = re.sub(r"(?m)^.*# .*private name.*$", "", unmarked)
+        assert {name for name in re.findall(r"\b_\w+", unmarked) if name in private} == set(), file
 
 
 def test_each_file_opens_with_its_licence():
@@ -145,5 +117,4 @@ def test_the_code_does_none_of_what_the_manual_rules_out():
         called = {ast.unparse(node.func) for node in nodes(code, ast.Call)}
         ruled_out = r"print|eval|exec|__import__|pickle\.loads?|Auto\w+\.register|os\.(system|popen|remove|exec\w+)"
         assert [name for name in called if re.fullmatch(ruled_out, name)] == [], file
-    variables = {name for code in CODE.values() for name in re.findall(r'environ\S*?"(\w+)"', code)}
-    assert variables == set(re.findall(r"`(\w+)`", re.search("environment variables.*", PAGE)[0]))
+        assert "os.environ" not in code and "getenv" not in code, file

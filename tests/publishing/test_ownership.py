@@ -132,7 +132,7 @@ def test_packing_in_place_rewrites_only_our_keys_and_the_files_stay_the_users(ru
     }
     status, printed, _ = run("pack", bundle, bundle)
     config = json.loads((bundle / "tokenizer_config.json").read_bytes())
-    assert status == 0 and "Rewrote our keys tokenizer_class, and kept the rest" in printed
+    assert status == 0 and "Rewrote our keys auto_map, tokenizer_class, and kept the rest" in printed
     assert mine.items() <= config.items() and config["tokenizer_class"] == "PreTrainedTokenizerFast"
     assert untouched.items() <= contents(bundle).items()
     assert not pack(bundle, bundle).replaced

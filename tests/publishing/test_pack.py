@@ -88,7 +88,7 @@ def test_other_bad_input_is_named(files, source, options, message, tmp_path, mon
     "family", ["nanochat", "dendro", "spiece", "curriculum", "gpt2", "character", "ranks", "merges"]
 )
 def test_packing_again_from_the_source_or_the_bundle_gives_the_same_bytes(family, sources, bundles, tmp_path):
-    pack(sources[family], tmp_path / "one")
+    pack(sources[family], tmp_path / "one", code=True)
     pack(tmp_path / "one", tmp_path / "one")
     pack(tmp_path / "one", tmp_path / "two")
     assert contents(tmp_path / "one") == contents(tmp_path / "two") == contents(bundles[family])

@@ -14,7 +14,7 @@ from sentencepiece import SentencePieceProcessor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tokenbundle
-from tokenbundle.families.patterns import PATTERNS
+from tokenbundle.formats.patterns import PATTERNS
 
 pytestmark = pytest.mark.real
 
@@ -98,7 +98,7 @@ def test_each_rehearses(name, fetch):
 def test_llama_3s_tokens_that_no_merge_reaches(fetch):
     source, options = fetch("llama3")
     ours, right = tokenbundle.load(source, **options), ranks_of(source, options)
-    built = {left + right for left, right in ours.codec.stock_model().merges}
+    built = {left + right for left, right in json.loads(ours.backend_tokenizer.to_str())["model"]["merges"]}
     texts = [ours.decode([i]) for name, i in ours.get_vocab().items() if len(name) > 1 and name not in built]
     assert len(texts) == 588 and ours.engine == "native"
     texts += [f"{before}{text}{behind}" for text in texts for before, behind in (("中", ""), ("", "中"), ("1", text))]

@@ -9,7 +9,7 @@ from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 from vocabularies import CONTROLS, encoding_of, trained_ranks, write_pickle
 
 import tokenbundle
-from tokenbundle.remote.bundle_calculator import calculate
+from tokenbundle.remote.bundle_chat import calculate
 
 BOS, USER, USER_END, ASSISTANT, END, PYTHON, PYTHON_END, OUTPUT, OUTPUT_END = range(900, 909)
 RESULTS = {

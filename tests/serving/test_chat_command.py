@@ -219,7 +219,7 @@ def test_damaged_weights_never_answer(copied, run):
     assert "its model does not load" in refusal(run, copied)
 
 
-@pytest.mark.parametrize("name", ["modeling_nanochat.py", "bundle_calculator.py"])
+@pytest.mark.parametrize("name", ["modeling_nanochat.py", "bundle_chat.py"])
 def test_code_that_is_not_ours_runs_only_with_consent(copied, tmp_path, run, name):
     with (copied / name).open("a") as file:
         file.write(f"\nopen({str(tmp_path / 'ran')!r}, 'w').close()\n")

@@ -100,7 +100,7 @@ def test_the_text_wins_over_ids_that_spell_something_else(tokenizer, kept):
         ([BOS, USER, 97, USER_END, ASSISTANT, 97], "without the prompt"),
         ([97, END, 97], "position 1 ends the reply"),
         ([97, USER], r"<\|user_start\|> at position 1 has no place"),
-        ([97, 909], "id 909 at position 1"),
+        ([97, 909], "909 at position 1 is not an id"),
         ([[97, 98]], "position 0 is not an id"),
     ],
 )

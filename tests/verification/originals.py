@@ -18,7 +18,7 @@ from sentencepiece import sentencepiece_model_pb2
 from vocabularies import CONTROLS, NANOCHAT_PATTERN, write_ranks
 
 import tokenbundle
-from tokenbundle.families.patterns import PATTERNS
+from tokenbundle.formats.patterns import PATTERNS
 
 SIZE = 4000
 LLAMA_3 = [

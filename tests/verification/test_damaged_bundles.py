@@ -91,10 +91,10 @@ def test_merges_in_another_order_show_in_the_digest(copy_of, verify):
 @pytest.mark.one_line
 def test_edited_code_is_a_strangers_code(copy_of, verify):
     bundle = copy_of("character")
-    with (bundle / "bundle_tokenizer.py").open("a") as file:
+    with (bundle / "bundle_base.py").open("a") as file:
         file.write("\nBundleTokenizer.save_pretrained = lambda self, folder: os.mkdir(folder)\n")
     match_manifest(bundle)
-    with pytest.raises(BundleError, match=r"bundle_tokenizer\.py.*--trust-remote-code"):
+    with pytest.raises(BundleError, match=r"bundle_base\.py.*--trust-remote-code"):
         verify(bundle)
     finding(verify(bundle, trust_remote_code=True), "a save does not reload")
 
@@ -102,9 +102,9 @@ def test_edited_code_is_a_strangers_code(copy_of, verify):
 @pytest.mark.one_line
 def test_a_sibling_is_missing(copy_of, verify):
     bundle = copy_of("character")
-    (bundle / "bundle_calls.py").unlink()
+    (bundle / "bundle_base.py").unlink()
     match_manifest(bundle)
-    finding(verify(bundle), "tokenization_character.py needs bundle_calls.py, which the repo lacks")
+    finding(verify(bundle), "tokenization_character.py needs bundle_base.py, which the repo lacks")
 
 
 @pytest.mark.one_line

@@ -166,11 +166,16 @@ class Repacker:
         return self._bundle.manifest.model if self._bundle.manifest and ADAPTER_CONFIG not in names else None
 
     def _take_model_config(self) -> None:
-        """Our classes get their present names. A link in the bundle stays as it is, since the old names still load."""
+        """Our classes get their present names."""
         config = read_json(self._bundle.path / CONFIG)
         renamed = with_present_names(config)
-        if renamed == config or (self._in_place and self._bundle.is_linked(CONFIG)):
+        if renamed == config:
             self.take(CONFIG)
+        elif self._in_place and self._bundle.is_linked(CONFIG):
+            raise BundleError(
+                f"{self._bundle.path / CONFIG}: this link's target has the earlier names of our classes, and nothing "
+                "is written through a link; put a copy in its place, or pack into another folder."
+            )
         elif self._is_theirs(CONFIG):
             self._refuse_link(CONFIG)
             self._copies.users.add(CONFIG)

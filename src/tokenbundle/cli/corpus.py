@@ -10,7 +10,7 @@ from itertools import cycle
 from typing import Any
 
 from ..markup import printable
-from .sources import add_license, add_options, add_trust
+from .sources import add_bundle_options, add_options, add_trust
 from .verifying import describe_verified
 
 _CORPUS = "files, folders or globs of text, JSON Lines (also .gz and .zst) or Parquet; a path or an fsspec URL"
@@ -50,7 +50,7 @@ def add_commands(commands: Any) -> None:
     train.add_argument("--unigram", action="store_true", help="spiece: a unigram model, not BPE")
     train.add_argument("--max-mb", type=float, metavar="MB", help="learn from no more text than this, in each stage")
     train.add_argument("--description", metavar="TEXT", help="what the corpus is, for the model card")
-    add_license(train)
+    add_bundle_options(train)
     _add_reading(train, default="text")
 
     show = add("show", "print tokens with their ids, or compare tokenizers on a corpus")

@@ -29,7 +29,12 @@ def add_options(command: argparse.ArgumentParser) -> None:
     group.add_argument("--no-dummy-prefix", action="store_true", help="SentencePiece: put no space before a text")
 
 
-def add_license(command: argparse.ArgumentParser) -> None:
+def add_bundle_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--code",
+        action=argparse.BooleanOptionalAction,
+        help="whether the bundle has our tokenizer class; by default, not if transformers already loads the source",
+    )
     command.add_argument("--license", metavar="ID", help="for the model card, such as apache-2.0")
 
 

@@ -1,8 +1,9 @@
 """The families: one record each, and finding the one that a source belongs to."""
 
-from .family import Family, Lesson, Source, Stage
+from ..engine.vocabularies import ENGINE_VARIABLE
+from ..formats.reference import Reference, frame_of
+from .family import Family, Source, Stage, TrainingJob
 from .finding import (
-    ENGINE_VARIABLE,
     FAMILIES,
     TRAINED_BY_DEFAULT,
     better_witness,
@@ -14,7 +15,6 @@ from .finding import (
     read_witness,
 )
 from .options import Keywords, Options
-from .reference import Reference, frame_of
 
 __all__ = [
     "ENGINE_VARIABLE",
@@ -22,7 +22,7 @@ __all__ = [
     "TRAINED_BY_DEFAULT",
     "Family",
     "Keywords",
-    "Lesson",
+    "TrainingJob",
     "Options",
     "Reference",
     "Source",

@@ -1,133 +1,159 @@
-"""Any byte-level BPE: a rank file, Tekken, minbpe, a `tokenizer.json`, or a folder that transformers saved."""
+"""A rank file, Tekken or minbpe, and any `tokenizer.json` that is to go up with our class."""
 
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ..bundle.names import CONFIG, STOCK_FILE, TOKENIZER_CONFIG
 from ..errors import BundleError
-from ..remote.bundle_files import parse_json, read_bytes
-from ..remote.bundle_merge_codec import MergeCodec
-from ..remote.bundle_parts import Added
-from ..remote.bundle_ranks import RankVocabulary, checked_ranks, parse_ranks
-from ..remote.tokenization_bpe import RANKS_PATH, STATE_NAME, BytePairTokenizer, parts_of_merges, parts_of_ranks
-from . import forms, merges, ranks, settings, stock, tekken_folder
+from ..files import write_files
+from ..formats import bpe_files, merges, rank_reference, settings, tekken_folder, tokenizer_json
+from ..formats.basics import Added, json_bytes, parse_json, read_bytes
+from ..formats.patterns import CHOICE, PATTERNS
+from ..formats.rank_conversion import tokenizer_json_of
+from ..formats.ranks import (
+    BPE_STATE_PATH,
+    FORMAT_VERSION,
+    RANKS_PATH,
+    RankVocabulary,
+    check_version,
+    checked_ranks,
+    parse_ranks,
+)
+from ..formats.reference import Reference, frame_of
+from ..formats.saved import Saved, read_saved
+from ..remote.tokenization_bpe import BytePairTokenizer
+from . import stock
 from .family import Family, Source
 from .options import Options
-from .patterns import CHOICE, PATTERNS
-from .rank_training import ANY_TOKENS
-from .reference import Reference, frame_of
-from .saved import Saved, read_saved
-from .settings import NotExpressible
+from .trainers.ranks import ANY_TOKENS
+
+# The kinds in `tokenizer/bpe.json` besides "ranks". Both have their vocabulary in `tokenizer.json`.
+_MERGES, _ANY = "merges", "any"
+_BUNDLE_FILES = (BPE_STATE_PATH, RANKS_PATH, STOCK_FILE)
 
 
-def _notes(tokenizer: BytePairTokenizer) -> Iterator[str]:
-    codec = tokenizer.codec
-    if codec.pre_tokenizer is None:
-        yield ranks.NO_STOCK_FILE
-    if isinstance(codec, MergeCodec) and (missing := codec.missing_bytes):
-        listed = " ".join(f"{byte:02X}" for byte in missing[:32]) + (" ..." if len(missing) > 32 else "")
-        yield f"The vocabulary lacks {len(missing)} bytes ({listed}). As in training, they are dropped from text."
-    if not isinstance(codec, MergeCodec) and codec.normal_form:
-        yield "Text is brought to NFC. Without remote code, marks that are newer than Unicode 9 are left alone."
+def _tokenizer_of(files: Mapping[str, bytes], config: Mapping[str, Any]) -> BytePairTokenizer:
+    with tempfile.TemporaryDirectory(prefix="tokenbundle-") as folder:
+        paths = dict(zip(files, write_files(Path(folder), files), strict=True))
+        return BytePairTokenizer(*map(paths.get, _BUNDLE_FILES), **config)
 
 
 def _source(tokenizer: BytePairTokenizer, reference: Reference, *remarks: str) -> Source:
     if any(frame := frame_of(tokenizer)):  # A file that adds nothing may have left that to the training code.
         reference = dataclasses.replace(reference, frame=reference.frame or frame)
-    return Source(FAMILY, "byte-level BPE", tokenizer, reference, tuple(_notes(tokenizer)), remarks=remarks)
+    notes = (
+        [*merges.missing_bytes_note(tokenizer.backend_tokenizer)]
+        if tokenizer.is_fast
+        else [rank_reference.NO_STOCK_FILE]
+    )
+    if tokenizer.state.get("normal_form"):
+        notes.append("Text is brought to NFC. Without remote code, marks that are newer than Unicode 9 are left alone.")
+    is_any = tokenizer.state.get("kind") == _ANY
+    title = tokenizer_json.title_of(tokenizer.backend_tokenizer) if is_any else "byte-level BPE"
+    return Source(FAMILY, title, tokenizer, reference, tuple(notes), remarks=remarks)
+
+
+def _with_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
+    if config.get("add_prefix_space"):
+        raise ValueError("this vocabulary has no add_prefix_space; put the space into the text.")
+    return {"add_bos_token": False, "add_eos_token": False, **config}
 
 
 def _of_ranks(
     own: RankVocabulary, their_ranks: dict[bytes, int], config: Mapping[str, Any], options: Options, path: Path
 ) -> Source:
     """`their_ranks` are the same ranks, read for the reference."""
-    added = settings.added_in(config)
+    added, normal_form = settings.added_in(config), "NFC" if options.nfc else None
     known = own.control_ids | {token.content: i for i, token in added.items()}
     ordinary = {name: own.ranks[name.encode()] for name in (*known, *options.special) if name.encode() in own.ranks}
     ids = known | options.special_ids(ordinary | known, own.ranks.values(), path)
     control_ids = {name: i for name, i in ids.items() if ordinary.get(name) != i}
     vocabulary = checked_ranks(own.ranks, own.pattern, control_ids, path, path)
-    tokenizer = BytePairTokenizer(parts=parts_of_ranks(vocabulary, "NFC" if options.nfc else None, path), **config)
-    reference = ranks.reference_of(their_ranks, own.pattern, control_ids, nfc=options.nfc)
+    files = vocabulary.bpe_files(normal_form)
+    if converted := tokenizer_json_of(vocabulary, normal_form, added):
+        files[STOCK_FILE] = converted.encode()
+    reference = rank_reference.reference_of(their_ranks, own.pattern, control_ids, nfc=options.nfc)
     remarks = []
     if own.pattern == PATTERNS["qwen"] and not options.nfc:
         remarks.append("Qwen's own code brings text to NFC before it splits; if yours did, pass --nfc.")
-    added = {i: Added(name) for name, i in control_ids.items()} | added
-    return _source(tokenizer, dataclasses.replace(reference, added=added), *remarks)
+    reference = dataclasses.replace(reference, added={i: Added(name) for name, i in control_ids.items()} | added)
+    return _source(_tokenizer_of(files, _with_defaults(config)), reference, *remarks)
 
 
-def _of_merges(
-    description: merges.Description, config: Mapping[str, Any], options: Options, path: Path
-) -> tuple[BytePairTokenizer, Reference]:
-    added, vocab = settings.added_in(config), description["model"]["vocab"]
-    known = vocab | {token.content: i for i, token in added.items()}
+def _state(kind: str, added: Mapping[int, Added]) -> dict[str, bytes]:
+    added_ids = {token.content: i for i, token in added.items()}
+    return {BPE_STATE_PATH: json_bytes({"format_version": FORMAT_VERSION, "kind": kind, "added_ids": added_ids})}
+
+
+def _of_minbpe(model: bpe_files.Minbpe, config: Mapping[str, Any], options: Options, path: Path) -> Source:
+    added = {i: Added(name) for name, i in model.control_ids.items()} | settings.added_in(config)
+    known = model.description["model"]["vocab"] | {token.content: i for i, token in added.items()}
     added |= {i: Added(name) for name, i in options.special_ids(known, (), path).items() if name not in known}
-    config = {**config, "added_tokens_decoder": settings.as_decoder(added)}
-    if merges.has_prefix_space(description["pre_tokenizer"]):
+    description = tokenizer_json.with_added_tokens(model.description, added)
+    files = _state(_MERGES, added) | {STOCK_FILE: json.dumps(description).encode()}
+    reference = dataclasses.replace(merges.reference_of(model.description, added), pattern=model.pattern)
+    return _source(_tokenizer_of(files, _with_defaults(config)), reference)
+
+
+def with_our_class(source: Source) -> Source:
+    """A source of the stock family, for `--code`."""
+    saved = Saved(Path(source.tokenizer.name_or_path), source.files, source.tokenizer)
+    files = _state(_ANY, saved.added) | {STOCK_FILE: source.files[STOCK_FILE]}
+    config = saved.settings()
+    if merges.has_prefix_space(saved.description["pre_tokenizer"]):
         config["add_prefix_space"] = True  # Without it, transformers 4 turns the file's own off.
-    parts = parts_of_merges(description, {token.content: i for i, token in sorted(added.items())}, path)
-    return BytePairTokenizer(parts=parts, **config), merges.reference_of(description, added)
-
-
-def of_saved(saved: Saved, options: Options) -> Source:
-    """What our codec cannot take goes to the stock family."""
-    try:
-        description = merges.description_of(saved)
-    except NotExpressible as cause:
-        return stock.of_saved(saved, options, cause=str(cause))
-    if saved.in_file is None:
-        merges.refuse_cut_off(description, saved.added, saved.place / "merges.txt")
-    try:
-        config = saved.config()
-    except NotExpressible:
-        return stock.of_saved(saved, options, cause="a call adds other tokens than a BOS and an EOS")
-    tokenizer, reference = _of_merges(description, config, options, saved.place)
-    if saved.place.is_dir() or any(saved.frame):
-        reference = dataclasses.replace(reference, frame=saved.frame)
-    return _source(tokenizer, reference, *saved.remarks, *saved.differences(tokenizer, STOCK_FILE), *saved.overruled())
+    return _source(_tokenizer_of(files, config), source.reference, *source.remarks)
 
 
 def _read_bundle(folder: Path) -> Source:
-    tokenizer = BytePairTokenizer.from_pretrained(folder)
-    state = json.loads((folder / STATE_NAME).read_bytes())
+    state = parse_json(read_bytes(path := folder / BPE_STATE_PATH), path)
+    check_version(state, path)
+    files = {name: read_bytes(folder / name) for name in _BUNDLE_FILES if (folder / name).is_file()}
     if state["kind"] == "ranks":
-        their_ranks, nfc = ranks.read_ranks(folder / RANKS_PATH), state["normal_form"] == "NFC"
-        return _source(tokenizer, ranks.reference_of(their_ranks, state["pattern"], state["added_ids"], nfc=nfc))
-    description = json.loads((folder / STOCK_FILE).read_bytes())
+        own = parse_ranks(read_bytes(folder / RANKS_PATH), folder / RANKS_PATH, state["rank_count"])
+        vocabulary = checked_ranks(own, state["pattern"], state["added_ids"], folder / RANKS_PATH, path)
+        rank_reference.check_stock_file(folder, vocabulary, state["normal_form"])
+        if STOCK_FILE not in files and (converted := tokenizer_json_of(vocabulary, state["normal_form"])):
+            files[STOCK_FILE] = converted.encode()
+        their_ranks, nfc = rank_reference.read_ranks(folder / RANKS_PATH), state["normal_form"] == "NFC"
+        reference = rank_reference.reference_of(their_ranks, state["pattern"], state["added_ids"], nfc=nfc)
+        return _source(_tokenizer_of(files, _with_defaults(settings.of_bundle(folder))), reference)
+    tokenizer_json.load(folder / STOCK_FILE)
+    tokenizer, description = _tokenizer_of(files, settings.of_bundle(folder)), json.loads(files[STOCK_FILE])
+    if state["kind"] == _ANY:
+        return _source(tokenizer, tokenizer_json.whole_reference(files[STOCK_FILE].decode(), folder))
     added = {i: token for i, token in settings.added_of(description).items() if token.content in state["added_ids"]}
-    vocab = {name: i for name, i in description["model"]["vocab"].items() if i < tokenizer.vocab_size}
-    description["model"]["vocab"] = vocab  # Tokens that were added later are no part of the vocabulary.
+    later = tokenizer.get_added_vocab().keys() - state["added_ids"].keys()
+    model = description["model"]  # Tokens that were added later are no part of the vocabulary.
+    last_id = max([*added, *(i for name, i in model["vocab"].items() if name not in later)])
+    model["vocab"] = {name: i for name, i in model["vocab"].items() if i <= last_id}
     return _source(tokenizer, merges.reference_of(description, added))
 
 
 def _read_file(path: Path, config: Mapping[str, Any], options: Options) -> Source:
-    form, data = forms.form_of(path), read_bytes(path)
+    form, data = bpe_files.form_of(path), read_bytes(path)
     if form == "ranks":
         own = parse_ranks(data, path)
         if options.regex is None:
             raise BundleError(f"{path}: a rank file does not hold its split pattern; pass {CHOICE}.")
-        vocabulary = checked_ranks(own, options.regex, {}, path, path)
-        return _of_ranks(vocabulary, ranks.read_ranks(path), config, options, path)
+        return _of_ranks(RankVocabulary(own, options.regex, {}), rank_reference.read_ranks(path), config, options, path)
     if form == "minbpe":
-        model = forms.parse_minbpe(data, path)
-        added = {i: Added(name) for name, i in model.control_ids.items()} | settings.added_in(config)
-        config = {**config, "added_tokens_decoder": settings.as_decoder(added)}
-        tokenizer, reference = _of_merges(model.description, config, options, path)
-        return _source(tokenizer, dataclasses.replace(reference, pattern=model.pattern))
-    if not forms.is_tekken(content := parse_json(data, path)):
-        return of_saved(read_saved(path), options)
-    vocabulary = forms.parse_tekken(content, path)
+        return _of_minbpe(bpe_files.parse_minbpe(data, path), config, options, path)
+    if not bpe_files.is_tekken(content := parse_json(data, path)):
+        return stock.of_source(read_saved(path), options)
+    vocabulary = bpe_files.parse_tekken(content, path)
     vocabulary = vocabulary._replace(control_ids=tekken_folder.renamed(vocabulary.control_ids, config))
-    roles = {role: name for role, name in forms.TEKKEN_ROLES.items() if name in vocabulary.control_ids}
-    return _of_ranks(vocabulary, forms.tekken_ranks(content), {**roles, **config}, options, path)
+    roles = {role: name for role, name in bpe_files.TEKKEN_ROLES.items() if name in vocabulary.control_ids}
+    return _of_ranks(vocabulary, bpe_files.tekken_ranks(content), {**roles, **config}, options, path)
 
 
 def _usual_file(folder: Path) -> Path | None:
     found = [folder / "tekken.json", folder / "tokenizer.model", *sorted(folder.glob("*.tiktoken"))]
-    usual = list(filter(forms.form_of, found))
+    usual = list(filter(bpe_files.form_of, found))
     return usual[0] if len(usual) == 1 else None
 
 
@@ -139,14 +165,14 @@ def _is_saved(folder: Path) -> bool:
 def _read(path: Path, options: Options) -> Source:
     if not path.is_dir():
         return _read_file(path, {}, options)
-    if (path / STATE_NAME).is_file():
+    if (path / BPE_STATE_PATH).is_file():
         return _read_bundle(path)
     if tekken_folder.has_tekken(path):
         source = _read_file(path / tekken_folder.TEKKEN_FILE, tekken_folder.config_of(path), options)
         return dataclasses.replace(source, remarks=(*source.remarks, *tekken_folder.remarks(path, source.reference)))
     file = _usual_file(path)
     if _is_saved(path) or not file:
-        return of_saved(read_saved(path), options)
+        return stock.of_source(read_saved(path), options)
     return _read_file(file, settings.declared(path), options)
 
 
@@ -154,10 +180,10 @@ FAMILY = Family(
     name="bpe",
     auto_name=BytePairTokenizer.auto_name,
     read=_read,
-    files=(STATE_NAME,),
+    files=(BPE_STATE_PATH,),
     document=None,
-    claims=lambda file: forms.form_of(file) is not None,
-    claims_folder=lambda folder: (folder / STATE_NAME).is_file() or _is_saved(folder) or bool(_usual_file(folder)),
+    claims=lambda file: bpe_files.form_of(file) is not None,
+    claims_folder=lambda folder: (folder / BPE_STATE_PATH).is_file() or _is_saved(folder) or bool(_usual_file(folder)),
     further_files=(RANKS_PATH, STOCK_FILE, "tekken.json", "tokenizer.model", "*.tiktoken"),
     trainer=ANY_TOKENS,
     noun="the bpe family",

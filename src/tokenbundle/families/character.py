@@ -1,10 +1,13 @@
 """Characters: the word `character`, or a saved table. The table is fixed, so the reference is the rule itself."""
 
 import re
+from pathlib import Path
 
-from ..remote.tokenization_character import CharacterTokenizer
+from ..formats import settings
+from ..formats.reference import Reference, decoder_of
+from ..remote.tokenization_character import VOCAB_NAME, CharacterTokenizer
 from .family import Family, Source
-from .reference import Reference, decoder_of
+from .options import Options
 
 
 def _source_of(tokenizer: CharacterTokenizer) -> Source:
@@ -22,11 +25,17 @@ def _source_of(tokenizer: CharacterTokenizer) -> Source:
     return Source(FAMILY, "printable ASCII characters", tokenizer, reference)
 
 
+def _read(path: Path, _: Options) -> Source:
+    if not path.is_dir():
+        return _source_of(CharacterTokenizer(path))
+    return _source_of(CharacterTokenizer(path / VOCAB_NAME, **settings.of_bundle(path)))
+
+
 FAMILY = Family(
     name="character",
     auto_name=CharacterTokenizer.auto_name,
-    read=lambda path, _: _source_of(CharacterTokenizer.from_pretrained(path)),
-    files=("character_vocab.json",),
+    read=_read,
+    files=(VOCAB_NAME,),
     document=("bos", "eos"),
     built_in=lambda: _source_of(CharacterTokenizer()),
     finds_control_tokens=False,

@@ -4,27 +4,28 @@ import dataclasses
 import json
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from ..bundle.names import ADDED_TOKENS, SPECIAL_TOKENS_MAP, STOCK_FILE, TOKENIZER_CONFIG
-from ..remote.bundle_bpe import GPT2_PATTERN
-from ..remote.tokenization_curriculum import SPLITTING_KEYS, CurriculumTokenizer
-from . import bpe, merges, settings
-from .curriculum_rules import plain_encoder
-from .curriculum_training import TRAINER
+from ..formats import settings
+from ..formats.basics import MAX_IDS, MAX_TOKEN_BYTES, parse_json, read_bytes
+from ..formats.curriculum_rules import plain_encoder
+from ..formats.own_classes import own_classes
+from ..formats.patterns import GPT2_PATTERN
+from ..formats.reference import Reference, byte_alphabet, decoder_of, frame_of
+from ..formats.saved import model_class, read_saved
+from ..remote.tokenization_curriculum import CurriculumTokenizer
+from . import stock
 from .family import Family, Source
 from .options import Options
-from .own_classes import own_classes
-from .reference import Reference, byte_alphabet, decoder_of, frame_of
-from .saved import Saved, model_class, read_saved
-from .settings import NotExpressible
+from .trainers.curriculum import TRAINER
 
 FILES = ("merges.txt", "vocab.json")
 _OWN_KEYS = ("special_tokens", "special_token_ids", "reserved_token_ids", "compatibility_reserved_ids", "stages")
+SPLITTING_KEYS = ("add_prefix_space", "bundle_pre_tokenizer", "bundle_normal_form")
 _OWN_HEADER = ["#version:", "curriculum-bpe-id-v1"]
 
 
@@ -92,10 +93,20 @@ def _encoder_of(library: Tokenizer) -> Callable[[str], list[int]]:
     return lambda text: library.encode(text).ids
 
 
-def _read_with(folder: Path, config: dict[str, Any]) -> Source:
+def _tokenizer_of(folder: Path, config: dict[str, Any]) -> CurriculumTokenizer:
     if missing := [name for name in FILES if not (folder / name).is_file()]:
         raise FileNotFoundError(f"{folder}: there is no {missing[0]}; {' and '.join(FILES)} go together.")
-    tokenizer = CurriculumTokenizer(folder / "vocab.json", folder / "merges.txt", **config)
+    read_bytes(folder / "merges.txt")  # Both files are held to the limits first.
+    vocab = parse_json(read_bytes(path := folder / "vocab.json"), path)
+    if len(vocab) > MAX_IDS or max(map(len, vocab), default=0) > MAX_TOKEN_BYTES * len("<0x00>"):
+        raise ValueError(f"{path}: over the limit of {MAX_IDS:,} ids, or of {MAX_TOKEN_BYTES:,} bytes for a token.")
+    if settings.own_code(folder) == FAMILY.auto_name and (folder / STOCK_FILE).is_file():
+        config = config | {"tokenizer_file": folder / STOCK_FILE}
+    return CurriculumTokenizer(folder / "vocab.json", folder / "merges.txt", **config)
+
+
+def _read_with(folder: Path, config: dict[str, Any]) -> Source:
+    tokenizer = _tokenizer_of(folder, config)
     settings.check_carried(tokenizer, config, folder)
     source = _source_of(tokenizer, folder, config)
     return dataclasses.replace(source, reference=dataclasses.replace(source.reference, added=settings.added_in(config)))
@@ -112,38 +123,11 @@ def _is_for_transformers(folder: Path, config: dict[str, Any]) -> bool:
     return _lines(folder)[:1] != [_OWN_HEADER] and first not in ("<0x00>", "\0")
 
 
-def _of_saved(saved: Saved) -> Source:
-    """Raises NotExpressible or ValueError unless the two files, by this family's rules, have the whole vocabulary."""
-    folder, description, config = saved.place, merges.description_of(saved), saved.config()
-    vocab, model = settings.json_in(folder, "vocab.json"), description["model"]
-    added = {token.content for token in saved.added.values()}
-    config["special_tokens"] = [t.content for _, t in sorted(saved.added.items()) if t.special and t.content in vocab]
-    if merges.has_prefix_space(description["pre_tokenizer"]):
-        config["add_prefix_space"] = True
-    if not merges.is_plain_gpt2(description):
-        config["bundle_pre_tokenizer"] = description["pre_tokenizer"]
-        config["bundle_normal_form"] = (description["normalizer"] or {}).get("type")
-    source = _read_with(folder, config)
-    same_table = vocab.items() <= model["vocab"].items() and model["vocab"].keys() - vocab.keys() <= added
-    splits_otherwise = saved.in_file and not merges.is_plain_gpt2(saved.in_file)
-    if (
-        not same_table
-        or splits_otherwise
-        or model["ignore_merges"]
-        or source.reference.rules != merges.pairs_of(description)
-    ):
-        raise NotExpressible(f"{STOCK_FILE} is another tokenizer")
-    remarks = (*saved.remarks, *saved.differences(source.tokenizer, "vocab.json and merges.txt"))
-    return dataclasses.replace(
-        source, reference=dataclasses.replace(source.reference, frame=saved.frame), remarks=remarks
-    )
-
-
 def _read(path: Path, options: Options) -> Source:
     folder = path if path.is_dir() else path.parent
     config, code = settings.json_in(folder, TOKENIZER_CONFIG), settings.own_code(folder)
     if code == FAMILY.auto_name:
-        return _source_of(CurriculumTokenizer.from_pretrained(folder), folder, config)
+        return _source_of(_tokenizer_of(folder, settings.of_bundle(folder)), folder, config)
     source = _read_folder(folder, config, options)
     if not path.is_dir() and (own := own_classes(folder)):
         remark = f"Warning: the folder's own class, {own[-1]}, was not run. Name the folder to have it compared."
@@ -153,10 +137,7 @@ def _read(path: Path, options: Options) -> Source:
 
 def _read_folder(folder: Path, config: dict[str, Any], options: Options) -> Source:
     if _is_for_transformers(folder, config):
-        saved = read_saved(folder, default_class="GPT2Tokenizer")
-        with suppress(NotExpressible, ValueError, FileNotFoundError):
-            return _of_saved(saved)
-        return bpe.of_saved(saved, options)
+        return stock.of_source(read_saved(folder, default_class="GPT2Tokenizer"), options)
     config = settings.declared(folder) | {key: config[key] for key in ("add_prefix_space",) if key in config}
     if options.special and not config.keys() & {*_OWN_KEYS, "added_tokens_decoder"}:
         vocab = settings.json_in(folder, "vocab.json")

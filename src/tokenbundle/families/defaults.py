@@ -8,10 +8,10 @@ from pathlib import Path
 from ..bundle.names import CONFIG, MANIFEST, SPECIAL_TOKENS_MAP, TEMPLATE, TOKENIZER_CONFIG
 from ..errors import BundleError
 from ..files import read_json, write_json
-from . import settings
+from ..formats import settings
+from ..formats.saved import VOCABULARY_FILES
 from .family import Family
 from .finding import built_in_family, bundle_family, family_of, read_source
-from .saved import VOCABULARY_FILES
 
 
 def input_files(source: str | os.PathLike[str]) -> tuple[Path, list[str]] | None:

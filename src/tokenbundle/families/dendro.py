@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from ..formats.reference import Reference, decoder_of
 from ..remote.tokenization_dendro_omni import DendroByteTokenizer
 from .family import Family, Source
-from .reference import Reference, decoder_of
 
 
 def _read(path: Path | None = None) -> Source:

@@ -1,14 +1,15 @@
 """A family is one record. Nothing outside this package knows a family by its name."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from ..errors import BundleError
+from ..files import write_files
+from ..formats.reference import Reference
 from .options import Options
-from .reference import Reference
 
 Marker = Literal["bos", "eos"]
 
@@ -26,10 +27,13 @@ class Source:
     fingerprint: str | None = None  # whatever decides ids and is not in the reference's digest, for shards
     without_dummy_prefix: Callable[["Source"], "Source"] | None = None
     remarks: tuple[str, ...] = ()  # on how the source was read
-    write: Callable[[Path], object] | None = None  # where the tokenizer's own `save_pretrained` will not do
+    files: Mapping[str, bytes] = field(default_factory=dict)  # of a source with no code, which goes up as it is
 
     def save(self, folder: Path) -> None:
-        (self.write or self.tokenizer.save_pretrained)(folder)
+        if self.files:
+            write_files(folder, self.files)
+        else:
+            self.tokenizer.save_pretrained(folder)
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingJob:
     """What a trainer is to learn. One that takes no stages gets a single one."""
 
     vocab_size: int  # without the `new_tokens`
@@ -69,7 +73,9 @@ class Lesson:
 @dataclass(frozen=True)
 class Trainer:
     library: str  # the package that does the learning
-    learn: Callable[[Lesson, Path], Path]  # writes the family's own files into a folder, and gives the source to pack
+    learn: Callable[
+        [TrainingJob, Path], Path
+    ]  # writes the family's own files into a folder, and gives the source to pack
     control_tokens: Sequence[str]  # those that it always has
     takes_stages: bool = False
     takes_pattern: bool = False

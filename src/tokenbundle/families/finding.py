@@ -8,29 +8,21 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..bundle.manifest import read_manifest
-from ..bundle.names import STOCK_FILE, TOKENIZER_CONFIG
+from ..bundle.names import STOCK_FILE, TEMPLATE, TOKENIZER_CONFIG
+from ..engine.vocabularies import EngineChoiceError, forced_path
 from ..errors import BundleError
-from . import (
-    bpe,
-    character,
-    curriculum,
-    dendro,
-    forms,
-    nanochat,
-    settings,
-    spiece,
-    stock,
-    tekken_folder,
-    tokenizer_json,
-)
+from ..files import sha256
+from ..formats import bpe_files, settings, tekken_folder, tokenizer_json
+from ..formats.basics import Added
+from ..formats.reference import Reference, frame_of
+from . import bpe, character, curriculum, dendro, nanochat, spiece, stock
+from .chats.template_tags import add_tags
 from .family import Family, Source
 from .markers import with_options
 from .options import Options
-from .reference import Reference, frame_of
 
 # The first that fits a folder takes it.
 FAMILIES = [each.FAMILY for each in (nanochat, dendro, character, curriculum, spiece, bpe, stock)]
-ENGINE_VARIABLE = "TOKENBUNDLE_ENGINE"
 NO_OPTIONS = Options()
 _ONLY_WEIGHTS = (
     "a checkpoint has no tokenizer; give the nanochat directory, which holds tokenizer/tokenizer.pkl, "
@@ -122,7 +114,24 @@ def local_folder(source: str | os.PathLike[str]) -> Path | None:
 
 def read_source(source: str | os.PathLike[str], options: Options = NO_OPTIONS) -> Source:
     """Reads a file, a folder or a family's word. No code from it is run."""
-    return with_options(_read(source, options), options, source)
+    found = _read(source, options)
+    if options.code and not found.family.auto_name:
+        found = bpe.with_our_class(found)
+    found = with_options(found, options, source)
+    if options.code is False and found.family.auto_name:
+        return stock.without_our_class(found, source)
+    if options.adds_tags and found.family.auto_name and not _has_users_template(local_folder(source)):
+        add_tags(found.tokenizer)
+    return found
+
+
+def _has_users_template(folder: Path | None) -> bool:
+    """Whether this is a bundle whose template we did not write, or which has been edited since."""
+    if not (folder and bundle_family(folder) and (folder / TEMPLATE).is_file()):
+        return False
+    manifest = read_manifest(folder)
+    is_listed = manifest and TEMPLATE in (manifest.generated or ())
+    return not (manifest and is_listed and manifest.files[TEMPLATE] == sha256(folder / TEMPLATE))
 
 
 def _read(source: str | os.PathLike[str], options: Options) -> Source:
@@ -133,12 +142,15 @@ def _read(source: str | os.PathLike[str], options: Options) -> Source:
         family = family_of(path)
         settings.check_markers(path)
         found: Source = family.read(path, options)
+        if forced_path():
+            _ = found.tokenizer.engine  # It raises if that path cannot be had.
+    except EngineChoiceError:
+        raise
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}; check the path." if error.filename else str(error)
         raise BundleError(cause) from error
     except (ValueError, RuntimeError) as error:
-        is_placed = str(path) in str(error) or str(error).startswith(ENGINE_VARIABLE)
-        raise BundleError(str(error) if is_placed else f"{path}: {error}") from error
+        raise BundleError(str(error) if str(path) in str(error) else f"{path}: {error}") from error
     except (TypeError, AttributeError, LookupError) as error:
         if not (path.is_dir() and (configs := settings.file_names(path))):
             raise
@@ -154,7 +166,7 @@ def _as_saved(source: Source, folder: Path) -> Source:
     manifest, tokens = read_manifest(folder), source.tokenizer.added_tokens_decoder
     recorded = (manifest and manifest.added_tokens) or {}
     added = {
-        i: tokenizer_json.added_token(token)
+        i: Added.of(token)
         for i, token in tokens.items()
         if recorded.get(token.content) == i or i in source.reference.added
     }
@@ -179,7 +191,7 @@ def read_reference(
 
     Those are held to a source's `tokenizer.json` as it is, since what transformers makes of that is being checked.
     """
-    folder = local_folder(source)
+    folder, options = local_folder(source), dataclasses.replace(options, code=None, adds_tags=False)
     if folder and (witness := better_witness(folder)):
         if witness.name == STOCK_FILE:
             return read_witness(witness)
@@ -200,5 +212,5 @@ def _stock_file(path: Path) -> Path | None:
     if path.is_dir():
         is_read = _folder_family(path) in (curriculum.FAMILY, bpe.FAMILY) and (path / STOCK_FILE).is_file()
         return path / STOCK_FILE if is_read and not tekken_folder.has_tekken(path) else None
-    is_json = path.suffix == ".json" and forms.form_of(path) == "json"
+    is_json = path.suffix == ".json" and bpe_files.form_of(path) == "json"
     return path if is_json and "model" in settings.json_in(path.parent, path.name) else None

@@ -1,7 +1,5 @@
 """A tokenizer object as a source. Its own library writes it to files, which are then read like any others."""
 
-import base64
-import json
 import pickle
 import shutil
 from collections.abc import Iterator
@@ -14,16 +12,15 @@ from sentencepiece import SentencePieceProcessor
 
 from ..bundle.names import STOCK_FILE, TOKENIZER_CONFIG
 from ..errors import BundleError
-from ..files import write_json
-from ..remote.bundle_chat import PYTHON_START, SPECIAL_TOKENS
-from ..remote.bundle_files import write_files
-from ..remote.tokenization_bpe import FORMAT_VERSION, RANKS_PATH, STATE_NAME
-from . import forms, settings
+from ..files import write_files, write_json
+from ..formats import bpe_files, settings
+from ..formats.own_classes import is_transformers_class
+from ..formats.ranks import RankVocabulary
+from ..formats.reference import attempt
+from ..formats.saved import GENERIC_CLASS, SPIECE_FILES, VOCABULARY_FILES
+from ..formats.tekken_folder import TEKKEN_FILE
+from ..remote.bundle_chat import TURN_MARKERS
 from .finding import bundle_family
-from .own_classes import is_transformers_class
-from .reference import attempt
-from .saved import GENERIC_CLASS, SPIECE_FILES, VOCABULARY_FILES
-from .tekken_folder import TEKKEN_FILE
 
 
 def name_of(tokenizer: object) -> str:
@@ -33,13 +30,10 @@ def name_of(tokenizer: object) -> str:
 def _write_encoding(encoding: Any, folder: Path) -> Path:
     """tiktoken's manual names these attributes, for those who extend an encoding."""
     ranks, pattern, control_ids = encoding._mergeable_ranks, encoding._pat_str, encoding._special_tokens
-    if control_ids.keys() >= set(SPECIAL_TOKENS[:PYTHON_START]):
+    if control_ids.keys() >= set(TURN_MARKERS):
         unregistered = tiktoken.Encoding("live", pat_str=pattern, mergeable_ranks=ranks, special_tokens=control_ids)
         return write_files(folder, {"tokenizer.pkl": pickle.dumps(unregistered, 4)})[0]
-    state = {"format_version": FORMAT_VERSION, "kind": "ranks", "added_ids": control_ids, "pattern": pattern}
-    state |= {"normal_form": None, "rank_count": len(ranks)}
-    lines = b"".join(b"%s %d\n" % (base64.b64encode(token) or b"=", rank) for token, rank in ranks.items())
-    write_files(folder, {STATE_NAME: json.dumps(state).encode(), RANKS_PATH: lines})
+    write_files(folder, RankVocabulary(ranks, pattern, control_ids).bpe_files(None))
     return folder
 
 
@@ -57,8 +51,8 @@ def _give_usual_name(folder: Path) -> None:
     others = [path for path in folder.iterdir() if path.is_file() and path.name not in settings.FILES]
     if len(files := [path for path in others if path.suffix not in (".py", ".jinja")]) != 1:
         return
-    form, is_spiece = forms.form_of(files[0]), ".model" in files[0].suffixes or files[0].suffix == ".spm"
-    if form == "json" and forms.is_tekken(settings.json_in(folder, files[0].name)):
+    form, is_spiece = bpe_files.form_of(files[0]), ".model" in files[0].suffixes or files[0].suffix == ".spm"
+    if form == "json" and bpe_files.is_tekken(settings.json_in(folder, files[0].name)):
         files[0].rename(folder / TEKKEN_FILE)
     elif form == "ranks" or (form is None and is_spiece and files[0].name not in SPIECE_FILES):
         files[0].rename(folder / SPIECE_FILES[0])

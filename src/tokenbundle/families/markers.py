@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from tokenizers import AddedToken
 
 from ..errors import BundleError
-from ..remote.bundle_parts import Added
+from ..formats.basics import Added
+from ..formats.reference import Frame, Reference, frame_of
+from .chats.templates import with_template
 from .family import Source
 from .options import Options
-from .reference import Frame, Reference, frame_of
-from .templates import with_template
 
 LOOKS_LIKE_A_MARKER = re.compile(r"[<[].+[>\]]")
 

@@ -10,16 +10,17 @@ from typing import Any
 import tiktoken
 
 from ..bundle.model_classes import AUTO_MAP, MODEL_TYPE
-from ..remote.bundle_chat import CHAT_TEMPLATE, PYTHON_START, SPECIAL_TOKENS
-from ..remote.bundle_pickle import pickled_state
-from ..remote.tokenization_bpe import STATE_NAME as OTHER_STATE
+from ..bundle.names import STOCK_FILE
+from ..formats import rank_reference, settings
+from ..formats.pickles import pickled_state
+from ..formats.ranks import BPE_STATE_PATH, ENCODING_PATH, read_rank_folder
+from ..formats.reference import Chat
+from ..remote.bundle_chat import CHAT_TEMPLATE, SPECIAL_TOKENS, TURN_MARKERS
 from ..remote.tokenization_nanochat import NanoChatTokenizer
-from . import ranks
+from .chats.templates import end_of_reply
 from .family import Family, Source
 from .options import Options
-from .rank_training import NANOCHAT
-from .reference import Chat
-from .templates import end_of_reply
+from .trainers.ranks import NANOCHAT
 
 PICKLES = ("tokenizer/tokenizer.pkl", "tokenizer.pkl")
 FILES = ("tokenizer/ranks.tiktoken", *PICKLES)
@@ -28,14 +29,14 @@ FILES = ("tokenizer/ranks.tiktoken", *PICKLES)
 def _read_vocabulary(path: Path) -> tuple[dict[bytes, int], str, dict[str, int]]:
     """The ranks, the pattern and the control ids, from a pickle or a bundle that our tokenizer has accepted."""
     if path.is_dir():
-        settings = json.loads((path / "tokenizer/encoding.json").read_bytes())
-        return ranks.read_ranks(path / FILES[0]), settings["pattern"], settings["control_ids"]
-    state: dict[str, Any] = pickled_state(path.read_bytes(), path)
-    return state["mergeable_ranks"], state["pat_str"], state["special_tokens"]
+        state = json.loads((path / ENCODING_PATH).read_bytes())
+        return rank_reference.read_ranks(path / FILES[0]), state["pattern"], state["control_ids"]
+    pickled: dict[str, Any] = pickled_state(path.read_bytes(), path)
+    return pickled["mergeable_ranks"], pickled["pat_str"], pickled["special_tokens"]
 
 
 def _config(tokenizer: NanoChatTokenizer) -> dict[str, Any]:
-    ids = tokenizer.codec.control_ids
+    ids = tokenizer.control_ids
     stops = [
         *(ids.get(name) for name in ("<|assistant_end|>", "<|bos|>")),
         tokenizer.eos_token_id,
@@ -51,17 +52,24 @@ def _config(tokenizer: NanoChatTokenizer) -> dict[str, Any]:
     }
 
 
+def _of_bundle(folder: Path) -> NanoChatTokenizer:
+    rank_reference.check_stock_file(folder, read_rank_folder(folder / "tokenizer"), None)
+    stock_file = folder / STOCK_FILE if (folder / STOCK_FILE).is_file() else None
+    files: dict[str, Any] = {"ranks_file": folder / FILES[0], "encoding_file": folder / ENCODING_PATH}
+    return NanoChatTokenizer(stock_file, **files, **settings.of_bundle(folder))
+
+
 def _read(path: Path, options: Options) -> Source:
     if path.is_dir() and not (path / FILES[0]).is_file():
         path = next(path / name for name in FILES if (path / name).is_file())  # Configs beside a pickle are not ours.
-    tokenizer: NanoChatTokenizer = NanoChatTokenizer.from_pretrained(path)
+    tokenizer = _of_bundle(path) if path.is_dir() else NanoChatTokenizer(path)
     vocabulary = _read_vocabulary(path)
-    reference = ranks.reference_of(*vocabulary, nfc=False)
+    reference = rank_reference.reference_of(*vocabulary, nfc=False)
     control_ids = reference.control_ids
-    has_turns = control_ids.keys() >= set(SPECIAL_TOKENS[:PYTHON_START])
+    has_turns = control_ids.keys() >= set(TURN_MARKERS)
     # A bundle's owner may set another template.
     has_chats = has_turns and str(tokenizer.chat_template).strip() == CHAT_TEMPLATE.strip()
-    encoding = functools.cache(lambda: ranks.encoding_of(*vocabulary))
+    encoding = functools.cache(lambda: rank_reference.encoding_of(*vocabulary))
     reference = dataclasses.replace(
         reference,
         frame=([control_ids[name] for name in ("<|bos|>", "<|endoftext|>") if name in control_ids][:1], []),
@@ -71,8 +79,8 @@ def _read(path: Path, options: Options) -> Source:
     if lacking := [name for name in SPECIAL_TOKENS if name not in control_ids]:
         outcome = "chats that need them are refused" if has_turns else "it has no chat format"
         notes.append(f"The vocabulary lacks {', '.join(lacking)}, so {outcome}.")
-    if tokenizer.codec.pre_tokenizer is None:
-        notes.append(ranks.NO_STOCK_FILE)
+    if not tokenizer.is_fast:
+        notes.append(rank_reference.NO_STOCK_FILE)
     if control_ids and not tokenizer.bos_token and options.bos is None:
         remarks.append(
             f"It has no BOS. If training began each text with {next(iter(control_ids))!r}, pass that as --bos."
@@ -126,7 +134,7 @@ FAMILY = Family(
     files=FILES,
     document=("bos",),
     claims=lambda file: file.suffix in (".pkl", ".pickle"),
-    claims_folder=lambda folder: any((folder / n).is_file() for n in FILES) and not (folder / OTHER_STATE).is_file(),
+    claims_folder=lambda folder: any((folder / n).is_file() for n in FILES) and not (folder / BPE_STATE_PATH).is_file(),
     further_files=("tokenizer/encoding.json",),
     witness=_witness,
     trainer=NANOCHAT,

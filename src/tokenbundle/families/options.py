@@ -12,9 +12,9 @@ from typing import Any, TypedDict
 from ..bundle.manifest import Manifest
 from ..errors import BundleError
 from ..files import read_bounded
-from ..remote.bundle_bpe import MAX_IDS, MAX_TOKEN_BYTES
-from .patterns import pattern_of
-from .template_file import read_template
+from ..formats.basics import MAX_IDS, MAX_TOKEN_BYTES
+from ..formats.patterns import pattern_of
+from ..formats.template_file import read_template
 
 Special = tuple[str, int | None]  # a control token, and its id if one is given
 _WITH_ID = re.compile(r"(.+)=([0-9]{1,18})", re.DOTALL)
@@ -31,6 +31,7 @@ class TokenKeywords(TypedDict, total=False):
     add_bos: bool | None
     add_eos: bool | None
     chat_template: str | os.PathLike[str] | None
+    code: bool | None
 
 
 class Keywords(TokenKeywords, total=False):
@@ -51,6 +52,9 @@ class Options:
     add_eos: bool | None = None
     no_dummy_prefix: bool = False
     chat_template: str | None = None  # its text
+    # These two change no id. The first says whether a bundle is to have our class, where the family is not to decide.
+    code: bool | None = field(default=None, compare=False)
+    adds_tags: bool = field(default=True, compare=False)  # to a chat template that has none, where that can be done
 
     @staticmethod
     def of(keywords: Mapping[str, Any]) -> "Options":
@@ -83,11 +87,12 @@ class Options:
         """Those that were given. The control tokens are a list, since their order decides their ids."""
         default = Options()
         given = {key: value for key, value in vars(self).items() if value != getattr(default, key)}
+        given = {key: value for key, value in given.items() if key not in ("code", "adds_tags")}
         return given | ({"special": list(self.special.items())} if self.special else {})
 
     def over(self, earlier: "Options") -> "Options":
         given: dict[str, Any] = {**self.record(), "special": {**earlier.special, **self.special}}
-        return dataclasses.replace(earlier, **given)
+        return dataclasses.replace(earlier, **given, code=self.code, adds_tags=self.adds_tags)
 
     @property
     def regex(self) -> str | None:

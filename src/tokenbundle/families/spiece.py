@@ -7,17 +7,21 @@ from typing import Any
 
 from sentencepiece import SentencePieceProcessor
 
-from ..bundle.names import TOKENIZER_CONFIG
+from ..bundle.names import STOCK_FILE
+from ..formats import settings
+from ..formats.basics import read_bytes
+from ..formats.bpe_files import form_of
+from ..formats.own_classes import own_classes
+from ..formats.reference import Reference, frame_of
+from ..formats.saved import SPIECE_FILES as FILES
+from ..formats.saved import read_saved
+from ..formats.spiece_folder import read_folder
+from ..formats.spiece_pieces import marked_encoder
 from ..remote.tokenization_spiece import SPieceHFTokenizer
-from . import settings
+from . import stock
 from .family import Family, Source
-from .forms import form_of
 from .options import Options
-from .reference import Reference, frame_of
-from .saved import SPIECE_FILES as FILES
-from .spiece_folder import read_folder
-from .spiece_pieces import marked_encoder
-from .spiece_training import TRAINER
+from .trainers.spiece import TRAINER
 
 _CHANGES = {"runs of spaces": " a  b ", "tabs or line ends": "a\tb\n", "Unicode forms": "ﬁ e\u0301 ①", "case": "Ab"}
 
@@ -26,12 +30,15 @@ def _file_in(folder: Path) -> Path | None:
     return next((folder / name for name in FILES if (folder / name).is_file() and not form_of(folder / name)), None)
 
 
-def _read(path: Path, _: Options) -> Source:
+def _read(path: Path, options: Options) -> Source:
     if not (file := path.is_dir() and _file_in(path)):
-        return _source_of(SPieceHFTokenizer.from_pretrained(path), path.read_bytes(), {})
+        data = read_bytes(path)
+        return _source_of(SPieceHFTokenizer(path), data, {})
     if settings.own_code(path) == FAMILY.auto_name:
-        config = settings.json_in(path, TOKENIZER_CONFIG)
-        return _source_of(SPieceHFTokenizer.from_pretrained(path), file.read_bytes(), config)
+        data, config = read_bytes(file), settings.of_bundle(path)
+        return _source_of(SPieceHFTokenizer(file, **config), data, config)
+    if (path / STOCK_FILE).is_file() and not own_classes(path):
+        return stock.of_source(read_saved(path), options)
     reading = read_folder(file)
     moved = (file.read_bytes(), reading.new_ids) if reading.new_ids else None
     source = _source_of(reading.tokenizer, reading.data, reading.config, moved)

@@ -1,50 +1,40 @@
-"""A `tokenizer.json` that no other family expresses, such as WordPiece. It is packed as it is, with no remote code."""
+"""A tokenizer that transformers reads with no code of ours. It goes up as it is, for transformers' own class."""
 
 import dataclasses
-import functools
-import hashlib
 import json
-import threading
-from collections.abc import Iterable
+import os
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from tokenizers import AddedToken, Tokenizer
+from tokenizers import Tokenizer, processors
 
 from .. import probes
 from ..bundle.manifest import read_manifest
 from ..bundle.names import ADDED_TOKENS, SPECIAL_TOKENS_MAP, STOCK_FILE, TEMPLATE, TOKENIZER_CONFIG
 from ..errors import BundleError
-from ..remote.bundle_files import json_bytes, write_files
-from ..remote.bundle_library import post_processor_of
-from ..remote.bundle_parts import Framing
-from . import settings, tokenizer_json
+from ..formats import merges, settings, tokenizer_json
+from ..formats.basics import Added, json_bytes
+from ..formats.reference import Frame, attempt
+from ..formats.saved import (
+    GENERIC_CLASS,
+    SPIECE_FILES,
+    VOCABULARY_FILES,
+    Saved,
+    compact_json,
+    frames_alike,
+    loaded,
+    read_saved,
+)
+from ..formats.template_file import template_text
 from .family import Family, Source
 from .markers import chosen_frame, marker_id
 from .options import Options
-from .reference import attempt
-from .saved import GENERIC_CLASS, VOCABULARY_FILES, Saved, compact_json, frame_in, frames_alike, loaded, read_saved
-from .stock_chats import with_exact_chats
-from .template_file import template_text
+from .stock_extras import with_extras
 
-_BACKEND_LOCK = threading.Lock()  # transformers keeps a call's settings in the backend, which has threads of its own.
-
-
-def _encode_arrays(tokenizer: Any, texts: Iterable[str], num_threads: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """As our own classes have it."""
-    if isinstance(texts, str):
-        raise TypeError("texts must be a list of str; for one text, pass [text].")
-    texts = list(texts)
-    for text in texts:
-        text.encode()  # For a lone surrogate the library raises a TypeError that does not say so.
-    options = {"add_special_tokens": False, "split_special_tokens": True, "return_attention_mask": False}
-    with _BACKEND_LOCK:
-        found = attempt(tokenizer, texts, verbose=False, **options) if texts else {"input_ids": []}
-    if isinstance(found, str):
-        raise ValueError(found)
-    rows = found["input_ids"]
-    return np.array([i for row in rows for i in row], np.uint32), np.cumsum([0, *map(len, rows)])
+# On transformers 5 these classes put their own splitting in the place of whatever `tokenizer.json` has.
+_REBUILDING_CLASSES = ("GPT2Tokenizer", "LlamaTokenizer")
 
 
 def _is_followed(saved: Saved) -> bool:
@@ -63,33 +53,64 @@ def _ids(library: Tokenizer, text: str) -> list[int] | str:
     return attempt(lambda: library.encode(text).ids)
 
 
-def _with_markers(saved: Saved, files: dict[str, bytes], options: Options) -> dict[str, bytes]:
-    """The options, written into the files. The general class then reads them, since others make their own frame."""
-    library, place = Tokenizer.from_str(files[STOCK_FILE].decode()), saved.place
-    vocab = library.get_vocab()
+def _rewritten(saved: Saved, description: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, bytes]:
+    config = {**config, "added_tokens_decoder": settings.as_decoder(settings.added_of(description))}
+    kept = {name: data for name, data in saved.files.items() if name not in (SPECIAL_TOKENS_MAP, ADDED_TOKENS)}
+    return kept | {STOCK_FILE: compact_json(description), TOKENIZER_CONFIG: json_bytes(config)}
+
+
+def _for_general_class(saved: Saved, description: Mapping[str, Any], roles: Mapping[str, Any]) -> dict[str, bytes]:
+    """Files for the class that follows `tokenizer.json` as it is. The folder's own class may rebuild parts of that."""
+    config = {"model_input_names": ["input_ids", "attention_mask"], **saved.settings(), **roles}
+    if isinstance(named := config.get("chat_template"), dict):
+        config["chat_template"] = [{"name": name, "template": text} for name, text in named.items()]
+    if config["model_max_length"] > 1e20:  # transformers' "no limit" is a number that other JSON readers refuse.
+        del config["model_max_length"]
+    if merges.has_prefix_space(description["pre_tokenizer"]):
+        config["add_prefix_space"] = True  # Without it, transformers 4 turns the file's own off.
+    return _rewritten(saved, description, config | {"tokenizer_class": GENERIC_CLASS})
+
+
+def _with_own_splitting(saved: Saved) -> dict[str, Any] | None:
+    """A byte-level model was trained with its file's splitting. This is the file, if a class would replace that."""
+    built, own = saved.description, saved.in_file
+    if not own or not merges.is_byte_level(own) or saved.class_name == GENERIC_CLASS:
+        return None
+    if merges.is_byte_level(built) and merges.is_plain_gpt2(own) and saved.class_name != "LlamaTokenizer":
+        return None
+    if merges.is_byte_level(built) and not merges.is_plain_gpt2(built) and saved.class_name not in _REBUILDING_CLASSES:
+        return None
+    own = json.loads(Tokenizer.from_str(json.dumps(own)).to_str())  # An older file leaves fields out.
+    return built | {stage: own[stage] for stage in ("normalizer", "pre_tokenizer", "model", "decoder")}
+
+
+def _post_processor(library: Tokenizer, frame: Frame) -> dict[str, Any]:
+    before, behind = ([library.id_to_token(i) for i in side] for side in frame)
+    first, second = ([f"{name}:{n}" for name in (*before, text, *behind)] for n, text in enumerate(("$A", "$B")))
+    markers = [(name, library.token_to_id(name)) for name in before + behind]
+    return json.loads(processors.TemplateProcessing(first, first + second, markers).__getstate__())
+
+
+def _with_markers(saved: Saved, options: Options) -> Mapping[str, bytes]:
+    """The options, written into the files."""
+    vocab, place = saved.tokenizer.get_vocab(), saved.place
     ids = options.special_ids(vocab, (), place)
     marked = {token.content: i for i, token in saved.added.items()} | ids
     ids |= {name: marker_id(role, name, marked, vocab, place) for role, name in options.markers.items()}
-    special = {token.content for token in saved.added.values() if token.special}
-    for name in sorted(ids.keys() - special, key=ids.__getitem__):
-        library.add_special_tokens([AddedToken(name, normalized=False, special=True)])
-        if library.token_to_id(name) != ids[name]:
-            raise BundleError(
-                f"{place}: {name!r} can only have the next id, {library.token_to_id(name)}; give it none."
-            )
-    description = json.loads(library.to_str())
-    config = json.loads(files[TOKENIZER_CONFIG]) | saved.roles | {f"{r}_token": n for r, n in options.markers.items()}
-    config["added_tokens_decoder"] = settings.as_decoder(settings.added_of(description))
-    ids_by_role = {role: library.token_to_id(config[f"{role}_token"] or "") for role in ("bos", "eos")}
-    frame = chosen_frame(saved.frame, ids_by_role, options, place)
-    if frame != saved.frame:
-        names = {i: library.id_to_token(i) for i in (*frame[0], *frame[1])}
-        description["post_processor"] = post_processor_of(names, *frame, Framing())
-        config = settings.carried(config) | {"tokenizer_class": GENERIC_CLASS}
-        config["model_input_names"] = list(saved.tokenizer.model_input_names)
-        config = {key: value for key, value in config.items() if key not in ("add_bos_token", "add_eos_token")}
-    kept = {name: data for name, data in files.items() if name not in (SPECIAL_TOKENS_MAP, ADDED_TOKENS)}
-    return kept | {STOCK_FILE: compact_json(description), TOKENIZER_CONFIG: json_bytes(config)}
+    new = {i: Added(name) for name, i in ids.items() if not (i in saved.added and saved.added[i].special)}
+    description = tokenizer_json.with_added_tokens(saved.description, saved.added | new)
+    library = Tokenizer.from_str(json.dumps(description))
+    for name, i in ids.items():
+        if (found := library.token_to_id(name)) != i:
+            raise BundleError(f"{place}: {name!r} can only have the next id, {found}; give it none.")
+    roles = saved.roles | {f"{role}_token": name for role, name in options.markers.items()}
+    if not new and roles == saved.roles and (options.add_bos, options.add_eos) == (None, None):
+        return saved.files
+    ids_by_role = {role: library.token_to_id(roles[f"{role}_token"] or "") for role in ("bos", "eos")}
+    roles = {role: name for role, name in roles.items() if name}
+    if (frame := chosen_frame(saved.frame, ids_by_role, options, place)) != saved.frame:
+        return _for_general_class(saved, description | {"post_processor": _post_processor(library, frame)}, roles)
+    return _rewritten(saved, description, json.loads(saved.files[TOKENIZER_CONFIG]) | roles)
 
 
 def _with_template(files: dict[str, bytes], template: str | None) -> dict[str, bytes]:
@@ -105,44 +126,55 @@ def _with_template(files: dict[str, bytes], template: str | None) -> dict[str, b
     return others | {TEMPLATE: template.encode(), TOKENIZER_CONFIG: config_data}
 
 
-def of_saved(saved: Saved, options: Options, *, cause: str | None = None) -> Source:
-    """`cause` says why no other family takes it. A bundle has none, and keeps its `tokenizer.json`."""
-    files, remarks = dict(saved.files), list(saved.remarks)
-    config = json.loads(files[TOKENIZER_CONFIG])
-    if cause:
-        remarks.append(f"It is packed with no remote code, since {cause}.")
-        if not _is_followed(saved):
-            files[STOCK_FILE] = compact_json(saved.description)
-            remarks.append(
-                f"Its {STOCK_FILE} is written from what transformers' {saved.class_name} makes of the source."
-            )
-        if config.get("tokenizer_class", "").removesuffix("Fast") != saved.class_name.removesuffix("Fast"):
-            config["tokenizer_class"] = saved.class_name
-            files[TOKENIZER_CONFIG] = json_bytes(config)
-        if saved.class_name == GENERIC_CLASS and "model_input_names" not in config:
-            # transformers 4 would also give token_type_ids, which GPT-2 adds to its embeddings.
-            files[TOKENIZER_CONFIG] = json_bytes(config | {"model_input_names": ["input_ids", "attention_mask"]})
-    if options.special or options.markers or (options.add_bos, options.add_eos) != (None, None):
-        files = _with_markers(saved, files, options)
-    files = _with_template(files, options.chat_template)
-    tokenizer = with_exact_chats(saved.tokenizer if files == saved.files else loaded(files, saved.place))
-    tokenizer.engine, tokenizer.encode_arrays = "portable", functools.partial(_encode_arrays, tokenizer)
+def _reloaded(saved: Saved, files: Mapping[str, bytes]) -> Saved:
+    return saved if files == saved.files else Saved(saved.place, files, loaded(files, saved.place), saved.remarks)
 
-    text = files[STOCK_FILE].decode()
-    library, description = Tokenizer.from_str(text), json.loads(text)
-    rules = json.dumps([description.get(stage) for stage in ("normalizer", "pre_tokenizer", "model")], sort_keys=True)
-    whole = functools.cache(lambda: Tokenizer.from_str(text))
-    reference = dataclasses.replace(
-        tokenizer_json.reference_of(library, saved.place, hashlib.sha256(rules.encode()).hexdigest()),
-        frame=frame_in(library),
-        added=settings.added_of(description),
-        finds_added=True,
-        marked=lambda _: lambda text: whole().encode(text, add_special_tokens=False).ids,
-        normal_form=(description.get("normalizer") or {}).get("type"),
+
+def of_source(source: Saved, options: Options) -> Source:
+    """Gives the files that both major versions of transformers read as the source was meant."""
+    files, config, remarks = dict(source.files), json.loads(source.files[TOKENIZER_CONFIG]), list(source.remarks)
+    if source.in_file is None and merges.is_byte_level(source.description):
+        merges.refuse_cut_off(source.description, source.added, source.place / "merges.txt")
+    if description := _with_own_splitting(source):
+        saved = _reloaded(source, _for_general_class(source, description, {}))
+        remarks += source.differences(saved.tokenizer, STOCK_FILE)
+    else:
+        if not _is_followed(source):
+            files[STOCK_FILE] = compact_json(source.description)
+            remarks.append(f"Its {STOCK_FILE} is written from what transformers' {source.class_name} makes of it.")
+        stated = dict(config)
+        if config.get("tokenizer_class", "").removesuffix("Fast") != source.class_name.removesuffix("Fast"):
+            config["tokenizer_class"] = source.class_name
+        if source.class_name == GENERIC_CLASS:
+            # transformers 4 would also give token_type_ids, which GPT-2 adds to its embeddings.
+            config.setdefault("model_input_names", ["input_ids", "attention_mask"])
+        saved = _reloaded(source, files if config == stated else files | {TOKENIZER_CONFIG: json_bytes(config)})
+    return _with_options(dataclasses.replace(saved, remarks=(*remarks, *source.overruled())), options)
+
+
+def _with_options(saved: Saved, options: Options) -> Source:
+    has_markers = options.special or options.markers or (options.add_bos, options.add_eos) != (None, None)
+    saved = _reloaded(saved, _with_markers(saved, options)) if has_markers else saved
+    files, library = _with_template(dict(saved.files), options.chat_template), saved.tokenizer.backend_tokenizer
+    reference = tokenizer_json.whole_reference(files[STOCK_FILE].decode(), saved.place)
+    title, notes = tokenizer_json.title_of(library), tuple(merges.missing_bytes_note(library))
+    return Source(FAMILY, title, with_extras(saved.tokenizer), reference, notes, remarks=saved.remarks, files=files)
+
+
+def without_our_class(source: Source, place: str | os.PathLike[str]) -> Source:
+    """A source of another family, for `--no-code`. Its own library still gives the ids that the manifest records."""
+    if not source.tokenizer.is_fast:
+        raise BundleError(f"{place}: no {STOCK_FILE} gives its ids exactly, so it needs our code; leave --no-code out.")
+    with tempfile.TemporaryDirectory(prefix="tokenbundle-") as folder:
+        source.save(Path(folder))
+        for name in VOCABULARY_FILES:
+            Path(folder, name).unlink(missing_ok=True)
+        saved = dataclasses.replace(read_saved(Path(folder)), place=Path(place))
+    found, own = of_source(saved, Options()), source.reference
+    reference = dataclasses.replace(found.reference, library=own.library, encode=own.encode, accepted=own.accepted)
+    return dataclasses.replace(
+        found, title=source.title, reference=reference, notes=source.notes, remarks=source.remarks
     )
-    title = f"{type(library.model).__name__} in {STOCK_FILE}"
-    write = functools.partial(write_files, files=files)
-    return Source(FAMILY, title, tokenizer, reference, remarks=tuple(remarks), write=write)
 
 
 def _is_bundle(folder: Path) -> bool:
@@ -153,10 +185,10 @@ def _is_bundle(folder: Path) -> bool:
 FAMILY = Family(
     name="stock",
     auto_name=None,
-    read=lambda path, options: of_saved(read_saved(path), options),
+    read=lambda path, options: _with_options(read_saved(path), options),
     files=(STOCK_FILE,),
     document=None,
     claims=lambda file: False,  # The `bpe` family looks at them first, and hands on what it cannot take.
     claims_folder=_is_bundle,
-    further_files=VOCABULARY_FILES,
+    further_files=(*VOCABULARY_FILES, *SPIECE_FILES),
 )

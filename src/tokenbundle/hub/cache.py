@@ -9,8 +9,8 @@ from huggingface_hub.file_download import repo_folder_name
 
 from ..bundle.names import CONFIG, is_any_weights
 from ..errors import BundleError
-from ..families.settings import json_in
 from ..files import file_names
+from ..formats.settings import json_in
 from .addresses import check_branch
 
 

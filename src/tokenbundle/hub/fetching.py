@@ -109,7 +109,7 @@ def opened(source: AnySource, reading: SourceOptions, token: str | None) -> tupl
         manifest = read_manifest(folder) if folder and bundle_family(folder) else None
         found = read_source(place, options)
         if manifest:
-            as_packed = read_source(place) if options != Options() else found
+            as_packed = read_source(place) if options != Options() or options.code is not None else found
             if manifest.vocabulary != as_packed.reference.digest():
                 raise BundleError(f"{place}: the vocabulary is not the one that its manifest records; pack it again.")
         return found, Options.of_manifest(manifest)

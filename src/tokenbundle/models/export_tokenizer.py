@@ -9,8 +9,8 @@ import torch
 
 from ..errors import BundleError
 from ..files import read_json
-from ..remote.bundle_library import ALPHABET
-from ..remote.bundle_ranks import RankVocabulary, read_rank_folder
+from ..formats.basics import ALPHABET
+from ..formats.ranks import RankVocabulary, read_rank_folder
 from .network import name_list
 
 

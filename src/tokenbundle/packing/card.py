@@ -13,7 +13,7 @@ from ..bundle.model_classes import ARCHITECTURES
 from ..bundle.names import MODULES, STOCK_FILE
 from ..errors import BundleError
 from ..families import Source, frame_of
-from ..families.templates import STOCK_CHATS, template_facts
+from ..families.chats.templates import STOCK_CHATS, template_facts
 from ..markup import code_span, plain_markdown
 from ..models.adapters import base_repo
 from ..models.card_examples import card_example, card_examples

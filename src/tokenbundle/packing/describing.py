@@ -9,9 +9,9 @@ from ..bundle.manifest import Manifest, Recorded
 from ..bundle.names import README
 from ..bundle.ownership import Owners
 from ..families import Options, frame_of
-from ..families.reference import attempt
-from ..families.templates import default_template
+from ..families.chats.templates import default_template
 from ..files import file_names, sha256
+from ..formats.reference import attempt
 from . import card_step
 from .card import CardOptions, ModelSection, checkpoint_section, model_card, saved_model_section
 from .card_ownership import existing_card

@@ -12,10 +12,10 @@ from ..bundle.names import CONFIG, MANIFEST, TOKENIZER_CONFIG, is_inside, is_wei
 from ..bundle.repacking import Repacker
 from ..errors import BundleError
 from ..families import Options, Source, better_witness, read_source, read_witness
+from ..families.chats.templates import template_facts
 from ..families.defaults import default_files, input_files
-from ..families.templates import template_facts
 from ..files import write_json
-from ..models import Checkpoint, saved
+from ..models import Checkpoint, find_checkpoint, saved
 from ..models.saved import SavedModel
 from . import model_step
 from .draft import Draft
@@ -29,6 +29,8 @@ def draft_of_source(
     origin: Origin, folder: Path | None, staging: Path, options: PackOptions, destination: Destination
 ) -> Draft:
     """For any source but a bundle. `folder` is the source, if that is a folder."""
+    if options.source.code is False and folder and find_checkpoint(folder, options.model.checkpoint):
+        _refuse_network_without_code(origin, options)
     draft = Draft(_read(origin, folder, options.source), staging, folder)
     chosen = model_step.choose(origin, folder, draft.source, options.model, is_bundle=False)
     _refuse_links_in_source(origin, chosen, options)
@@ -47,6 +49,8 @@ def draft_of_bundle(
 ) -> Draft:
     """The user's edits and the bundle's own model go into the new bundle. In place, `destination` is `bundle`."""
     earlier, in_place = bundle.manifest, destination is bundle
+    if options.source.code is False and earlier and earlier.model:
+        _refuse_network_without_code(origin, options)
     draft = Draft(_read_bundle(origin, bundle, options.source), staging, bundle.path, bundle)
     chosen = model_step.choose(origin, bundle.path, draft.source, options.model, is_bundle=True)
     _refuse_links_in_source(origin, chosen, options)
@@ -73,6 +77,13 @@ def draft_of_bundle(
     return draft
 
 
+def _refuse_network_without_code(origin: Origin, options: PackOptions) -> None:
+    if not (options.model.tokenizer_only or options.model.folder):
+        raise BundleError(
+            f"{origin}: a nanochat model goes with our code; pass --tokenizer-only, or leave --no-code out."
+        )
+
+
 def _read(origin: Origin, folder: Path | None, options: Options) -> Source:
     source = read_source(origin, options)
     if folder and (witness := better_witness(folder)):
@@ -83,7 +94,8 @@ def _read(origin: Origin, folder: Path | None, options: Options) -> Source:
 def _read_bundle(origin: Origin, bundle: Folder, options: Options) -> Source:
     source = read_source(origin, options)
     if bundle.manifest:  # The options may change what the manifest has recorded.
-        _check_unchanged(origin, source if options == Options() else read_source(origin), bundle.manifest)
+        is_as_packed = options == Options() and options.code is None
+        _check_unchanged(origin, source if is_as_packed else read_source(origin), bundle.manifest)
     if witness := better_witness(bundle.path):
         _check_agrees(source, witness)
     return source

@@ -12,8 +12,8 @@ from ..bundle.names import (
     is_inside,
 )
 from ..errors import BundleError
-from ..families.settings import NAMED_TEMPLATES
 from ..files import read_json, write_json
+from ..formats.settings import NAMED_TEMPLATES
 from ..models.adapters import BASE_KEY
 from .draft import Draft
 from .options import PackOptions

@@ -12,8 +12,8 @@ from ..bundle.names import TEMPLATE, TOKENIZER_CONFIG
 from ..bundle.ownership import Owners
 from ..errors import BundleError
 from ..families import Options, read_source
-from ..families.settings import NAMED_TEMPLATES
-from ..families.template_file import template_text
+from ..formats.settings import NAMED_TEMPLATES
+from ..formats.template_file import template_text
 
 
 @dataclass(frozen=True)

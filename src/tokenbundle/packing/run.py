@@ -77,7 +77,7 @@ def pack_for_repo(origin: Origin, staging: Path, options: PackOptions, repo: Des
     with unchanging(folder) if folder else nullcontext(), explained_writing(staging):
         if template := kept_template(repo, origin, options.source):
             options = dataclasses.replace(
-                options, source=dataclasses.replace(options.source, chat_template=template.text)
+                options, source=dataclasses.replace(options.source, chat_template=template.text, adds_tags=False)
             )
         draft = _draft(origin, staging, options, repo, in_place=False)
         if template:

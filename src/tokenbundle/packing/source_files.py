@@ -17,11 +17,12 @@ from ..bundle.names import (
     is_any_weights,
 )
 from ..bundle.released import siblings_of
-from ..families import FAMILIES, bundle_family, settings
+from ..families import FAMILIES, bundle_family
 from ..families.defaults import vocabulary_files
-from ..families.own_classes import own_classes
-from ..families.saved import SPIECE_FILES, VOCABULARY_FILES
 from ..files import file_names, read_bounded
+from ..formats import settings
+from ..formats.own_classes import own_classes
+from ..formats.saved import SPIECE_FILES, VOCABULARY_FILES
 from ..models.saved import SavedModel
 from . import remaining_files
 from .draft import Draft

@@ -9,7 +9,7 @@ from ..bundle.manifest import Manifest
 from ..bundle.names import ADDED_TOKENS, STOCK_FILE, TOKENIZER_CONFIG, is_vocabulary
 from ..errors import BundleError
 from ..families import FAMILIES, Reference, read_source
-from ..families.saved import SPIECE_FILES, VOCABULARY_FILES
+from ..formats.saved import SPIECE_FILES, VOCABULARY_FILES
 
 _SAMPLES, _TOKENS_IN_A_SAMPLE = 4000, 3
 _FILES = dict.fromkeys(

@@ -6,6 +6,6 @@ They live in the project's root. A build copies them here; an editable install r
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
-if not (FOLDER / "bundle_tokenizer.py").exists():
+if not (FOLDER / "bundle_base.py").exists():
     FOLDER = FOLDER.parents[2]
     __path__.append(str(FOLDER))

@@ -10,7 +10,7 @@ from jinja2 import TemplateError
 
 from ..errors import BundleError
 from ..redaction import reason
-from ..remote.bundle_calculator import MARKERS
+from ..remote.bundle_chat import TOOL_MARKERS
 from .loading import Loaded
 from .replies import Message, ReplyStream, message_of, shown
 
@@ -43,7 +43,9 @@ class Conversation:
         self._controls = {i: token.content for i, token in added.items() if token.special}
         self._ends = self._turn_ends()
         # nanochat's format has no place in a reply for any control token but the calculator's.
-        self._stops = self._ends | {i for i, name in self._controls.items() if self._has_parts and name not in MARKERS}
+        self._stops = self._ends | {
+            i for i, name in self._controls.items() if self._has_parts and name not in TOOL_MARKERS
+        }
 
         # A model may have rows that no token stands for.
         unused = set(range(config.vocab_size)) - set(self._tokenizer.get_vocab().values())
@@ -54,7 +56,7 @@ class Conversation:
             self._options["suppress_tokens"] = sorted(unused | _ids_in(self._model.generation_config.suppress_tokens))
         if temperature is not None:
             self._options |= {"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}
-        if self._has_parts and set(MARKERS) <= self._tokenizer.get_added_vocab().keys():
+        if self._has_parts and set(TOOL_MARKERS) <= self._tokenizer.get_added_vocab().keys():
             self._options["logits_processor"] = [self._tokenizer.calculator()]
 
     @property

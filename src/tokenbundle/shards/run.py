@@ -14,7 +14,8 @@ from typing_extensions import Unpack
 from ..bundle.workspace import locked
 from ..errors import BundleError
 from ..families import Keywords, Options, Source
-from ..families.chats import ChatEncoder, chat_encoder
+from ..families.chats.conversations import ChatEncoder, chat_encoder
+from ..families.chats.template_tags import without_added_tags
 from ..hub.fetching import AnySource, name_of, opened
 from ..texts.places import CorpusFile, Location, Place, Places, explained, find_files
 from ..texts.reading import MAX_LISTED, Span, bytes_of
@@ -83,7 +84,7 @@ def _fingerprint(source: Source, frame: tuple[list[int], list[int]], chats: Chat
     parts = [source.family.name, source.reference.digest(), source.fingerprint, added, len(tokenizer), frame]
     if chats and not chats.has_format:
         parts += [
-            vars(tokenizer)["chat_template"],
+            without_added_tags(template) if isinstance(template := tokenizer.chat_template, str) else template,
             tokenizer.get_added_vocab(),
             tokenizer.bos_token,
             tokenizer.eos_token,
@@ -188,7 +189,9 @@ def encode(
     notes += [remark for remark in source.remarks if remark.startswith("Warning")]
     chats = chat_encoder(source, name) if chat else None
     if engine == "native":
-        source.tokenizer.codec.encoder.reset_cache(threads * _CACHE_ENTRIES_FOR_A_THREAD)
+        source.tokenizer.derived.accelerator.native_encoder(source.tokenizer).reset_cache(
+            threads * _CACHE_ENTRIES_FOR_A_THREAD
+        )
     prefix, suffix = ([], []) if chats and not chats.has_format else _frame(source, given, recorded, name)
     if not prefix and not suffix and not chat:
         notes.append("No marker parts the documents, and those with no token are left out. --eos names a marker.")

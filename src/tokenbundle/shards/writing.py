@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..families.chats import ChatEncoder
+from ..families.chats.conversations import ChatEncoder
 from ..texts.reading import Batch, Reader, Span
 from .direct import DirectEncoder, direct_encoder
 from .folder import ShardFolder

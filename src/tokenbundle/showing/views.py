@@ -11,7 +11,7 @@ import numpy as np
 from ..bundle.names import STOCK_FILE
 from ..errors import BundleError
 from ..families import Options, Source, read_source
-from ..families.chats import ChatEncoder, chat_encoder
+from ..families.chats.conversations import ChatEncoder, chat_encoder
 from ..hub import SCHEME, remote_name
 from ..hub.fetching import AnySource, local_source, name_of
 from ..markup import printable

@@ -16,11 +16,11 @@ from typing_extensions import Unpack
 
 from ..bundle.workspace import workspace
 from ..errors import BundleError
-from ..families import FAMILIES, TRAINED_BY_DEFAULT, Keywords, Lesson, Options, Stage, family_to_train
+from ..families import FAMILIES, TRAINED_BY_DEFAULT, Keywords, Options, Stage, TrainingJob, family_to_train
+from ..families.chats.templates import check_markers
 from ..families.family import Trainer
-from ..families.templates import check_markers
+from ..formats.basics import MAX_IDS
 from ..packing import CardOptions, PackOptions, pack_local
-from ..remote.bundle_bpe import MAX_IDS
 from ..report import VerifyReport
 from ..scratch import scratch_folder
 from ..texts.places import Place, Places, as_list, find_files
@@ -172,7 +172,7 @@ def train(
         texts = [(stage, feed.texts(found, stage.name if plan else None)) for stage, found in files.items()]
         (source := scratch / "source").mkdir()
         started = time.perf_counter()
-        source = trainer.learn(Lesson(own_size, texts, unigram, given, new_tokens), source)
+        source = trainer.learn(TrainingJob(own_size, texts, unigram, given, new_tokens), source)
         seconds = time.perf_counter() - started
         record = _record(trainer, feed, plan, description)
         packed = pack_local(source, staging, PackOptions(given, card=card, training=record))

@@ -4,7 +4,7 @@ import itertools
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from ..remote.bundle_parts import Added
+from ..formats.basics import Added
 from ..report import Check, Finding
 from .comparing import Comparison
 from .differences import mismatch, shrunk_difference

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from .. import probes
-from ..families.reference import Chat
+from ..formats.reference import Chat
 from ..report import Check, Finding
 from .differences import mismatch
 from .reader import Case, Ids, Reader

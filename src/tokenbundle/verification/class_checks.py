@@ -7,7 +7,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from ..families.reference import attempt
+from ..formats.reference import attempt
 from ..report import Check, Finding
 from . import texts
 from .added_checks import check_added

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Literal, Protocol
 
 from ..families import Reference
-from ..families.reference import Encode, attempt
-from ..remote.bundle_parts import Added
+from ..formats.basics import Added
+from ..formats.reference import Encode, attempt
 from ..report import Check, Finding, Part
 from .differences import shrunk_difference
 from .parts import Parts, of_reference

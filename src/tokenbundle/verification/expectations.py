@@ -10,10 +10,11 @@ from tokenizers import Tokenizer
 
 from ..bundle.manifest import Manifest
 from ..bundle.names import MANIFEST, STOCK_FILE, TOKENIZER_CONFIG
-from ..families import Family, Reference, settings, tokenizer_json
+from ..families import Family, Reference
 from ..families.nanochat import render_chat
-from ..families.reference import attempt
-from ..families.saved import frame_in
+from ..formats import settings, tokenizer_json
+from ..formats.reference import attempt
+from ..formats.saved import frame_in
 from . import texts
 from .chat_checks import Format
 from .comparing import LibraryTokenizer

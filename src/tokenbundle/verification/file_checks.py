@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ..bundle.manifest import Manifest
 from ..bundle.names import MANIFEST, shadowing
-from ..families import tokenizer_json
 from ..files import MAX_JSON_BYTES
+from ..formats import tokenizer_json
 from ..models.tensors import MAX_HEADER_BYTES
 from ..report import Check, Finding
 from .repo import Repo

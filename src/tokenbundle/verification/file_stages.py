@@ -8,8 +8,9 @@ from .. import models
 from ..bundle.manifest import Manifest
 from ..bundle.names import CONFIG, GENERATION_CONFIG, MANIFEST, SPECIAL_TOKENS_MAP, STOCK_FILE, TOKENIZER_CONFIG
 from ..errors import BundleError
-from ..families import Family, bundle_family, read_source, settings, tokenizer_json
-from ..families.reference import attempt
+from ..families import Family, bundle_family, read_source
+from ..formats import settings, tokenizer_json
+from ..formats.reference import attempt
 from ..report import Check, Finding, LeftOut
 from . import file_checks
 from .comparing import LibraryTokenizer

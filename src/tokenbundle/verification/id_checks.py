@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..families import Reference
-from ..families.reference import byte_alphabet
+from ..formats.reference import byte_alphabet
 from ..report import Check, Finding
 from .comparing import Comparison
 from .differences import REBUILD, mismatch, shrink, shrunk_difference, with_cause

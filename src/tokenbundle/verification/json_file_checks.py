@@ -12,9 +12,9 @@ from typing import Any
 from tokenizers import Tokenizer, models
 
 from ..bundle.names import STOCK_FILE
-from ..families import tokenizer_json
-from ..families.reference import attempt, cutter
-from ..remote.bundle_parts import Added
+from ..formats import tokenizer_json
+from ..formats.basics import Added
+from ..formats.reference import attempt, cutter
 from ..report import Check, Finding
 from .comparing import Comparison
 from .differences import mismatch
@@ -41,7 +41,7 @@ class JsonFile:
         if self.dropout:
             library.model.dropout = None
         tokenizer_json.make_plain(library)
-        self.added = {i: tokenizer_json.added_token(token) for i, token in library.get_added_tokens_decoder().items()}
+        self.added = {i: Added.of(token) for i, token in library.get_added_tokens_decoder().items()}
         self._lock = threading.Lock()  # Whether it finds control tokens is a setting of the library's.
 
     @cached_property

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from ..bundle.manifest import Manifest
 from ..bundle.names import CONFIG, TOKENIZER_CONFIG
-from ..families import settings
+from ..formats import settings
 from ..report import Check, LeftOut
 from . import class_checks, corpus_checks, tokenizer_checks
 from .comparing import Comparison

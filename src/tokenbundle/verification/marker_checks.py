@@ -5,7 +5,7 @@ from typing import Any
 
 from ..bundle.names import CONFIG, GENERATION_CONFIG, SPECIAL_TOKENS_MAP, TOKENIZER_CONFIG
 from ..families.markers import LOOKS_LIKE_A_MARKER
-from ..families.settings import content_of
+from ..formats.settings import content_of
 from ..report import Check, Finding
 from .chat_checks import has_chats
 from .reader import Reader

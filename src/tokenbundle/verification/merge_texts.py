@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ..families.reference import attempt
+from ..formats.reference import attempt
 from .parts import Model
 from .texts import text_with
 

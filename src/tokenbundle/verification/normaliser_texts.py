@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from sentencepiece import SentencePieceNormalizer
 
 from .. import probes
-from ..families.reference import attempt
+from ..formats.reference import attempt
 from .parts import Step
 from .regexes import Classes, atoms_of, code_points, matches_of, patterns_in
 

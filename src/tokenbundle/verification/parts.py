@@ -15,9 +15,8 @@ from sentencepiece import SentencePieceProcessor
 from tokenizers import Tokenizer
 
 from ..families import Reference
-from ..families.reference import attempt, byte_alphabet
-from ..remote.bundle_bpe import GPT2_PATTERN
-from ..remote.bundle_ranks import library_pattern
+from ..formats.patterns import GPT2_PATTERN, library_pattern
+from ..formats.reference import attempt, byte_alphabet
 
 Step = dict[str, Any]
 RANKS, PIECES = "ranks", "sentencepiece"

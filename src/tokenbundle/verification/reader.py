@@ -13,7 +13,7 @@ import orjson
 from tqdm import tqdm
 
 from ..child import Child, Fork
-from ..remote.bundle_parts import Added
+from ..formats.basics import Added
 from ..report import Check, Finding
 
 Ids = list[int] | str  # a str is the error that the repo's tokenizer raised instead

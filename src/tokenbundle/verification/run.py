@@ -11,8 +11,9 @@ from contextlib import ExitStack, suppress
 
 from ..bundle.manifest import Manifest, read_manifest
 from ..bundle.names import README, STOCK_FILE, is_any_weights
+from ..engine.vocabularies import ENGINE_VARIABLE, EngineChoiceError
 from ..errors import BundleError
-from ..families import ENGINE_VARIABLE, Options, bundle_family, read_reference
+from ..families import Options, bundle_family, read_reference
 from ..packing import card
 from ..report import Check, Extension, LeftOut, VerifyReport
 from . import extensions, file_stages, model_checks, summary
@@ -131,9 +132,9 @@ def _read_repo(
         if json_file := file_stages.read_tokenizer_json(repo):
             results.append(json_file.check_settings())
         return file_stages.read_contents(repo, manifest, contents.code, json_file), False
+    except EngineChoiceError:  # That is no fault of the repo's.
+        raise
     except BundleError as error:
-        if str(error).startswith(ENGINE_VARIABLE):  # That is no fault of the repo's.
-            raise
         results += file_stages.report_unreadable(repo, error, source, json_file)
         return None, False
 

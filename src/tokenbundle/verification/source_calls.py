@@ -17,8 +17,8 @@ from .. import probes
 from ..bundle.manifest import read_manifest
 from ..errors import BundleError
 from ..families import FAMILIES, Options, Source, bundle_family, live, local_folder, read_source
-from ..families.own_classes import is_python_class, named_class, own_classes
-from ..families.saved import SPIECE_FILES
+from ..formats.own_classes import is_python_class, named_class, own_classes
+from ..formats.saved import SPIECE_FILES
 from ..report import Check, Finding
 from . import call_script, texts, user_code
 from .corpus_checks import corpus_batches, refuse_empty_corpus

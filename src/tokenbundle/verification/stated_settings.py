@@ -11,10 +11,11 @@ from typing import Any
 from ..bundle.manifest import Manifest
 from ..bundle.names import CONFIG, GENERATION_CONFIG, SPECIAL_TOKENS_MAP, TEMPLATE, TOKENIZER_CONFIG
 from ..errors import BundleError
-from ..families import Options, bundle_family, settings
+from ..families import Options, bundle_family
 from ..families.defaults import input_files
 from ..families.finding import family_of
 from ..files import read_bounded
+from ..formats import settings
 
 DEFAULT = "default"
 

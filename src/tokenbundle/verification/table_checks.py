@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ..families import Reference
-from ..remote.bundle_bpe import MAX_IDS
+from ..formats.basics import MAX_IDS
 from ..report import Check, Finding, Part
 from .differences import CONTROL_REMEDY, REBUILD, TABLE_REMEDY, mismatch
 from .reader import Reader

@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 from jinja2 import nodes
 
-from ..families.reference import attempt
+from ..formats.reference import attempt
 
 _NOT_VARIABLES = {
     *("messages", "tools", "documents", "add_generation_prompt", "continue_final_message", "conversations"),

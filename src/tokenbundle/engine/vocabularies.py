@@ -1,0 +1,176 @@
+"""Builds the engine's encoder for a tokenizer's vocabulary, where the engine knows its kind."""
+
+import os
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
+from operator import add
+from typing import Any
+
+import numpy as np
+import orjson
+
+from ..errors import BundleError
+from ..formats.basics import ALPHABET, Item, unspell
+from ..formats.patterns import GPT2_PATTERN, steps_of
+from .portable import PortableEncoder
+
+native: Any
+try:
+    from .. import _engine as native  # type: ignore[no-redef]
+except ImportError:  # The package was installed with no compiler.
+    native = None
+
+ENGINE_VARIABLE = "TOKENBUNDLE_ENGINE"
+_NORMAL_FORMS = ("NFC", "NFD", "NFKC", "NFKD")
+
+
+class EngineChoiceError(BundleError, RuntimeError):
+    """The environment asks for an engine that cannot be had."""
+
+
+def forced_path() -> str:
+    forced = os.environ.get(ENGINE_VARIABLE, "")
+    if forced not in ("", "native", "portable"):
+        raise EngineChoiceError(f"{ENGINE_VARIABLE} is {forced!r}; set it to 'native' or 'portable', or unset it.")
+    if forced == "native" and native is None:
+        raise EngineChoiceError(f"{ENGINE_VARIABLE} is 'native', but the engine is not installed; unset the variable.")
+    return forced
+
+
+class Vocabulary:
+    """Ordinary text to ids. `encoder` has the interface of the engine's `Encoder`, and raises `UnicodeError` too."""
+
+    is_native = True
+    normal_form: str | None = None
+    adds_space = False
+    separates_parts = True  # The text on each side of an added token is encoded by itself.
+
+    def __init__(self, encoder: Any, *, is_native: bool = True, separates_parts: bool = True) -> None:
+        self.encoder = self.bare_encoder = encoder
+        self.is_native, self.separates_parts = is_native, separates_parts
+
+
+class _ChangingEncoder:
+    """An encoder whose texts are changed first."""
+
+    def __init__(self, encoder: Any, change: Callable[[str], str]) -> None:
+        self._encoder, self._change = encoder, change
+
+    def encode(self, text: str) -> list[int]:
+        return self._encoder.encode(self._change(text) if isinstance(text, str) else text)
+
+    def encode_rows(self, items: Sequence[Item], limit: int | None, threads: int) -> Any:
+        changed = [self._change(item) if isinstance(item, str) else item for item in items]
+        return self._encoder.encode_rows(changed, limit, threads)
+
+
+class ByteLevelVocabulary(Vocabulary):
+    """That of a `tokenizers` backend. Its encoder is built when it is first used."""
+
+    def __init__(self, tokenizer: Any, splitter: str, normal_form: str | None, adds_space: bool) -> None:
+        self._model, self._normalizer = tokenizer.backend_tokenizer.model, tokenizer.backend_tokenizer.normalizer
+        self._splitter, self._prepare = splitter, tokenizer.prepare_text
+        self.normal_form, self.adds_space = normal_form, adds_space
+
+    @cached_property
+    def bare_encoder(self) -> Any:
+        model = orjson.loads(self._model.__getstate__())
+        vocab, halves = model["vocab"], list(chain.from_iterable(model["merges"]))
+        tokens = dict(zip(vocab.values(), map(unspell, vocab), strict=True))
+        lefts, rights = halves[::2], halves[1::2]
+        columns = [list(map(vocab.__getitem__, names)) for names in (lefts, rights, map(add, lefts, rights))]
+        merges = np.ascontiguousarray(np.array(columns, np.uint32).T.reshape(-1, 3))
+        rule = "library, whole" if model["ignore_merges"] else "library"
+        return native.Encoder(list(map(tokens.get, range(max(tokens) + 1))), merges, rule, self._splitter)
+
+    @cached_property
+    def encoder(self) -> Any:
+        encoder = self.bare_encoder
+        if self.adds_space:
+            encoder = _ChangingEncoder(encoder, lambda text: text if text[:1] in ("", " ") else f" {text}")
+        if self.normal_form:
+            encoder = _ChangingEncoder(encoder, self._to_nfc if self.normal_form == "NFC" else self._normalize)
+        return encoder
+
+    def _normalize(self, text: str) -> str:
+        """The library's tables are those of Unicode 9. A text that is normal for Python is so for it too."""
+        if unicodedata.is_normalized(self.normal_form, text):  # type: ignore[arg-type]
+            return text
+        text.encode()  # For a lone surrogate the library raises an error that does not say so.
+        return self._normalizer.normalize_str(self._prepare(text))
+
+    def _to_nfc(self, text: str) -> str:
+        """Most text is in NFC already. The engine finds the few stretches that may not be."""
+        parts, done = [], 0
+        for start, end in native.unsettled_spans(text):
+            if (normal := self._normalize(text[start:end])) != text[start:end]:
+                parts += [text[done:start], normal]
+                done = end
+        return "".join([*parts, text[done:]]) if parts else text
+
+
+def _digit_pattern() -> str:
+    """The library's regexes know Unicode 16, but its `Digits` that of its compiler, which may have 13 more."""
+    from tokenizers.pre_tokenizers import Digits
+
+    knows_17 = len(Digits(individual_digits=True).pre_tokenize_str("\U00011de0" * 2)) == 2
+    return r"[\p{N}\x{11de0}-\x{11de9}\x{16ff4}-\x{16ff6}]" if knows_17 else r"\p{N}"
+
+
+def _splitter_name(steps: Sequence[Mapping[str, Any]]) -> str | None:
+    """The engine's name for the splitting, leaving a prefix space aside."""
+    *splits, last = steps
+    if last["type"] != "ByteLevel" or (splits and last["add_prefix_space"]):
+        return None
+    patterns = [GPT2_PATTERN] * last["use_regex"]
+    for step in reversed(splits):
+        # A pattern that the engine knows by itself matches all text, so to keep only its matches loses nothing.
+        keeps_matches = step.get("behavior") == "Removed" and step.get("invert") and len(splits) + len(patterns) == 1
+        if step["type"] == "Split" and (step["behavior"] == "Isolated" or keeps_matches) and "Regex" in step["pattern"]:
+            patterns.insert(0, step["pattern"]["Regex"])
+        elif step["type"] == "Digits" and step["individual_digits"]:
+            patterns.insert(0, _digit_pattern())
+        else:
+            return None
+    return native.splitter_for(patterns) if patterns else None
+
+
+def _of_backend(tokenizer: Any) -> Vocabulary | None:
+    backend = tokenizer.backend_tokenizer
+    model = backend.model
+    if type(model).__name__ != "BPE" or backend.pre_tokenizer is None or model.dropout:
+        return None
+    if model.continuing_subword_prefix or model.end_of_word_suffix:
+        return None
+    if (model.unk_token or model.byte_fallback) and None in map(model.token_to_id, ALPHABET):
+        return None
+    normalizer = orjson.loads(backend.normalizer.__getstate__()) if backend.normalizer is not None else None
+    forms = [step["type"] for step in normalizer.get("normalizers", [normalizer])] if normalizer else []
+    steps = steps_of(orjson.loads(backend.pre_tokenizer.__getstate__()))
+    if len(forms) > 1 or not set(forms) <= set(_NORMAL_FORMS) or not (steps and (name := _splitter_name(steps))):
+        return None
+    return ByteLevelVocabulary(tokenizer, name, forms[0] if forms else None, steps[-1]["add_prefix_space"])
+
+
+def vocabulary_of(tokenizer: Any, forced: str) -> Vocabulary | None:
+    """None if the class itself is the fastest way to its ids."""
+    has_engine = native is not None and forced != "portable"
+    if hasattr(tokenizer, "sp_model") and not tokenizer.is_fast:
+        model = tokenizer.sp_model
+        found = native.sentencepiece_encoder(model.serialized_model_proto()) if has_engine else None
+        encoder = found or PortableEncoder(model.encode, releases_gil=True)
+        return Vocabulary(encoder, is_native=bool(found), separates_parts=False)
+    if has_engine and tokenizer.is_fast and (vocabulary := _of_backend(tokenizer)):
+        return vocabulary
+    if has_engine and hasattr(tokenizer, "merges") and not tokenizer.is_fast:
+        merges = np.array(tokenizer.merges, np.uint32).reshape(-1, 3)
+        return Vocabulary(native.Encoder(tokenizer.tokens, merges, "order", "curriculum"))
+    is_ranks = hasattr(tokenizer, "ranks")
+    if forced == "native" and (is_ranks or hasattr(tokenizer, "control_ids") and tokenizer.is_fast):
+        raise EngineChoiceError(f"{ENGINE_VARIABLE} is 'native', but the engine does not know this split pattern.")
+    if tokenizer.is_fast:
+        return None
+    encoder = PortableEncoder(tokenizer.encode_whole, releases_gil=is_ranks)
+    return Vocabulary(encoder, is_native=False, separates_parts=not is_ranks)

@@ -1,0 +1,1 @@
+"""Chat templates as a source gets them, and the conversations of a corpus."""

@@ -1,0 +1,1 @@
+"""Learns a vocabulary: one module for each library that does the learning."""

@@ -1,0 +1,83 @@
+"""Restates a vocabulary of ranks as a `tokenizer.json` that gives the same ids."""
+
+import heapq
+import json
+from collections.abc import Mapping
+
+from .basics import MAX_IDS, Added, spell
+from .patterns import BYTES_ONLY, library_pattern, pre_tokenizer_of
+from .ranks import RankVocabulary
+
+_SHORT_BYTES = 32
+_NO_RANK = MAX_IDS
+
+
+def _last_merge(token: bytes, ranks: Mapping[bytes, int]) -> tuple[bytes, bytes] | None:
+    """Merges the token's bytes as tiktoken would, until two parts are left. None if merging stops before that."""
+    if len(token) > _SHORT_BYTES:
+        return _last_merge_of_long(token, ranks)
+    parts, rank_of = [token[at : at + 1] for at in range(len(token))], ranks.get
+    pair_ranks = [rank_of(token[at : at + 2], _NO_RANK) for at in range(len(token) - 1)]
+    while len(pair_ranks) > 1 and (lowest := min(pair_ranks)) != _NO_RANK:
+        at = pair_ranks.index(lowest)
+        parts[at] = merged = parts[at] + parts.pop(at + 1)
+        del pair_ranks[at]
+        if at:
+            pair_ranks[at - 1] = rank_of(parts[at - 1] + merged, _NO_RANK)
+        if at < len(pair_ranks):
+            pair_ranks[at] = rank_of(merged + parts[at + 1], _NO_RANK)
+    return (parts[0], parts[1]) if len(parts) == 2 else None
+
+
+def _last_merge_of_long(token: bytes, ranks: Mapping[bytes, int]) -> tuple[bytes, bytes] | None:
+    """The pairs that could merge wait in a heap. Searching all the parts at each step took 4 s for a token of 16 kB."""
+    size = len(token)
+    end_of = {start: start + 1 for start in range(size)}  # each part, by where it starts
+    start_of = {end: end - 1 for end in range(1, size + 1)}  # and by where it ends
+    pairs: list[tuple[int, int, int]] = []  # the rank, start and end of two parts together
+
+    def offer(start: int, end: int) -> None:
+        if (rank := ranks.get(token[start:end])) is not None:
+            heapq.heappush(pairs, (rank, start, end))
+
+    for start in range(size - 1):
+        offer(start, start + 2)
+    while pairs and len(end_of) > 2:
+        _, start, end = heapq.heappop(pairs)
+        middle = end_of.get(start)
+        if middle is None or end_of.get(middle) != end:
+            continue  # One of the two has been merged with another part since.
+        del end_of[middle], start_of[middle]
+        end_of[start], start_of[end] = end, start
+        if start > 0:
+            offer(start_of[start], end)
+        if end < size:
+            offer(start, end_of[end])
+    return (token[: end_of[0]], token[end_of[0] :]) if len(end_of) == 2 else None
+
+
+def tokenizer_json_of(
+    vocabulary: RankVocabulary, normal_form: str | None = None, tokens: Mapping[int, Added] | None = None
+) -> str | None:
+    """None if `tokenizers` may read the split pattern in another way. `tokens` has any added ones with other flags."""
+    ranks, pattern, control_ids = vocabulary
+    if (restated := library_pattern(pattern)) is None:
+        return None
+    by_rank = sorted(ranks, key=ranks.__getitem__)
+    pairs = filter(None, (_last_merge(token, ranks) for token in by_rank))
+    merges = [(spell(left), spell(right)) for left, right in pairs]
+    vocab = {spell(token): ranks[token] for token in by_rank}
+    # tiktoken gives a piece that is a token as that token, even if no merge reaches it.
+    has_unreached_tokens = 256 + len(merges) + ("" in vocab) < len(vocab)
+    added = dict(sorted(control_ids.items(), key=lambda item: item[1]))
+    # `tokenizers` numbers added tokens on from the model's own, so ids with gaps must be in the model.
+    if list(added.values()) != list(range(len(vocab), len(vocab) + len(added))):
+        vocab |= added
+    description = {
+        "added_tokens": [{"id": i, **(tokens or {}).get(i, Added(name))._asdict()} for name, i in added.items()],
+        "normalizer": normal_form and {"type": normal_form},
+        "pre_tokenizer": pre_tokenizer_of(restated),
+        "decoder": BYTES_ONLY,
+        "model": {"type": "BPE", "vocab": vocab, "merges": merges, "ignore_merges": has_unreached_tokens},
+    }
+    return json.dumps(description, ensure_ascii=False)
