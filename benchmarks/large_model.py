@@ -44,7 +44,7 @@ def write_model(folder: Path, gigabytes: float) -> None:
         write_shard(folder / name, shapes)
     index = {"weight_map": {tensor: name for name, shapes in files.items() for tensor in shapes}}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
-    config = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "vocab_size": ROWS, "hidden_size": WIDTH}
+    config = {"architectures": ["FilledModel"], "model_type": "filled", "vocab_size": ROWS, "hidden_size": WIDTH}
     (folder / "config.json").write_text(json.dumps(config | {"eos_token_id": [32_759, 32_763]}))
 
 
