@@ -107,9 +107,9 @@ def test_a_repo_with_only_a_pickle_loads_without_the_package(bundles, tmp_path, 
 
 def test_a_forced_engine_that_is_missing_is_an_error(bundles, monkeypatch):
     monkeypatch.setattr("tokenbundle.engine.vocabularies.native", None)
-    for value, error in (("native", RuntimeError), ("fast", RuntimeError)):
+    for value in ("native", "fast"):
         monkeypatch.setenv("TOKENBUNDLE_ENGINE", value)
-        with pytest.raises(error, match="TOKENBUNDLE_ENGINE"):
+        with pytest.raises(ValueError, match="TOKENBUNDLE_ENGINE"):
             NanoChatTokenizer.from_pretrained(bundles["nanochat"])("a")
 
 

@@ -67,10 +67,14 @@ DIFFERENCES = {
     "create_token_type_ids_from_sequences": "the same",
     "prepare_for_model": "the same, since it calls those two",
     "convert_to_native_format": "ours leaves `tokenizer.json` as it is",
+    "deprecation_warnings": "on transformers 4, `pad` notes a warning only for a class whose name ends in Fast",
     "from_pretrained": "it needs a folder; the fixtures call it",
     "register_for_auto_class": "it changes the class; AutoTokenizer calls it",
 }
-DENDRO_DIFFERENCES = {"convert_tokens_to_ids": "an unknown token has the id of EOS, as Dendro's own class gave it"}
+DENDRO_DIFFERENCES = {
+    "convert_tokens_to_ids": "an unknown token has the id of EOS, as Dendro's own class gave it",
+    "train_new_from_iterator": "the vocabulary is fixed",
+}
 
 
 @pytest.fixture(scope="module", params=[(name, way) for name in FAST for way in ("installed", "hidden")], ids="-".join)
@@ -163,6 +167,10 @@ def test_a_processor_gets_the_stock_mask(pair):
         options = {"tokenize": True, "return_dict": True, "return_assistant_tokens_mask": True}
         return dict(Processor(tokenizer, TEMPLATE).apply_chat_template([chat], **options))
 
+    if transformers.__version__ < "5":  # Its processors know a fast class only by a name that ends in "Fast".
+        with pytest.raises(ValueError, match="slow tokenizers"):
+            masked(pair[0]())
+        return
     found = masked(pair[0]())
     assert found == masked(pair[1]()) and 1 in found["assistant_masks"][0]
 

@@ -102,7 +102,7 @@ class ClassCopy:
             add_special_tokens=adds_markers,
             truncation=shape.strategy,
             max_length=shape.max_length,
-            return_token_type_ids=True,
+            return_token_type_ids=adds_markers,  # transformers 4 refuses them otherwise.
             verbose=False,
         )
         row = [_Token(i) if i >= 0 else texts[~i % 2][~i // 2] for i in laid_out["input_ids"]]
@@ -113,7 +113,7 @@ class ClassCopy:
                 "tokens": tokenizer.convert_ids_to_tokens([token.id for token in row]),
                 "offsets": [token.span for token in row],
                 "words": [token.word for token in row],
-                "type_ids": laid_out["token_type_ids"],
+                "type_ids": laid_out.get("token_type_ids") or [0] * len(row),
                 "attention_mask": [1] * len(row),
                 "special_tokens_mask": [int(token.sequence is None) for token in row],
                 "sequence_ranges": {

@@ -26,7 +26,7 @@ ENGINE_VARIABLE = "TOKENBUNDLE_ENGINE"
 _NORMAL_FORMS = ("NFC", "NFD", "NFKC", "NFKD")
 
 
-class EngineChoiceError(BundleError, RuntimeError):
+class EngineChoiceError(BundleError, ValueError):
     """The environment asks for an engine that cannot be had."""
 
 

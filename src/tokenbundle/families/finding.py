@@ -149,6 +149,8 @@ def _read(source: str | os.PathLike[str], options: Options) -> Source:
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}; check the path." if error.filename else str(error)
         raise BundleError(cause) from error
+    except BundleError:
+        raise
     except (ValueError, RuntimeError) as error:
         raise BundleError(str(error) if str(path) in str(error) else f"{path}: {error}") from error
     except (TypeError, AttributeError, LookupError) as error:
