@@ -316,6 +316,10 @@ def _check_field(name: object) -> None:
         raise TemplateError(f"a namespace cannot have the field {name!r}; give it a name with no leading underscore")
 
 
+class TemplateTimeout(TemplateError):
+    """A template has run past its time."""
+
+
 class _GenerationTag(Extension):
     tags = {"generation"}
 
@@ -360,7 +364,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def call(self, context: Context, function: Value, /, *args: Value, **kwargs: Value) -> Value:
         if time.monotonic() > context.resolve(_DEADLINE):
-            raise TemplateError(f"it has run for {MAX_SECONDS} s; look for a loop that does not end")
+            raise TemplateTimeout(f"it has run for {MAX_SECONDS} s; look for a loop that does not end")
         method: Value = getattr(function, "__wrapped__", function)  # The sandbox wraps `format`.
         whole = getattr(method, "__self__", None)
         if not isinstance(whole, str):

@@ -313,13 +313,13 @@ def _rehearsal_hub(target: Target, content: Place | None) -> Iterator[LocalHub]:
     if content is not None:
         refuse_empty(content)
     if (folder := _path(content)) and not folder.is_dir():
-        raise BundleError(f"{content}: not a folder; give --rehearse-on a clone or a download of the repo.")
+        raise BundleError("not a folder", "give --rehearse-on a clone or a download of the repo.", place=content)
     with LocalHub() as hub:
         if folder or target.needs_repo:
             try:
                 hub.add_repo(target.repo_id, folder, private=not target.public, branch=target.revision)
             except OSError as error:
-                raise BundleError(f"{error.filename or folder}: {error.strerror}; check the folder.") from error
+                raise BundleError(f"{error.strerror}", "check the folder.", place=error.filename or folder) from error
         yield hub
 
 
@@ -342,7 +342,7 @@ def _verify_download(
                     commit.lend(bundle, folder)
                 download = commit.as_repo(folder)
             if not (sent := read_manifest(bundle)) or read_manifest(folder) != sent:
-                raise BundleError(f"{download.label}: the Hub gives back another {MANIFEST}; run it again.")
+                raise BundleError(f"the Hub gives back another {MANIFEST}", "run it again.", place=download.label)
             report = verify_repo(download, dataclasses.replace(checks, is_copy=True))
             if isinstance(place, Workspace):
                 place.fill(names)

@@ -49,7 +49,9 @@ class Child:
                     start_new_session=True,  # so that it can be killed with all that it starts
                 )
         except OSError as error:
-            raise BundleError(f"{python}: cannot be started ({error.strerror}); name a Python program.") from error
+            raise BundleError(
+                f"cannot be started ({error.strerror})", "name a Python program.", place=python
+            ) from error
 
     @property
     def pipes(self) -> tuple[IO[bytes], IO[bytes]]:
@@ -111,17 +113,17 @@ class Fork:
 def _failure(python: str, status: int | None, log: bytes) -> BundleError:
     start = f"the checking process ({python})"
     if status is None:
-        return BundleError(f"{start} has stopped answering; run it again.")
+        return BundleError(f"{start} has stopped answering", "run it again.")
     lines = [line for line in log.decode("utf-8", "replace").splitlines() if line.strip()]
     lines = [line for line in lines if "RUST_BACKTRACE" not in line]
     if status >= 0:
         return BundleError(f"{start} ended with status {status}: {reason(lines[-1]) if lines else 'no message'}.")
     if status == -signal.SIGKILL:
-        return BundleError(f"{start} was killed, as happens when memory runs out; free some and run it again.")
+        return BundleError(f"{start} was killed, as happens when memory runs out", "free some and run it again.")
     last_words = f", after: {reason(lines[-1])}" if lines else ""
     return BundleError(
-        f"{start} died of signal {-status} ({signal.strsignal(-status)}){last_words}; "
-        "if it does so again, check the packages in that environment."
+        f"{start} died of signal {-status} ({signal.strsignal(-status)}){last_words}",
+        "if it does so again, check the packages in that environment.",
     )
 
 

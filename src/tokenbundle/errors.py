@@ -4,7 +4,11 @@ from collections.abc import Iterator
 
 
 class BundleError(Exception):
-    """A command could not run. The message is one line: what is wrong, where, and what to do."""
+    """A command could not run. As text it is one line: where, what is wrong, and what to do."""
+
+    def __init__(self, cause: str, remedy: str = "", *, place: object = None) -> None:
+        self.cause, self.remedy, self.place = cause, remedy, place
+        super().__init__((cause if place is None else f"{place}: {cause}") + (f"; {remedy}" if remedy else ""))
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -11,4 +11,4 @@ def optional_package(name: str, extra: str) -> Any:
         return importlib.import_module(name)
     except ImportError as error:
         package = name.removesuffix(".parquet")
-        raise BundleError(f"this needs {package}; install tokenbundle with its `{extra}` extra.") from error
+        raise BundleError(f"this needs {package}", f"install tokenbundle with its `{extra}` extra.") from error

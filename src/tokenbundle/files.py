@@ -20,10 +20,10 @@ def read_bounded(path: Path) -> bytes:
     """The bytes of a JSON file, if they are within the limit."""
     try:
         if path.stat().st_size > MAX_JSON_BYTES:
-            raise BundleError(f"{path}: over the limit of {MAX_JSON_BYTES >> 20} MB for JSON; check the path.")
+            raise BundleError(f"over the limit of {MAX_JSON_BYTES >> 20} MB for JSON", "check the path.", place=path)
         return path.read_bytes()
     except OSError as error:
-        raise BundleError(f"{path}: {error.strerror}; check the path.") from error
+        raise BundleError(f"{error.strerror}", "check the path.", place=path) from error
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -31,9 +31,9 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         data = json.loads(read_bounded(path))
     except (ValueError, RecursionError) as error:
-        raise BundleError(f"{path}: not valid JSON ({error}); restore the file.") from error
+        raise BundleError(f"not valid JSON ({error})", "restore the file.", place=path) from error
     if not isinstance(data, dict):
-        raise BundleError(f"{path}: not a JSON object; restore the file.")
+        raise BundleError("not a JSON object", "restore the file.", place=path)
     return data
 
 

@@ -84,5 +84,7 @@ class Folder:
     def refuse_edited_manifest(self) -> None:
         if self.manifest and (keys := unknown_keys(self.path)):
             raise BundleError(
-                f"{self.path / MANIFEST}: its key {keys[0]!r} is not ours, and would be lost; move it to another file."
+                f"its key {keys[0]!r} is not ours, and would be lost",
+                "move it to another file.",
+                place=self.path / MANIFEST,
             )

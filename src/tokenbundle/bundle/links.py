@@ -41,6 +41,7 @@ def refuse_links_out(folder: Path, names: Iterable[str], remedy: str = "put a co
         link = link_out(folder, name)
         if link and not any(map(_real(link).is_relative_to, _blob_stores(folder))):
             raise BundleError(
-                f"{link}: this link leads out of the folder, and is not followed; if you mean to publish what it "
-                f"leads to, {remedy}."
+                "this link leads out of the folder, and is not followed",
+                f"if you mean to publish what it leads to, {remedy}.",
+                place=link,
             )

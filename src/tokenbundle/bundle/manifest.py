@@ -96,12 +96,12 @@ def read_manifest(folder: Path) -> Manifest | None:
 
     def malformed(key: str, detail: str) -> BundleError:
         return BundleError(
-            f"{path}: its {key!r} is missing or malformed ({detail}); pack the source into a new folder."
+            f"its {key!r} is missing or malformed ({detail})", "pack the source into a new folder.", place=path
         )
 
     data = {"format_version": None} | read_json(path)
     if type(version := data["format_version"]) is int and version > FORMAT_VERSION:
-        raise BundleError(f"{path}: format {version} is newer than this release reads; upgrade tokenbundle.")
+        raise BundleError(f"format {version} is newer than this release reads", "upgrade tokenbundle.", place=path)
     try:
         manifest = msgspec.convert(data, Manifest)
     except msgspec.ValidationError as error:

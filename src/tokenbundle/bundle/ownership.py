@@ -78,7 +78,7 @@ def plan_files(owners: Owners, hashes: Mapping[str, str], *, replaceable: Collec
         if (found := place.sha256(name)) == digest:
             continue
         if obstacle := place.obstacle(name):
-            raise BundleError(f"{obstacle}; move it, or choose another place.")
+            raise BundleError(f"{obstacle}", "move it, or choose another place.")
         if found and name not in replaceable and not owners.is_ours(name):
             raise BundleError(_clash(place, name))
         written[name] = digest
@@ -142,7 +142,7 @@ def with_manifest(plan: BundlePlan, place: Destination, digest: str) -> BundlePl
 def plan_new_folder(folder: Folder, hashes: Mapping[str, str]) -> Plan:
     """For `train` and `export`, which replace nothing. The folder may hold their result from an interrupted run."""
     if any(folder.sha256(name) != hashes.get(name, "") for name in folder.names):
-        raise BundleError(f"{folder.path}: the folder is not empty; name a new one.")
+        raise BundleError("the folder is not empty", "name a new one.", place=folder.path)
     return plan_files(Owners(folder), hashes)
 
 

@@ -114,7 +114,7 @@ class Repacker:
             return
         if self._bundle.read(TEMPLATE).decode("utf-8-sig", "replace").splitlines() != template.splitlines():
             path = self._bundle.path / TEMPLATE
-            raise BundleError(f"{path}: it is yours, and --chat-template would replace it; move it away.")
+            raise BundleError("it is yours, and --chat-template would replace it", "move it away.", place=path)
 
     def _rewrite(self, name: str, theirs: Mapping[str, Any], merged: Mapping[str, Any]) -> None:
         write_json(self._staging / name, merged)
@@ -144,8 +144,9 @@ class Repacker:
             for name in sorted(filter(is_weights, {*earlier.files, *weights})):
                 if earlier.files.get(name) != bundle.sha256(name):
                     raise BundleError(
-                        f"{bundle.path / name}: not the weights that {MANIFEST} records; pack the source into a new "
-                        f"folder, or delete {MANIFEST} if you have trained them further."
+                        f"not the weights that {MANIFEST} records",
+                        f"pack the source into a new folder, or delete {MANIFEST} if you have trained them further.",
+                        place=bundle.path / name,
                     )
 
     def take_model(self, names: Collection[str]) -> dict[str, Any] | None:
@@ -173,8 +174,9 @@ class Repacker:
             self.take(CONFIG)
         elif self._in_place and self._bundle.is_linked(CONFIG):
             raise BundleError(
-                f"{self._bundle.path / CONFIG}: this link's target has the earlier names of our classes, and nothing "
-                "is written through a link; put a copy in its place, or pack into another folder."
+                "this link's target has the earlier names of our classes, and nothing is written through a link",
+                "put a copy in its place, or pack into another folder.",
+                place=self._bundle.path / CONFIG,
             )
         elif self._is_theirs(CONFIG):
             self._refuse_link(CONFIG)

@@ -92,7 +92,7 @@ class Workspace:
             if all(map(may_be_in_a_repo, names)) and not any(link_out(self.out, name) for name in paths):
                 return journal
         raise BundleError(
-            f"{path}: an interrupted command cannot be undone with it; take what you need, and delete it."
+            "an interrupted command cannot be undone with it", "take what you need, and delete it.", place=path
         )
 
 
@@ -122,9 +122,9 @@ def locked(out: Path) -> Iterator[None]:
     """Keeps other commands out of a folder. It makes the folder if need be, and removes it if it stays empty."""
     work = out / WORK
     if os.path.lexists(out) and not out.is_dir():
-        raise BundleError(f"{out}: a file is in the way; name a folder.")
+        raise BundleError("a file is in the way", "name a folder.", place=out)
     if work.is_symlink() or (work / _LOCK).is_symlink():
-        raise BundleError(f"{work}: a link is in the way of tokenbundle's own files; move it.")
+        raise BundleError("a link is in the way of tokenbundle's own files", "move it.", place=work)
     made = [folder for folder in (out.absolute(), *out.absolute().parents) if not folder.exists()]
     lock = filelock.FileLock(work / _LOCK, timeout=0)
     try:
@@ -132,7 +132,9 @@ def locked(out: Path) -> Iterator[None]:
             work.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except (filelock.Timeout, FileNotFoundError) as error:  # The latter if the other is just clearing up.
-            raise BundleError(f"{out}: another tokenbundle command is writing here; wait for it to end.") from error
+            raise BundleError(
+                "another tokenbundle command is writing here", "wait for it to end.", place=out
+            ) from error
         except OSError as error:
             raise _not_written(out, error) from error
         try:
@@ -148,7 +150,7 @@ def locked(out: Path) -> Iterator[None]:
 
 def _not_written(out: Path, error: OSError) -> BundleError:
     place = f"{error.filename}: " if error.filename and WORK not in str(error.filename) else ""
-    return BundleError(f"{out}: not written ({place}{error.strerror or error}); mend that and run it again.")
+    return BundleError(f"not written ({place}{error.strerror or error})", "mend that and run it again.", place=out)
 
 
 @contextmanager
@@ -171,7 +173,7 @@ def workspace(out: Path, *, must_be_empty: bool = False) -> Iterator[Workspace]:
         try:
             space.restore()
             if must_be_empty and not was_clearing_up and set(os.listdir(out)) - {WORK}:
-                raise BundleError(f"{out}: the folder is not empty; name a new one.")
+                raise BundleError("the folder is not empty", "name a new one.", place=out)
             space.staging.mkdir()
             yield space
         finally:
@@ -185,7 +187,9 @@ def unchanging(folder: Path) -> Iterator[None]:
     def state() -> tuple[int, int] | None:
         if os.path.exists(folder / WORK / _JOURNAL):
             raise BundleError(
-                f"{folder}: a command that writes here is running, or was interrupted; wait for it, or run it again."
+                "a command that writes here is running, or was interrupted",
+                "wait for it, or run it again.",
+                place=folder,
             )
         with suppress(OSError):
             found = (folder / MANIFEST).stat()
@@ -194,7 +198,7 @@ def unchanging(folder: Path) -> Iterator[None]:
 
     def check() -> None:
         if state() != before:
-            raise BundleError(f"{folder}: another command changed it while it was being read; run this one again.")
+            raise BundleError("another command changed it while it was being read", "run this one again.", place=folder)
 
     before = state()
     try:

@@ -33,9 +33,11 @@ class EngineChoiceError(BundleError, ValueError):
 def forced_path() -> str:
     forced = os.environ.get(ENGINE_VARIABLE, "")
     if forced not in ("", "native", "portable"):
-        raise EngineChoiceError(f"{ENGINE_VARIABLE} is {forced!r}; set it to 'native' or 'portable', or unset it.")
+        raise EngineChoiceError(f"{ENGINE_VARIABLE} is {forced!r}", "set it to 'native' or 'portable', or unset it.")
     if forced == "native" and native is None:
-        raise EngineChoiceError(f"{ENGINE_VARIABLE} is 'native', but the engine is not installed; unset the variable.")
+        raise EngineChoiceError(
+            f"{ENGINE_VARIABLE} is 'native', but the engine is not installed", "unset the variable."
+        )
     return forced
 
 

@@ -139,7 +139,7 @@ def _read_file(path: Path, config: Mapping[str, Any], options: Options) -> Sourc
     if form == "ranks":
         own = parse_ranks(data, path)
         if options.regex is None:
-            raise BundleError(f"{path}: a rank file does not hold its split pattern; pass {CHOICE}.")
+            raise BundleError("a rank file does not hold its split pattern", f"pass {CHOICE}.", place=path)
         return _of_ranks(RankVocabulary(own, options.regex, {}), rank_reference.read_ranks(path), config, options, path)
     if form == "minbpe":
         return _of_minbpe(bpe_files.parse_minbpe(data, path), config, options, path)

@@ -67,7 +67,7 @@ class TrainingJob:
 
     def too_few(self, lacking: int) -> BundleError:
         most = self.vocab_size + len(self.new_tokens) - lacking
-        return BundleError(f"the corpus has pairs for only {most:,} ids; lower --vocab-size, or add text.")
+        return BundleError(f"the corpus has pairs for only {most:,} ids", "lower --vocab-size, or add text.")
 
 
 @dataclass(frozen=True)

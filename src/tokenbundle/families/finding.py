@@ -65,26 +65,36 @@ def family_of(path: Path) -> Family:
         if family := _folder_family(path):
             return family
         if others := [file.name for file in sorted(path.iterdir()) if any(each.owns(file) for each in FAMILIES)]:
-            raise BundleError(f"{path}: no file here has a usual name; give the one to pack, such as {others[0]}.")
+            raise BundleError(
+                "no file here has a usual name", f"give the one to pack, such as {others[0]}.", place=path
+            )
         if any(path.glob("model_*.pt")):
-            raise BundleError(f"{path}: {_ONLY_WEIGHTS}")
+            raise BundleError(_ONLY_WEIGHTS, place=path)
         if inner := _latest_inside(path, _folder_family):
             model = f", and pass --model {path}" if any(path.glob("*.safetensors")) else ""
-            raise BundleError(f"{path}: the tokenizer is not in this folder but below it; name {inner}{model}.")
+            raise BundleError("the tokenizer is not in this folder but below it", f"name {inner}{model}.", place=path)
         if any(path.glob("*.safetensors")):
-            raise BundleError(f"{path}: no tokenizer is in this folder; name its tokenizer, and pass --model {path}.")
+            raise BundleError(
+                "no tokenizer is in this folder", f"name its tokenizer, and pass --model {path}.", place=path
+            )
         if inner := _latest_inside(path, lambda folder: any(folder.glob("*.safetensors"))):
-            raise BundleError(f"{path}: no tokenizer is in this folder; name its tokenizer, and pass --model {inner}.")
-        raise BundleError(f"{path}: no tokenizer is in this folder; it needs {_KINDS}.")
+            raise BundleError(
+                "no tokenizer is in this folder", f"name its tokenizer, and pass --model {inner}.", place=path
+            )
+        raise BundleError("no tokenizer is in this folder", f"it needs {_KINDS}.", place=path)
     if not path.exists():
-        raise BundleError(f"{path}: no such file or folder; give a path, hf://owner/name, 'dendro' or 'character'.")
+        raise BundleError(
+            "no such file or folder", "give a path, hf://owner/name, 'dendro' or 'character'.", place=path
+        )
     if family := _file_family(path):
         return family
     if path.match("model_*.pt"):
-        raise BundleError(f"{path}: {_ONLY_WEIGHTS}")
+        raise BundleError(_ONLY_WEIGHTS, place=path)
     if path.is_file() and not path.stat().st_size:
-        raise BundleError(f"{path}: the file is empty; copy it again from its source.")
-    raise BundleError(f"{path}: not a kind of file that is a source; give a tokenizer's folder, or in UTF-8 {_KINDS}.")
+        raise BundleError("the file is empty", "copy it again from its source.", place=path)
+    raise BundleError(
+        "not a kind of file that is a source", f"give a tokenizer's folder, or in UTF-8 {_KINDS}.", place=path
+    )
 
 
 class _Unchosen(str):
@@ -157,7 +167,7 @@ def _read(source: str | os.PathLike[str], options: Options) -> Source:
         if not (path.is_dir() and (configs := settings.file_names(path))):
             raise
         place = path / TOKENIZER_CONFIG if TOKENIZER_CONFIG in configs else path / configs[0]
-        raise BundleError(f"{place}: a setting here or beside it is malformed ({error!r}); mend it.") from error
+        raise BundleError(f"a setting here or beside it is malformed ({error!r})", "mend it.", place=place) from error
     if path.is_dir() and found.family.auto_name and bundle_family(path):
         found = _as_saved(found, path)
     return found

@@ -120,12 +120,12 @@ def saved_forms(tokenizer: Any, scratch: Path) -> Iterator[Path]:
     written = attempt(_write, tokenizer, scratch / "saved")
     if isinstance(written, str):
         raise BundleError(
-            f"{name_of(tokenizer)}: it cannot be saved ({written}); give the files that it was made from."
+            f"it cannot be saved ({written})", "give the files that it was made from.", place=name_of(tokenizer)
         )
     if written is None:
         raise BundleError(
-            f"{name_of(tokenizer)} is no source; give a path, or a tokenizer of tiktoken, tokenizers, sentencepiece or "
-            "transformers."
+            f"{name_of(tokenizer)} is no source",
+            "give a path, or a tokenizer of tiktoken, tokenizers, sentencepiece or transformers.",
         )
     yield written
     if getattr(tokenizer, "is_fast", False) and (written / STOCK_FILE).is_file() and not bundle_family(written):

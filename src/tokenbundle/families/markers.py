@@ -23,7 +23,7 @@ def marker_id(role: str, name: str, added: Mapping[str, int], ordinary: Mapping[
     cause = "is an ordinary token" if name in ordinary else "is not one of its tokens"
     listed = ", ".join(map(repr, list(added)[:6])) + (", ..." if len(added) > 6 else "")
     choice = f"name one of {listed}, or " if added else ""
-    raise BundleError(f"{place}: --{role} {name!r} {cause}; {choice}also pass --special {name!r}.")
+    raise BundleError(f"--{role} {name!r} {cause}", f"{choice}also pass --special {name!r}.", place=place)
 
 
 def chosen_frame(frame: Frame, ids: Mapping[str, int | None], options: Options, place: object) -> Frame:
@@ -35,7 +35,9 @@ def chosen_frame(frame: Frame, ids: Mapping[str, int | None], options: Options, 
         if given and role not in options.markers:
             return given
         if (marker := ids[role]) is None:
-            raise BundleError(f"{place}: it has no {role.upper()} token for --add-{role}; name one with --{role}.")
+            raise BundleError(
+                f"it has no {role.upper()} token for --add-{role}", f"name one with --{role}.", place=place
+            )
         return [marker]
 
     return side("bos", frame[0], options.add_bos), side("eos", frame[1], options.add_eos)
@@ -43,9 +45,11 @@ def chosen_frame(frame: Frame, ids: Mapping[str, int | None], options: Options, 
 
 def _check_splitting(reference: Reference, options: Options, place: object) -> None:
     if options.regex not in (None, reference.pattern):
-        raise BundleError(f"{place}: it says itself how text is split, and not by that regex; leave --pattern out.")
+        raise BundleError(
+            "it says itself how text is split, and not by that regex", "leave --pattern out.", place=place
+        )
     if options.nfc and reference.normal_form != "NFC":
-        raise BundleError(f"{place}: it says itself how text is normalised, and not by NFC; leave --nfc out.")
+        raise BundleError("it says itself how text is normalised, and not by NFC", "leave --nfc out.", place=place)
 
 
 def _with_tokens(source: Source, options: Options, place: object) -> Source:
@@ -63,7 +67,7 @@ def _with_tokens(source: Source, options: Options, place: object) -> Source:
         tokenizer.add_tokens([AddedToken(**token._asdict())], special_tokens=True)
         if (found := tokenizer.get_added_vocab().get(token.content)) != i:
             cause = "spells other text there" if found is None else f"can only have the next id, {found}"
-            raise BundleError(f"{place}: the control token {token.content!r} {cause}; change that --special.")
+            raise BundleError(f"the control token {token.content!r} {cause}", "change that --special.", place=place)
     for role, name in options.markers.items():
         setattr(tokenizer, f"{role}_token", name)
     return dataclasses.replace(source, reference=dataclasses.replace(reference, added={**reference.added, **new}))
@@ -76,7 +80,9 @@ def _with_frame(source: Source, before: Frame, options: Options, place: object) 
     options = options.over(Options.of({key: True for key in due if getattr(tokenizer, f"{key}_token", False)}))
     frame = chosen_frame(before, {"bos": tokenizer.bos_token_id, "eos": tokenizer.eos_token_id}, options, place)
     if source.family.has_fixed_frame and frame != before:
-        raise BundleError(f"{place}: its calls always add its own BOS and EOS; leave out the options that change them.")
+        raise BundleError(
+            "its calls always add its own BOS and EOS", "leave out the options that change them.", place=place
+        )
     if frame != before:
         tokenizer.add_bos_token, tokenizer.add_eos_token = map(bool, frame)
     elif (options.add_bos, options.add_eos) == (None, None):
@@ -88,7 +94,7 @@ def with_options(source: Source, options: Options, place: object) -> Source:
     _check_splitting(source.reference, options, place)
     if options.no_dummy_prefix:
         if not source.without_dummy_prefix:
-            raise BundleError(f"{place}: only SentencePiece has a dummy prefix; leave --no-dummy-prefix out.")
+            raise BundleError("only SentencePiece has a dummy prefix", "leave --no-dummy-prefix out.", place=place)
         source = source.without_dummy_prefix(source)
     if not source.family.auto_name:
         # With no class of ours to set, its reader has written the options into its files.

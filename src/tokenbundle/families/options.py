@@ -112,10 +112,12 @@ class Options:
         for name, wanted in self.special.items():
             if name in known and wanted not in (None, known[name]):
                 raise BundleError(
-                    f"{place}: it gives {name!r} the id {known[name]}, not {wanted}; leave ={wanted} out."
+                    f"it gives {name!r} the id {known[name]}, not {wanted}", f"leave ={wanted} out.", place=place
                 )
             if name not in known and wanted in used:
-                raise BundleError(f"{place}: another token has the id {wanted}; give {name!r} a free id, or none.")
+                raise BundleError(
+                    f"another token has the id {wanted}", f"give {name!r} a free id, or none.", place=place
+                )
             while next_id in asked:
                 next_id += 1
             ids[name] = known.get(name, next_id if wanted is None else wanted)
@@ -132,7 +134,7 @@ def _in_file(path: Path) -> list[Special]:
     try:
         return parse_special_tokens(read_bounded(path).decode("utf-8-sig"), path)
     except UnicodeDecodeError as error:
-        raise BundleError(f"{path}: byte {error.start} is not UTF-8; save the file as UTF-8.") from error
+        raise BundleError(f"byte {error.start} is not UTF-8", "save the file as UTF-8.", place=path) from error
 
 
 class _Members(list[Any]):
@@ -147,12 +149,12 @@ def parse_special_tokens(text: str, path: Path) -> list[Special]:
         try:
             found = json.loads(text, object_pairs_hook=_Members)
         except (ValueError, RecursionError) as error:
-            raise BundleError(f"{path}: not valid JSON ({error}); mend it, or list one token a line.") from error
+            raise BundleError(f"not valid JSON ({error})", "mend it, or list one token a line.", place=path) from error
         if not isinstance(found, list):
-            raise BundleError(f"{path}: give a JSON object of tokens and their ids, or a list of tokens.")
+            raise BundleError("give a JSON object of tokens and their ids, or a list of tokens.", place=path)
         tokens = found if isinstance(found, _Members) else [(name, None) for name in found]
     if not tokens:
-        raise BundleError(f"{path}: it lists no token; check the path, or leave --special-tokens out.")
+        raise BundleError("it lists no token", "check the path, or leave --special-tokens out.", place=path)
     return tokens
 
 
@@ -161,8 +163,9 @@ def _in_lines(text: str, path: Path) -> Iterator[Special]:
         line = line.strip()
         if re.search(r"[\s\0]|[>\]][,;:][0-9]*$|^[\"'].*[\"'],?$", line):
             raise BundleError(
-                f"{path} line {number}: {line[:60]!r} is not plainly one token; write TOKEN or TOKEN=ID, with no "
-                "space or quotes, or make the file a JSON list."
+                f"{line[:60]!r} is not plainly one token",
+                "write TOKEN or TOKEN=ID, with no space or quotes, or make the file a JSON list.",
+                place=f"{path} line {number}",
             )
         if line:
             yield _in_text(line)
@@ -174,10 +177,12 @@ def _checked(tokens: Iterable[Special], place: str, special: dict[str, int | Non
     for name, i in tokens:
         if not isinstance(name, str) or not 0 < len(name) <= MAX_TOKEN_BYTES or re.search("[\ud800-\udfff]", name):
             raise BundleError(
-                f"{place}: {str(name)[:60]!r} is no token; give text of 1 to {MAX_TOKEN_BYTES} characters."
+                f"{str(name)[:60]!r} is no token", f"give text of 1 to {MAX_TOKEN_BYTES} characters.", place=place
             )
         if i is not None and (type(i) is not int or not 0 <= i < MAX_IDS):
-            raise BundleError(f"{place}: the id of {name!r} is {repr(i)[:60]}; give a whole number below {MAX_IDS:,}.")
+            raise BundleError(
+                f"the id of {name!r} is {repr(i)[:60]}", f"give a whole number below {MAX_IDS:,}.", place=place
+            )
         if special.setdefault(name, i) != i or (i is not None and owners.setdefault(i, name) != name):
-            raise BundleError(f"{place}: {name!r}, or its id, is given twice and in two ways; give each once.")
+            raise BundleError(f"{name!r}, or its id, is given twice and in two ways", "give each once.", place=place)
     return special

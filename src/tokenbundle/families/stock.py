@@ -102,7 +102,7 @@ def _with_markers(saved: Saved, options: Options) -> Mapping[str, bytes]:
     library = Tokenizer.from_str(json.dumps(description))
     for name, i in ids.items():
         if (found := library.token_to_id(name)) != i:
-            raise BundleError(f"{place}: {name!r} can only have the next id, {found}; give it none.")
+            raise BundleError(f"{name!r} can only have the next id, {found}", "give it none.", place=place)
     roles = saved.roles | {f"{role}_token": name for role, name in options.markers.items()}
     if not new and roles == saved.roles and (options.add_bos, options.add_eos) == (None, None):
         return saved.files
@@ -164,7 +164,9 @@ def _with_options(saved: Saved, options: Options) -> Source:
 def without_our_class(source: Source, place: str | os.PathLike[str]) -> Source:
     """A source of another family, for `--no-code`. Its own library still gives the ids that the manifest records."""
     if not source.tokenizer.is_fast:
-        raise BundleError(f"{place}: no {STOCK_FILE} gives its ids exactly, so it needs our code; leave --no-code out.")
+        raise BundleError(
+            f"no {STOCK_FILE} gives its ids exactly, so it needs our code", "leave --no-code out.", place=place
+        )
     with tempfile.TemporaryDirectory(prefix="tokenbundle-") as folder:
         source.save(Path(folder))
         for name in VOCABULARY_FILES:

@@ -54,7 +54,7 @@ def refuse_cut_off(description: Description, added: Mapping[int, Added], path: P
     for name in (name for name in vocab if name not in built):
         if any(name[:cut] in vocab and name[cut:] in vocab for cut in range(1, min(len(name), 256))):
             raise BundleError(
-                f"{path}: no merge builds {name[:40]!r}, so it is cut off; copy it again from its source."
+                f"no merge builds {name[:40]!r}, so it is cut off", "copy it again from its source.", place=path
             )
 
 

@@ -53,7 +53,7 @@ def pattern_of(name_or_regex: str) -> str:
     if name_or_regex in PATTERNS:
         return PATTERNS[name_or_regex]
     if re.fullmatch(r"[\w. -]*", name_or_regex):
-        raise BundleError(f"--pattern {name_or_regex!r}: no pattern has this name; pass {CHOICE}.")
+        raise BundleError(f"--pattern {name_or_regex!r}: no pattern has this name", f"pass {CHOICE}.")
     return name_or_regex
 
 

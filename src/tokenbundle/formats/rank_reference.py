@@ -63,8 +63,9 @@ def check_stock_file(folder: Path, vocabulary: RankVocabulary, normal_form: str 
         stages = [getattr(library, part, None) for library in (found, right)]
         if len({None if stage is None else stage.__getstate__() for stage in stages}) > 1:
             raise BundleError(
-                f"{path}: its {part} is not that of the ranks beside it; name this file as the source if you changed "
-                "it on purpose, or else delete it."
+                f"its {part} is not that of the ranks beside it",
+                "name this file as the source if you changed it on purpose, or else delete it.",
+                place=path,
             )
 
 

@@ -193,12 +193,13 @@ def loaded(files: Mapping[str, bytes], place: Path) -> Any:
     if isinstance(tokenizer, str):
         cause = " ".join(tokenizer.replace(folder, str(place)).split())[:300]
         raise BundleError(
-            f"{place}: transformers cannot load it ({cause}); mend it, or name its vocabulary's own file."
+            f"transformers cannot load it ({cause})", "mend it, or name its vocabulary's own file.", place=place
         )
     if not getattr(tokenizer, "is_fast", False):
         raise BundleError(
-            f"{place}: its {type(tokenizer).__name__} is Python code, which no family and no {STOCK_FILE} expresses; "
-            "send the folder with `hf upload`, and check that repo with `tokenbundle verify`."
+            f"its {type(tokenizer).__name__} is Python code, which no family and no {STOCK_FILE} expresses",
+            "send the folder with `hf upload`, and check that repo with `tokenbundle verify`.",
+            place=place,
         )
     tokenizer.name_or_path = str(place)
     return tokenizer

@@ -65,7 +65,9 @@ def check_markers(folder: Path) -> None:
         config = json_in(folder, file)
         for role in ROLES:
             if config.get(role) and not content_of(config[role]):
-                raise BundleError(f"{folder / file}: its {role} has no 'content'; name a token, or set it to null.")
+                raise BundleError(
+                    f"its {role} has no 'content'", "name a token, or set it to null.", place=folder / file
+                )
 
 
 def as_decoder(added: Mapping[int, Added]) -> dict[str, Any]:
@@ -105,7 +107,9 @@ def listed_tokens(folder: Path) -> Iterator[tuple[str, int, Added]]:
         for token in tokens:
             i, name = token.get("id"), token.get("content")
             if type(i) is not int or not 0 <= i < MAX_IDS or not isinstance(name, str):
-                raise BundleError(f"{folder / file}: {str(name)[:60]!r} needs an id below {MAX_IDS:,}; mend the file.")
+                raise BundleError(
+                    f"{str(name)[:60]!r} needs an id below {MAX_IDS:,}", "mend the file.", place=folder / file
+                )
             yield file, i, _added(token | {"special": True} if name in special else token)
 
 
@@ -121,8 +125,9 @@ def declared(folder: Path) -> dict[str, Any]:
             other_file, other_id, other = places.setdefault(entry, (file, i, token.content))
             if (other_id, other) != (i, token.content):
                 raise BundleError(
-                    f"{folder / file}: it gives {token.content!r} the id {i}, but {other_file} gives {other!r} the "
-                    f"id {other_id}; delete the entry that training did not use."
+                    f"it gives {token.content!r} the id {i}, but {other_file} gives {other!r} the id {other_id}",
+                    "delete the entry that training did not use.",
+                    place=folder / file,
                 )
         added[i] = token
     if added:

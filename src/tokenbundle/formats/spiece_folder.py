@@ -39,8 +39,7 @@ def _as_transformers_reads(folder: Path, remarks: list[str]) -> Saved | None:
     try:
         return read_saved(folder)
     except BundleError as error:
-        cause = str(error).removeprefix(f"{folder}: ").rpartition("; ")[0]
-        remarks.append(f"Warning: only the source's configs were read, since {cause}.")
+        remarks.append(f"Warning: only the source's configs were read, since {error.cause}.")
         return None
 
 
@@ -64,7 +63,7 @@ def _tokenizer(data: bytes, config: Config, file: Path) -> SPieceHFTokenizer:
             return SPieceHFTokenizer(Path(folder, MODEL_NAME), **config)
         except ValueError as error:
             raise BundleError(
-                f"{file.parent}: {str(error).replace(str(Path(folder, MODEL_NAME)), file.name)}"
+                f"{str(error).replace(str(Path(folder, MODEL_NAME)), file.name)}", place=file.parent
             ) from error
 
 

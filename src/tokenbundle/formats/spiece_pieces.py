@@ -23,7 +23,7 @@ def renumbered(data: bytes, vocab: Mapping[str, int], path: Path) -> tuple[bytes
     old, new = _parsed(data), _parsed(data)
     if lost := [each.piece for each in old.pieces if each.piece not in vocab]:
         raise BundleError(
-            f"{path}: its folder moves the ids, and has none for {lost[0]!r}; name tokenizer.json instead."
+            f"its folder moves the ids, and has none for {lost[0]!r}", "name tokenizer.json instead.", place=path
         )
     ids = [vocab[each.piece] for each in old.pieces]
     pieces, names = dict(zip(ids, old.pieces, strict=True)), {i: name for name, i in vocab.items()}
@@ -43,8 +43,9 @@ def renamed(data: bytes, names: Mapping[int, str], path: Path) -> bytes:
         piece = model.pieces[i]
         if piece.type in (piece.NORMAL, piece.BYTE) or any(other.piece == name for other in model.pieces):
             raise BundleError(
-                f"{path}: its id {i} is {piece.piece!r}, but the configs beside it give that id to {name!r}; take both "
-                "from one tokenizer, or name this file alone."
+                f"its id {i} is {piece.piece!r}, but the configs beside it give that id to {name!r}",
+                "take both from one tokenizer, or name this file alone.",
+                place=path,
             )
         piece.piece = name
     return model.SerializeToString()

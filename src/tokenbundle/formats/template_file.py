@@ -22,19 +22,21 @@ def read_template(name: str | os.PathLike[str]) -> str:
     path = (_BUILT_IN.get(name) if isinstance(name, str) else None) or Path(name).expanduser()
     if re.search("{[{%]", str(name)) or not os.path.isfile(path):
         shown = str(name).partition("\n")[0][:200]
-        raise BundleError(f"{shown}: no such file; give --chat-template a Jinja file, or the word chatml.")
+        raise BundleError("no such file", "give --chat-template a Jinja file, or the word chatml.", place=shown)
     if len(data := read_bounded(path)) > MAX_TEMPLATE_BYTES:
-        raise BundleError(f"{path}: over the limit of {MAX_TEMPLATE_BYTES >> 20} MB for a template; check the path.")
+        raise BundleError(
+            f"over the limit of {MAX_TEMPLATE_BYTES >> 20} MB for a template", "check the path.", place=path
+        )
     try:
         text = template_text(data)
     except UnicodeDecodeError as error:
-        raise BundleError(f"{path}: byte {error.start} is not UTF-8; save the file as UTF-8.") from error
+        raise BundleError(f"byte {error.start} is not UTF-8", "save the file as UTF-8.", place=path) from error
     if "\0" in text:
-        raise BundleError(f"{path}: it has a NUL byte, as UTF-16 does; save the file as UTF-8.")
+        raise BundleError("it has a NUL byte, as UTF-16 does", "save the file as UTF-8.", place=path)
     if re.match(r'\s*{\s*"', text):
-        raise BundleError(f"{path}: this is JSON; save the text of its chat_template in a file of its own.")
+        raise BundleError("this is JSON", "save the text of its chat_template in a file of its own.", place=path)
     try:
         compiled_template(text)
     except Exception as error:  # Jinja's own, or Python's for a template that nests too deeply
-        raise BundleError(f"{path}: {str(error).rstrip('.')}; mend the template.") from error
+        raise BundleError(f"{str(error).rstrip('.')}", "mend the template.", place=path) from error
     return text

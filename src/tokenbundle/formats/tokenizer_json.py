@@ -23,7 +23,7 @@ def load(path: Path) -> Tokenizer:
     data = read_bounded(path)
     library = attempt(lambda: Tokenizer.from_str(data.decode("utf-8-sig")))
     if isinstance(library, str):
-        raise BundleError(f"{path}: not a tokenizer.json that `tokenizers` reads ({library}); save it again.")
+        raise BundleError(f"not a tokenizer.json that `tokenizers` reads ({library})", "save it again.", place=path)
     refuse_huge_ids(library.get_vocab().values(), path)
     return library
 
@@ -31,7 +31,7 @@ def load(path: Path) -> Tokenizer:
 def refuse_huge_ids(ids: Iterable[object], path: Path) -> None:
     """The libraries make room for every id below the largest."""
     if huge := [i for i in ids if isinstance(i, int) and i >= MAX_IDS]:
-        raise BundleError(f"{path}: the id {huge[0]} is over the limit of {MAX_IDS:,} ids; restore the file.")
+        raise BundleError(f"the id {huge[0]} is over the limit of {MAX_IDS:,} ids", "restore the file.", place=path)
 
 
 def make_plain(library: Tokenizer) -> None:
@@ -112,7 +112,7 @@ def read(path: Path) -> Reference:
 def reference_of(library: Tokenizer, path: Path, rules: str) -> Reference:
     make_plain(library)
     if isinstance(frame := attempt(_frame, library), str):
-        raise BundleError(f"{path}: `tokenizers` cannot encode with it ({frame}); save it again.")
+        raise BundleError(f"`tokenizers` cannot encode with it ({frame})", "save it again.", place=path)
     finder = functools.cache(lambda: Tokenizer.from_str(library.to_str()))  # A copy finds control tokens again.
     return Reference(
         library="tokenizers",

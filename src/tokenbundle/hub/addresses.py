@@ -16,7 +16,7 @@ def is_repo_id(name: str) -> bool:
 def check_repo_id(repo_id: str) -> None:
     if not is_repo_id(repo_id):
         raise BundleError(
-            f"{repo_id!r} is not a repo id; write it as owner/name, in letters, digits, '-', '_' and '.'."
+            f"{repo_id!r} is not a repo id", "write it as owner/name, in letters, digits, '-', '_' and '.'."
         )
 
 
@@ -26,7 +26,9 @@ def is_branch_name(name: str) -> bool:
 
 def check_branch(name: str | None) -> None:
     if name is not None and not is_branch_name(name):
-        raise BundleError(f"--revision {name!r}: git takes no such branch name; use letters, digits, '-', '_' and '/'.")
+        raise BundleError(
+            f"--revision {name!r}: git takes no such branch name", "use letters, digits, '-', '_' and '/'."
+        )
 
 
 def remote_name(place: str | os.PathLike[str], *, bare: bool) -> tuple[str, str | None] | None:

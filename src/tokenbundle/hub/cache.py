@@ -28,9 +28,9 @@ def cached_snapshot(repo_id: str, revision: str | None, *, with_model: bool) -> 
     remedy = f"unset HF_HUB_OFFLINE, or first run `hf download {repo_id}` while you are online"
     if not folder.is_dir():
         which = f"its revision {revision}" if revision else "it"
-        raise BundleError(f"{repo_id}: offline mode is on, and the cache does not hold {which}; {remedy}.")
+        raise BundleError(f"offline mode is on, and the cache does not hold {which}", f"{remedy}.", place=repo_id)
     if with_model and json_in(folder, CONFIG).get("architectures") and not any(map(is_any_weights, file_names(folder))):
-        raise BundleError(f"{repo_id}: offline mode is on, and the cache does not hold its weights; {remedy}.")
+        raise BundleError("offline mode is on, and the cache does not hold its weights", f"{remedy}.", place=repo_id)
     try:
         yield folder
     except BundleError as error:

@@ -25,12 +25,12 @@ def client(token: str | None, *, must_write: bool = False) -> HfApi:
     if must_write and not sent:
         if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN:
             raise BundleError(
-                "HF_HUB_DISABLE_IMPLICIT_TOKEN keeps your login from being sent, and an upload needs it; unset that "
-                "for this command, or in Python pass `token`."
+                "HF_HUB_DISABLE_IMPLICIT_TOKEN keeps your login from being sent, and an upload needs it",
+                "unset that for this command, or in Python pass `token`.",
             )
-        raise BundleError(f"you are not logged in to the Hub; {LOGIN}, or try --rehearse.")
+        raise BundleError("you are not logged in to the Hub", f"{LOGIN}, or try --rehearse.")
     if re.search(r"[^!-~]", sent):  # HTTP libraries would quote it in their error.
-        raise BundleError(f"the access token has a space or another character that no token has; {LOGIN}.")
+        raise BundleError("the access token has a space or another character that no token has", f"{LOGIN}.")
     return HfApi(token=token)
 
 

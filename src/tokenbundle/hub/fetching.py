@@ -27,7 +27,7 @@ AnySource = Place | object  # or a tokenizer of tiktoken, tokenizers, sentencepi
 def refuse_empty(place: Place) -> None:
     """An unset shell variable must not stand for the current folder."""
     if place == "":
-        raise BundleError("a path is empty; write . for the current folder.")
+        raise BundleError("a path is empty", "write . for the current folder.")
 
 
 @contextmanager
@@ -50,7 +50,7 @@ def fetched(source: Place, options: ModelOptions | None, token: str | None) -> I
     A local place stays as it is. `hf://owner/name` comes without weights if `options` is None.
     """
     if not isinstance(source, str | os.PathLike):
-        raise BundleError(f"{name_of(source)}: give a folder or hf://owner/name here, and not an object.")
+        raise BundleError("give a folder or hf://owner/name here, and not an object.", place=name_of(source))
     refuse_empty(source)
     if not (name := remote_name(source, bare=False)):
         yield source, []
@@ -111,7 +111,9 @@ def opened(source: AnySource, reading: SourceOptions, token: str | None) -> tupl
         if manifest:
             as_packed = read_source(place) if options != Options() or options.code is not None else found
             if manifest.vocabulary != as_packed.reference.digest():
-                raise BundleError(f"{place}: the vocabulary is not the one that its manifest records; pack it again.")
+                raise BundleError(
+                    "the vocabulary is not the one that its manifest records", "pack it again.", place=place
+                )
         return found, Options.of_manifest(manifest)
 
 
@@ -131,9 +133,9 @@ def repo_at(target: Place, revision: str | None, token: str | None, *, may_be_ca
                 repo = Commit.at(client(token), repo_id, revision or in_name).as_repo(scratch / "repo")
             yield repo
     elif not Path(target).expanduser().is_dir():
-        raise BundleError(f"{target}: not a folder; name a bundle, or a repo as owner/name.")
+        raise BundleError("not a folder", "name a bundle, or a repo as owner/name.", place=target)
     elif revision:
-        raise BundleError(f"{target}: a folder has no revisions; leave --revision out.")
+        raise BundleError("a folder has no revisions", "leave --revision out.", place=target)
     else:
         with unchanging(folder := Path(target).expanduser()):
             yield Repo.local(folder)

@@ -38,14 +38,14 @@ class Head:
 
     @cached_property
     def manifest(self) -> Manifest | None:
-        path = self._download(MANIFEST)
+        self._download(MANIFEST)
         try:
             return read_manifest(self._scratch)
         except BundleError as error:
-            cause = str(error).removeprefix(f"{path}: ").rpartition("; ")[0]
             raise BundleError(
-                f"{self._repo_id}: its {MANIFEST} cannot be read ({cause}); upgrade tokenbundle, or delete that file "
-                f"from the repo. {UNCHANGED}"
+                f"its {MANIFEST} cannot be read ({error.cause})",
+                f"upgrade tokenbundle, or delete that file from the repo. {UNCHANGED}",
+                place=self._repo_id,
             ) from error
 
     def place_of(self, name: str) -> str:
@@ -108,7 +108,8 @@ def _find(api: HfApi, repo_id: str, revision: str | None, *, must_exist: bool) -
             raise
         if must_exist:
             raise BundleError(
-                f"{repo_id}: there is no such repo, or your token cannot see it, and a pull request needs one; check "
-                "the name. Nothing was made."
+                "there is no such repo, or your token cannot see it, and a pull request needs one",
+                "check the name. Nothing was made.",
+                place=repo_id,
             ) from None
         return None, revision in (None, "main")

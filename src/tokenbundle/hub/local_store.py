@@ -92,9 +92,9 @@ class Blobs:
         tree = {}
         for name in _repo_names(folder):
             if not (path := folder / name).is_file():
-                raise BundleError(f"{path}: a repo holds only files, and this is none; move it.")
+                raise BundleError("a repo holds only files, and this is none", "move it.", place=path)
             if path.stat().st_size < 1024 and path.read_bytes().startswith(b"version https://git-lfs"):
-                raise BundleError(f"{path}: this is a Git LFS pointer, not the file itself; run `git lfs pull`.")
+                raise BundleError("this is a Git LFS pointer, not the file itself", "run `git lfs pull`.", place=path)
             tree[name] = sha256(path)
             self._elsewhere[tree[name]] = path.absolute()
         return self.new_tree() | tree

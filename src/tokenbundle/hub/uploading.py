@@ -92,7 +92,7 @@ def _new_repo(api: HfApi, target: Target) -> Commit:
     api.create_repo(target.repo_id, private=not target.public, exist_ok=True)
     base = Commit.at(api, target.repo_id, None)
     if base.sizes.keys() - {".gitattributes"}:
-        raise BundleError(f"{target.repo_id}: someone else made the repo meanwhile; run it again. {UNCHANGED}")
+        raise BundleError("someone else made the repo meanwhile", f"run it again. {UNCHANGED}", place=target.repo_id)
     return base
 
 
@@ -100,8 +100,9 @@ def _refuse_ignored(head: Head, names: Iterable[str]) -> None:
     for name in names:
         rule = head.ignoring_rule(name)
         raise BundleError(
-            f"{head.place_of('.gitignore')}: {f'the rule {rule}' if rule else 'a rule'} would keep {name} out of the "
-            f"commit; take that rule out. {UNCHANGED}"
+            f"{f'the rule {rule}' if rule else 'a rule'} would keep {name} out of the commit",
+            f"take that rule out. {UNCHANGED}",
+            place=head.place_of(".gitignore"),
         )
 
 
@@ -110,14 +111,15 @@ def _check_card(api: HfApi, repo_id: str, card: Path) -> None:
     try:
         request = {"content": card.read_bytes().decode(), "repoType": "model"}
     except UnicodeDecodeError:
-        raise BundleError(f"{README}: not UTF-8, which the Hub needs; save it as UTF-8. {UNCHANGED}") from None
+        raise BundleError("not UTF-8, which the Hub needs", f"save it as UTF-8. {UNCHANGED}", place=README) from None
     url, headers = f"{api.endpoint}/api/validate-yaml", build_hf_headers(token=api.token)
     try:
         hf_raise_for_status(get_session().post(url, json=request, headers=headers, timeout=_SECONDS_TO_ANSWER))
     except BadRequestError as error:
         raise BundleError(
-            f"{repo_id}: the metadata at the top of {README} is not valid ({reason(error.server_message, api.token)}); "
-            f"mend it. {UNCHANGED}"
+            f"the metadata at the top of {README} is not valid ({reason(error.server_message, api.token)})",
+            f"mend it. {UNCHANGED}",
+            place=repo_id,
         ) from None
 
 

@@ -93,4 +93,4 @@ def export(bundle: str | os.PathLike[str], out: str | os.PathLike[str]) -> Expor
 def _require_torch(task: str, alternative: str = "") -> None:
     for package in ("torch", "safetensors"):
         if importlib.util.find_spec(package) is None:
-            raise BundleError(f"{task} needs {package}; install tokenbundle with its `model` extra{alternative}.")
+            raise BundleError(f"{task} needs {package}", f"install tokenbundle with its `model` extra{alternative}.")

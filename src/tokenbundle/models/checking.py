@@ -35,7 +35,9 @@ def check_model(
     python: str,
 ) -> list[Check]:
     if nanochat_code is not None and not (nanochat_code / "nanochat" / "gpt.py").is_file():
-        raise BundleError(f"{nanochat_code}: no nanochat/gpt.py here; give --nanochat-code the root of a checkout.")
+        raise BundleError(
+            "no nanochat/gpt.py here", "give --nanochat-code the root of a checkout.", place=nanochat_code
+        )
     options, recorded, top_ids, top_logits = _read_record(record, folder)
     original = None if source is None else _load_original(source, options)
     try:
@@ -84,7 +86,9 @@ def _read_record(record: Mapping[str, Any], folder: Path) -> tuple[ModelOptions,
         top_ids = torch.tensor(saved["top_ids"], dtype=torch.long).view(len(probe.positions), -1)
         return options, probe, top_ids, torch.tensor(saved["top_logits"]).view(top_ids.shape)
     except (BundleError, AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise BundleError(f"{folder}: the manifest's model entry is damaged ({error!r}); {_PACK_AGAIN}.") from error
+        raise BundleError(
+            f"the manifest's model entry is damaged ({error!r})", f"{_PACK_AGAIN}.", place=folder
+        ) from error
 
 
 def _load_original(source: Path, options: ModelOptions) -> Source:
@@ -153,8 +157,9 @@ def _run_checkout(
         return run_child(Path(__file__).with_name("run_checkout.py"), request, python=python, env=env)
     except BundleError as error:
         raise BundleError(
-            f"{checkout}: its nanochat/gpt.py did not run on the CPU ({error}); "
-            "install what it imports, or leave out --nanochat-code."
+            f"its nanochat/gpt.py did not run on the CPU ({error})",
+            "install what it imports, or leave out --nanochat-code.",
+            place=checkout,
         ) from error
 
 

@@ -61,11 +61,12 @@ def _choose(names: Iterable[str], options: ModelOptions, root: Path, place: str)
     if found:
         listed = "; ".join(map(str, found[:_MOST_LISTED])) + ("; ..." if len(found) > _MOST_LISTED else "")
         wanted = _spell(options.stage, options.tag, options.step)
-        raise BundleError(f"{place}: no checkpoint has {wanted}; choose one that is there ({listed}).")
+        raise BundleError(f"no checkpoint has {wanted}", f"choose one that is there ({listed}).", place=place)
     if options != ModelOptions():
         raise BundleError(
-            f"{place}: no model_<step>.pt here or in <stage>_checkpoints/<tag>/; "
-            "name the folder that has the checkpoint, or leave out the options for a model."
+            "no model_<step>.pt here or in <stage>_checkpoints/<tag>/",
+            "name the folder that has the checkpoint, or leave out the options for a model.",
+            place=place,
         )
     return None
 

@@ -23,8 +23,9 @@ def read_encoding(bundle: Path) -> tuple[tiktoken.Encoding, list[str]]:
         vocabulary = _read_ranks(bundle / "tokenizer") if (bundle / "tokenizer").is_dir() else _from_stock(stock, added)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise BundleError(
-            f"{bundle}: has no nanochat tokenizer, or a damaged one; load the tokenizer of the original bundle "
-            "and save it here with save_pretrained."
+            "has no nanochat tokenizer, or a damaged one",
+            "load the tokenizer of the original bundle and save it here with save_pretrained.",
+            place=bundle,
         ) from error
     taken = {*vocabulary.ranks.values(), *vocabulary.control_ids.values()}
     added = {text: token_id for text, token_id in added.items() if token_id not in taken}
@@ -55,7 +56,7 @@ def _read_ranks(folder: Path) -> RankVocabulary:
     try:
         return read_rank_folder(folder)
     except OSError as error:
-        raise BundleError(f"{error.filename}: {error.strerror}; copy it from the original bundle.") from error
+        raise BundleError(f"{error.strerror}", "copy it from the original bundle.", place=error.filename) from error
     except ValueError as error:
         raise BundleError(str(error)) from error
 

@@ -20,13 +20,15 @@ from .shards import read_shards
 
 def export(bundle: Path, out: Path) -> ExportReport:
     if not bundle.is_dir():
-        raise BundleError(f"{bundle}: not a folder; name a nanochat bundle.")
+        raise BundleError("not a folder", "name a nanochat bundle.", place=bundle)
     tensors = {nanochat_name(name): tensor for name, tensor in read_shards(bundle).items()}
     if not tensors and (bundle / "adapter_config.json").exists():
-        raise BundleError(f"{bundle}: holds only a PEFT adapter; save model.merge_and_unload() and export that.")
+        raise BundleError("holds only a PEFT adapter", "save model.merge_and_unload() and export that.", place=bundle)
     config = read_json(bundle / "config.json") if tensors or (bundle / "config.json").exists() else {}
     if not tensors and config.get("architectures"):
-        raise BundleError(f"{bundle}: config.json names a model, but there is no model.safetensors; save it as one.")
+        raise BundleError(
+            "config.json names a model, but there is no model.safetensors", "save it as one.", place=bundle
+        )
     encoding, notes = read_encoding(bundle)
     with workspace(out, must_be_empty=True) as space:
         staging = space.staging
@@ -43,8 +45,9 @@ def _write_checkpoint(
     sizes, constants = read_config(config, bundle / "config.json")
     if sizes.vocab_size < vocab_size:
         raise BundleError(
-            f"{bundle}: the model's vocab_size is {sizes.vocab_size}, but the tokenizer has {vocab_size} ids; "
-            "call model.resize_token_embeddings(len(tokenizer)) and save it again."
+            f"the model's vocab_size is {sizes.vocab_size}, but the tokenizer has {vocab_size} ids",
+            "call model.resize_token_embeddings(len(tokenizer)) and save it again.",
+            place=bundle,
         )
     if sizes.vocab_size > vocab_size:
         notes.append(f"The model has {sizes.vocab_size} ids; only the tokenizer's {vocab_size} now get logits.")

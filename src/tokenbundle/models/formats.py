@@ -78,8 +78,9 @@ def remote_config(network: Network) -> dict[str, Any]:
 def stock_config(network: Network) -> dict[str, Any]:
     if network.residual_lambdas or network.qk_scale != 1 or "S" in (network.window_pattern or "").upper():
         raise BundleError(
-            "--stock: transformers' own class is the October 2025 network, without lambdas, value embeddings, "
-            "short windows or qk_scale, and would give wrong logits for this checkpoint; leave out --stock."
+            "--stock: transformers' own class is the October 2025 network, without lambdas, value embeddings, short "
+            "windows or qk_scale, and would give wrong logits for this checkpoint",
+            "leave out --stock.",
         )
     return {stock: getattr(network, name) for name, stock in _STOCK_SIZES.items()} | {
         "model_type": STOCK_MODEL_TYPE,
@@ -101,11 +102,13 @@ def read_config(config: dict[str, Any], path: Path) -> tuple[Network, dict[str, 
     if config.get("model_type") == STOCK_MODEL_TYPE:
         rope = config.get("rope_parameters") or config
         if not isinstance(rope, dict) or rope.get("rope_type", "default") != "default":
-            raise BundleError(f"{path}: nanochat has no such rope_parameters; restore the default kind.")
+            raise BundleError("nanochat has no such rope_parameters", "restore the default kind.", place=path)
         constants = {"rope_theta": rope.get("rope_theta"), "logit_softcap": config.get("final_logit_softcapping")}
         config = {name: config.get(stock) for name, stock in _STOCK_SIZES.items()} | constants
     elif config.get("model_type") != MODEL_TYPE:
-        raise BundleError(f"{path}: model_type {config.get('model_type')!r} is not nanochat; name a nanochat bundle.")
+        raise BundleError(
+            f"model_type {config.get('model_type')!r} is not nanochat", "name a nanochat bundle.", place=path
+        )
     settings = {name: config[name] for name in SETTINGS if config.get(name) is not None}
     return read_sizes(config, f"{path}:"), parse_settings(settings, f"{path}:")
 
@@ -116,4 +119,6 @@ def check_sizes(config: dict[str, Any], shapes: Mapping[str, Sequence[int]], pat
     network, *_ = identify(sizes, {nanochat_name(name): tuple(shape) for name, shape in shapes.items()}, path).values()
     for name, value in asdict(network).items():
         if config["model_type"] == MODEL_TYPE and name not in SETTINGS and config.get(name, value) != value:
-            raise BundleError(f"{path}: {name} is {config[name]!r}, but the weights need {value}; restore the file.")
+            raise BundleError(
+                f"{name} is {config[name]!r}, but the weights need {value}", "restore the file.", place=path
+            )

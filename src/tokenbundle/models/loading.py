@@ -35,14 +35,15 @@ def load_source(checkpoint: Checkpoint, settings: Mapping[str, Any], *, may_gues
     """A bundle that is being checked may have been packed on a guess, so only packing turns `may_guess` off."""
     if not checkpoint.meta.exists():
         raise BundleError(
-            f"{checkpoint.meta}: missing, and {checkpoint.weights.name} has no sizes without it; "
-            "restore it, choose another --step, or pass --tokenizer-only."
+            f"missing, and {checkpoint.weights.name} has no sizes without it",
+            "restore it, choose another --step, or pass --tokenizer-only.",
+            place=checkpoint.meta,
         )
     meta = read_json(checkpoint.meta)
     first = read_sizes(meta.get("model_config"), f"{checkpoint.meta}: model_config")
     saved = meta.get(SAVED_SETTINGS, {})
     if not isinstance(saved, dict):
-        raise BundleError(f"{checkpoint.meta}: {SAVED_SETTINGS} is not an object; remove it and use --set.")
+        raise BundleError(f"{SAVED_SETTINGS} is not an object", "remove it and use --set.", place=checkpoint.meta)
     settings = parse_settings(saved, f"{checkpoint.meta}: {SAVED_SETTINGS}") | dict(settings)
     first = replace(first, window_pattern=settings.get("window_pattern", first.window_pattern))
 
@@ -52,9 +53,9 @@ def load_source(checkpoint: Checkpoint, settings: Mapping[str, Any], *, may_gues
         _refuse_ambiguous(candidates, settings, checkpoint.weights)
     network = replace(next(iter(candidates.values())), **settings)
     if "short_window" in settings and network.window_pattern is None:
-        raise BundleError(f"--set short_window: {checkpoint.meta} has no window_pattern; set that too, or neither.")
+        raise BundleError(f"--set short_window: {checkpoint.meta} has no window_pattern", "set that too, or neither.")
     if "value_gate_scale" in settings and not network.value_gate_channels:
-        raise BundleError(f"--set value_gate_scale: {checkpoint.weights} has no value embeddings; leave it out.")
+        raise BundleError(f"--set value_gate_scale: {checkpoint.weights} has no value embeddings", "leave it out.")
     notes = _doubts(meta["model_config"], network)
     return Source(tensors, meta, network, nearest_generation(candidates, network), settings, notes)
 
@@ -66,8 +67,10 @@ def _refuse_ambiguous(candidates: Mapping[str, Network], settings: Mapping[str, 
             for name, network in candidates.items()
         ]
         raise BundleError(
-            f"{file}: it is ambiguous, since {len(candidates)} generations of nanochat have these tensors and give "
-            f"different logits; look in the nanochat/gpt.py that trained it, and pass {' or '.join(choices)}."
+            f"it is ambiguous, since {len(candidates)} generations of nanochat have these tensors and give different "
+            "logits",
+            f"look in the nanochat/gpt.py that trained it, and pass {' or '.join(choices)}.",
+            place=file,
         )
 
 
@@ -75,14 +78,14 @@ def read_tensors(path: Path) -> dict[str, torch.Tensor]:
     state = _unpickle(path)
     remedy = "save the model's state_dict() and nothing else"
     if not isinstance(state, dict):
-        raise BundleError(f"{path}: holds a {type(state).__name__}, not named tensors; {remedy}.")
+        raise BundleError(f"holds a {type(state).__name__}, not named tensors", f"{remedy}.", place=path)
     if others := [f"{name} ({kind})" for name, value in state.items() if (kind := _foreign_kind(name, value))]:
-        raise BundleError(f"{path}: holds objects that are not weights: {name_list(others)}; {remedy}.")
+        raise BundleError(f"holds objects that are not weights: {name_list(others)}", f"{remedy}.", place=path)
     tensors = {}
     for stored_name, tensor in state.items():
         name = stored_name.removeprefix("_orig_mod.")
         if name in tensors:
-            raise BundleError(f"{path}: {name} is there with and without the prefix _orig_mod; {remedy}.")
+            raise BundleError(f"{name} is there with and without the prefix _orig_mod", f"{remedy}.", place=path)
         tensors[name] = tensor.detach()
     return tensors
 
@@ -102,11 +105,12 @@ def _unpickle(path: Path) -> Any:
         except pickle.UnpicklingError as error:
             names = name_list(sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))) or "unreadable data"
             raise BundleError(
-                f"{path}: holds objects other than tensors ({names}), and loading them could run code; "
-                "save the model's state_dict() and nothing else."
+                f"holds objects other than tensors ({names}), and loading them could run code",
+                "save the model's state_dict() and nothing else.",
+                place=path,
             ) from error
     except OSError as error:
-        raise BundleError(f"{path}: {error.strerror}; check the file.") from error
+        raise BundleError(f"{error.strerror}", "check the file.", place=path) from error
     except BundleError:
         raise
     except Exception as error:  # Damaged bytes make torch's unpickler raise nearly any built-in exception.

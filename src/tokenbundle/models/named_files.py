@@ -26,13 +26,15 @@ def module_list(folder: Path) -> list[tuple[str, str]]:
     try:
         modules = [(entry["path"].strip("/"), entry["type"].strip()) for entry in json.loads(read_bounded(path))]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise BundleError(f"{path}: not a list of modules with a path and a type; save the model again.") from error
+        raise BundleError(
+            "not a list of modules with a path and a type", "save the model again.", place=path
+        ) from error
     return [(_checked_folder(name, path), kind) for name, kind in modules]
 
 
 def _checked_folder(name: str, config: Path) -> str:
     if name not in ("", ".") and not is_inside(name):
-        raise BundleError(f"{config}: the module {name[:60]!r} is not inside the folder; save the model again.")
+        raise BundleError(f"the module {name[:60]!r} is not inside the folder", "save the model again.", place=config)
     return "" if name == "." else name
 
 
@@ -45,7 +47,7 @@ def all_modules(folder: Path) -> list[tuple[str, str]]:
         paths = [folder / name / config for config in _ROUTER_CONFIGS]
         path = next(filter(Path.is_file, paths), None)
         if not path or not isinstance(routes := read_json(path).get("types"), dict):
-            raise BundleError(f"{paths[0]}: missing, or without the Router's types; {RESTORE}.")
+            raise BundleError("missing, or without the Router's types", f"{RESTORE}.", place=paths[0])
         inner = [(PurePosixPath(name, _checked_folder(route, path)).as_posix(), str(routes[route])) for route in routes]
         modules += [module for module in inner if module not in modules and module[0] not in (name, ".")]
     return modules
@@ -66,15 +68,18 @@ def module_files(folder: Path, names: Collection[str]) -> list[str]:
         inside = {name.removeprefix(prefix) for name in names if name.startswith(prefix) and is_inside(name)}
         if _PICKLED in inside and _WEIGHTS not in inside:
             raise BundleError(
-                f"{folder / module / _PICKLED}: these weights are a pickle, which can run code; load the model and "
-                "save it again, which writes safetensors, or pass --tokenizer-only."
+                "these weights are a pickle, which can run code",
+                "load the model and save it again, which writes safetensors, or pass --tokenizer-only.",
+                place=folder / module / _PICKLED,
             )
         if kind.startswith(_LIBRARY) and not kind.endswith(".Normalize") and not inside:
-            raise BundleError(f"{folder / module}: {MODULES} needs this folder, which is missing or empty; restore it.")
+            raise BundleError(
+                f"{MODULES} needs this folder, which is missing or empty", "restore it.", place=folder / module
+            )
         if kind.startswith(_LIBRARY) and kind.endswith(_WITH_WEIGHTS) and ADAPTER_CONFIG not in inside:
             lacking = CONFIG if any(map(is_weights, inside)) else _WEIGHTS
             if lacking not in inside:
-                raise BundleError(f"{folder / module / lacking}: missing, and {MODULES} needs it; {RESTORE}.")
+                raise BundleError(f"missing, and {MODULES} needs it", f"{RESTORE}.", place=folder / module / lacking)
         found += [prefix + name for name in sorted(inside - {_PICKLED})] if module else []
     return found
 
@@ -113,7 +118,7 @@ def code_files(folder: Path, files: Iterable[str]) -> list[str]:
     queue = list(wanted)
     for name in queue:
         if not (folder / name).is_file():
-            raise BundleError(f"{folder}: its {wanted[name]} needs {name}, which is not there; {RESTORE}.")
+            raise BundleError(f"its {wanted[name]} needs {name}, which is not there", f"{RESTORE}.", place=folder)
         for sibling in siblings_of(read_bounded(folder / name)):
             if (imported := PurePosixPath(name).with_name(sibling).as_posix()) not in wanted:
                 wanted[imported] = name

@@ -79,7 +79,7 @@ def generations(first: Network) -> dict[str, Network]:
 def identify(first: Network, shapes: Shapes, file: Path) -> dict[str, Network]:
     """The generations that have exactly these tensors, the likelier first. Anything else is refused by name."""
     if first.n_layer > len(shapes):
-        raise BundleError(f"{file}: {len(shapes)} tensors cannot be {first.n_layer} layers; check n_layer.")
+        raise BundleError(f"{len(shapes)} tensors cannot be {first.n_layer} layers", "check n_layer.", place=file)
     padded = round_up(first.vocab_size, 64)
     if padded != first.vocab_size and shapes.get("transformer.wte.weight", ())[:1] == (padded,):
         first = replace(first, padded_vocab_size=padded)
@@ -95,8 +95,9 @@ def identify(first: Network, shapes: Shapes, file: Path) -> dict[str, Network]:
     if any(faults.values()):
         listed = "; ".join(f"{kind}: {name_list(names)}" for kind, names in faults.items() if names)
         raise BundleError(
-            f"{file}: not nanochat's {name} network at the configured sizes ({listed}); "
-            "check that the weights and their sizes come from one run. A fork's own layers are not supported."
+            f"not nanochat's {name} network at the configured sizes ({listed})",
+            "check that the weights and their sizes come from one run. A fork's own layers are not supported.",
+            place=file,
         )
     return {key: network for key, network in networks.items() if tensor_shapes(network) == expected}
 
@@ -114,17 +115,17 @@ def nearest_generation(candidates: Mapping[str, Network], network: Network) -> s
 def read_sizes(config: Any, place: str) -> Network:
     """The first-generation network with the sizes and window pattern in a `model_config` or a `config.json`."""
     if not isinstance(config, dict):
-        raise BundleError(f"{place} is missing or not an object; restore the file.")
+        raise BundleError(f"{place} is missing or not an object", "restore the file.")
     for name in SIZES:
         if type(config.get(name)) is not int or not 0 < config[name] < 2**31:
             found = repr(config[name]) if name in config else "missing"
-            raise BundleError(f"{place} {name} is {found}; it must be a positive whole number.")
+            raise BundleError(f"{place} {name} is {found}", "it must be a positive whole number.")
     pattern = {} if config.get("window_pattern") is None else {"window_pattern": config["window_pattern"]}
     network = Network(**{name: config[name] for name in SIZES}, **parse_settings(pattern, place))
     if network.n_embd % (2 * network.n_head) or network.n_head % network.n_kv_head:
         raise BundleError(
-            f"{place} n_embd {network.n_embd}, n_head {network.n_head} and n_kv_head {network.n_kv_head} do not fit; "
-            "n_head must be a multiple of n_kv_head, and split n_embd into heads of an even size."
+            f"{place} n_embd {network.n_embd}, n_head {network.n_head} and n_kv_head {network.n_kv_head} do not fit",
+            "n_head must be a multiple of n_kv_head, and split n_embd into heads of an even size.",
         )
     return network
 

@@ -32,9 +32,9 @@ class ModelOptions:
 
     def __post_init__(self) -> None:
         if self.stage not in (None, *STAGE_FOLDERS):
-            raise BundleError(f"--stage {self.stage!r}: no such stage; choose from {', '.join(STAGE_FOLDERS)}.")
+            raise BundleError(f"--stage {self.stage!r}: no such stage", f"choose from {', '.join(STAGE_FOLDERS)}.")
         if self.dtype not in (None, *DTYPES):
-            raise BundleError(f"--dtype {self.dtype!r}: not supported; choose from {', '.join(DTYPES)}.")
+            raise BundleError(f"--dtype {self.dtype!r}: not supported", f"choose from {', '.join(DTYPES)}.")
         object.__setattr__(self, "settings", parse_settings(self.settings or {}, "--set"))
 
 
@@ -50,19 +50,19 @@ def spell_settings(settings: Mapping[str, Any]) -> str:
 
 def _parse_setting(key: str, value: Any, place: str) -> str | float | int:
     if key not in SETTINGS:
-        raise BundleError(f"{place}: no such constant; choose from {', '.join(SETTINGS)}.")
+        raise BundleError("no such constant", f"choose from {', '.join(SETTINGS)}.", place=place)
     if key == "window_pattern":
         if not isinstance(value, str) or not re.fullmatch("[SLsl]+", value):
-            raise BundleError(f"{place}: not a window pattern; use only the letters S and L, as in SSSL.")
+            raise BundleError("not a window pattern", "use only the letters S and L, as in SSSL.", place=place)
         return value
     try:
         number = float(str(value))
     except ValueError:
         number = math.nan
     if not 0 < number < math.inf:
-        raise BundleError(f"{place}: not a positive number; give the value that the model was trained with.")
+        raise BundleError("not a positive number", "give the value that the model was trained with.", place=place)
     if key != "short_window":
         return number
     if not number.is_integer() or number >= 2**31:
-        raise BundleError(f"{place}: not a count of tokens; give a whole number, such as 512.")
+        raise BundleError("not a count of tokens", "give a whole number, such as 512.", place=place)
     return int(number)

@@ -45,8 +45,9 @@ class SavedModel:
 
 def _refuse_pickled(name: str, place: object) -> BundleError:
     return BundleError(
-        f"{place}: its weights, {name}, are a pickle, which can run code; load the model "
-        f"and call save_pretrained again, which writes safetensors, {_LEAVE_OUT}."
+        f"its weights, {name}, are a pickle, which can run code",
+        f"load the model and call save_pretrained again, which writes safetensors, {_LEAVE_OUT}.",
+        place=place,
     )
 
 
@@ -54,9 +55,9 @@ def _adapter_weights(names: Collection[str], place: object) -> list[str]:
     if ADAPTER_CONFIG in names and ADAPTER_WEIGHTS not in names:
         if "adapter_model.bin" in names:
             raise _refuse_pickled("adapter_model.bin", place)
-        raise BundleError(f"{place}: {ADAPTER_CONFIG} has no {ADAPTER_WEIGHTS} beside it; {RESTORE}.")
+        raise BundleError(f"{ADAPTER_CONFIG} has no {ADAPTER_WEIGHTS} beside it", f"{RESTORE}.", place=place)
     if ADAPTER_WEIGHTS in names and ADAPTER_CONFIG not in names:
-        raise BundleError(f"{place}: {ADAPTER_WEIGHTS} has no {ADAPTER_CONFIG} beside it; {RESTORE}.")
+        raise BundleError(f"{ADAPTER_WEIGHTS} has no {ADAPTER_CONFIG} beside it", f"{RESTORE}.", place=place)
     return [ADAPTER_WEIGHTS] if ADAPTER_WEIGHTS in names else []
 
 
@@ -66,7 +67,7 @@ def model_files(names: Collection[str], place: object) -> list[str]:
     # transformers prefers the whole file to the shards of an earlier save, and takes a variant only if asked to.
     weights = [_WHOLE] if _WHOLE in weights else list(filter(is_loaded_weights, weights)) or weights
     if weights and CONFIG not in names and MODULES not in names:
-        raise BundleError(f"{place}: {weights[0]} has no {CONFIG} beside it; {RESTORE}.")
+        raise BundleError(f"{weights[0]} has no {CONFIG} beside it", f"{RESTORE}.", place=place)
     adapter = _adapter_weights(names, place)
     if not weights and CONFIG in names and (pickled := list(filter(_PICKLED.fullmatch, names))):
         raise _refuse_pickled(pickled[0], place)
@@ -80,10 +81,12 @@ def _whole_shapes(path: Path) -> Shapes:
     if (shapes := tensor_shapes(path, must_be_whole=True)) is not None:
         return shapes
     if path.is_file() and path.stat().st_size < 1024 and path.read_bytes().startswith(b"version https://git-lfs"):
-        raise BundleError(f"{path}: this is a Git LFS pointer, not the file itself; run `git lfs pull`, {_LEAVE_OUT}.")
+        raise BundleError(
+            "this is a Git LFS pointer, not the file itself", f"run `git lfs pull`, {_LEAVE_OUT}.", place=path
+        )
     limit = f"{MAX_HEADER_BYTES >> 20} MB"
     raise BundleError(
-        f"{path}: missing, cut off, or with a header that is damaged or over {limit}; save the model again."
+        f"missing, cut off, or with a header that is damaged or over {limit}", "save the model again.", place=path
     )
 
 
@@ -92,18 +95,20 @@ def _with_listed_shards(folder: Path, files: list[str]) -> list[str]:
     shards = {name for name in files if is_loaded_weights(name)} - {_WHOLE, _INDEX}
     if _INDEX not in files:
         if shards:
-            raise BundleError(f"{folder}: {min(shards)} has no {_INDEX} beside it; save the model again.")
+            raise BundleError(f"{min(shards)} has no {_INDEX} beside it", "save the model again.", place=folder)
         return files
     listed = read_json(folder / _INDEX).get("weight_map")
     if not isinstance(listed, dict) or not all(isinstance(name, str) and is_inside(name) for name in listed.values()):
-        raise BundleError(f"{folder / _INDEX}: its weight_map must name files of the folder; save the model again.")
+        raise BundleError(
+            "its weight_map must name files of the folder", "save the model again.", place=folder / _INDEX
+        )
     return [*(name for name in files if name not in shards), *sorted(set(listed.values()))]
 
 
 def refuse_missing_weights(folder: Path) -> None:
     """Only a model's `save_pretrained` writes `architectures`, so a config that has them had weights beside it."""
     if (folder / CONFIG).is_file() and read_json(folder / CONFIG).get("architectures"):
-        raise BundleError(f"{folder}: its {CONFIG} describes a model, but {_WHOLE} is missing; {RESTORE}.")
+        raise BundleError(f"its {CONFIG} describes a model, but {_WHOLE} is missing", f"{RESTORE}.", place=folder)
 
 
 def _refuse_missing_processor(folder: Path, files: Collection[str], config: dict[str, Any]) -> None:
@@ -112,8 +117,9 @@ def _refuse_missing_processor(folder: Path, files: Collection[str], config: dict
         return
     if (folder / TOKENIZER_CONFIG).is_file() and read_json(folder / TOKENIZER_CONFIG).get("processor_class"):
         raise BundleError(
-            f"{folder}: its {TOKENIZER_CONFIG} names a processor, but {' and '.join(PROCESSOR_CONFIGS[:2])} are both "
-            f"missing; call the processor's save_pretrained on this folder, {_LEAVE_OUT}."
+            f"its {TOKENIZER_CONFIG} names a processor, but {' and '.join(PROCESSOR_CONFIGS[:2])} are both missing",
+            f"call the processor's save_pretrained on this folder, {_LEAVE_OUT}.",
+            place=folder,
         )
 
 
@@ -124,7 +130,7 @@ def find_saved_model(folder: Path) -> SavedModel | None:
     for name in (CONFIG, GENERATION_CONFIG, _INDEX):
         if name in files and read_bounded(folder / name).startswith(codecs.BOM_UTF8):
             raise BundleError(
-                f"{folder / name}: it starts with a BOM, which transformers refuses; save it without one."
+                "it starts with a BOM, which transformers refuses", "save it without one.", place=folder / name
             )
     if not any(map(is_weights, files)):
         refuse_missing_weights(folder)

@@ -39,7 +39,9 @@ def write_shards(tensors: Mapping[str, torch.Tensor], folder: Path, dtype: str |
                     {name: _stored(name, tensors[name], dtype) for name in names}, folder / file, {"format": "pt"}
                 )
             except SafetensorError as error:
-                raise BundleError(f"{file}: not written ({error}); check the free space and run it again.") from error
+                raise BundleError(
+                    f"not written ({error})", "check the free space and run it again.", place=file
+                ) from error
             # safetensors makes its files private, whatever the umask says.
             (folder / file).chmod(folder.stat().st_mode & 0o666)
             bar.update(sum(size(tensors[name]) for name in names))
@@ -55,7 +57,9 @@ def shard_files(folder: Path) -> list[Path]:
         return []
     places = read_json(folder / INDEX_FILE).get("weight_map")
     if not isinstance(places, dict) or not all(map(_is_file_name, places.values())):
-        raise BundleError(f"{folder / INDEX_FILE}: weight_map must name files in the same folder; restore the file.")
+        raise BundleError(
+            "weight_map must name files in the same folder", "restore the file.", place=folder / INDEX_FILE
+        )
     return [folder / name for name in sorted(set(places.values()))]
 
 
@@ -70,7 +74,9 @@ def read_shards(folder: Path) -> dict[str, torch.Tensor]:
         try:
             tensors.update(load_file(path))
         except (OSError, SafetensorError) as error:
-            raise BundleError(f"{path}: missing, cut off or damaged ({error}); copy or download it again.") from error
+            raise BundleError(
+                f"missing, cut off or damaged ({error})", "copy or download it again.", place=path
+            ) from error
     return tensors
 
 
@@ -78,5 +84,5 @@ def _stored(name: str, tensor: torch.Tensor, dtype: str | None) -> torch.Tensor:
     # Always a copy, because safetensors refuses tensors that share memory or have gaps.
     copy = tensor.to(getattr(torch, dtype) if dtype else tensor.dtype, memory_format=torch.contiguous_format, copy=True)
     if dtype == "float16" and torch.stack(copy.aminmax()).isinf().any():
-        raise BundleError(f"--dtype float16: {name} has values beyond its range; use bfloat16 or leave --dtype out.")
+        raise BundleError(f"--dtype float16: {name} has values beyond its range", "use bfloat16 or leave --dtype out.")
     return copy

@@ -27,8 +27,9 @@ def write_model(
     source = load_source(checkpoint, options.settings, may_guess=False)
     if source.network.vocab_size != vocab_size:
         raise BundleError(
-            f"{checkpoint.meta}: the model's vocab_size is {source.network.vocab_size}, but the tokenizer has "
-            f"{vocab_size} ids; use the tokenizer that the model was trained with."
+            f"the model's vocab_size is {source.network.vocab_size}, but the tokenizer has {vocab_size} ids",
+            "use the tokenizer that the model was trained with.",
+            place=checkpoint.meta,
         )
     origin = {"stage": checkpoint.stage, "tag": checkpoint.tag, "step": checkpoint.step}
     _write_configs(folder, source, options, token_ids, origin)
@@ -79,8 +80,9 @@ def _record_logits(source: Source, dtype: str | None, file: Path) -> dict[str, A
     if logits.isnan().any():
         names = name_list(name for name, tensor in source.tensors.items() if not tensor.isfinite().all())
         raise BundleError(
-            f"{file}: the model gives NaN (tensors that are not finite: {names or 'none'}); "
-            "the run has diverged, so choose an earlier --step."
+            f"the model gives NaN (tensors that are not finite: {names or 'none'})",
+            "the run has diverged, so choose an earlier --step.",
+            place=file,
         )
     values, top_ids = logits.topk(min(_RECORDED_LOGITS, logits.shape[1]))
     rounded = [[round(value, 5) for value in row] for row in values.tolist()]

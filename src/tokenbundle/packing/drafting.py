@@ -80,7 +80,7 @@ def draft_of_bundle(
 def _refuse_network_without_code(origin: Origin, options: PackOptions) -> None:
     if not (options.model.tokenizer_only or options.model.folder):
         raise BundleError(
-            f"{origin}: a nanochat model goes with our code; pass --tokenizer-only, or leave --no-code out."
+            "a nanochat model goes with our code", "pass --tokenizer-only, or leave --no-code out.", place=origin
         )
 
 
@@ -148,8 +148,9 @@ def _check_unchanged(origin: object, source: Source, earlier: Manifest) -> None:
     same_ids = all(reference.encode(probe["text"]) == probe["ids"] for probe in earlier.probes)
     if not same_ids or earlier.vocabulary != reference.digest():
         raise BundleError(
-            f"{origin}: the vocabulary is not the one that {MANIFEST} records; pack the source into a new folder, "
-            f"or delete {MANIFEST} if you meant to change it."
+            f"the vocabulary is not the one that {MANIFEST} records",
+            f"pack the source into a new folder, or delete {MANIFEST} if you meant to change it.",
+            place=origin,
         )
 
 
@@ -159,8 +160,9 @@ def _check_agrees(source: Source, witness: Path) -> None:
     same_ids = ours.encode_all(probes.TEXTS) == theirs.encode_all(probes.TEXTS)
     if not same_ids or any(ours.tokens[i] != theirs.tokens[i] for i in shared):
         raise BundleError(
-            f"{witness}: it gives other ids than the {source.title} in the same folder; "
-            "name the file that training used, instead of the folder."
+            f"it gives other ids than the {source.title} in the same folder",
+            "name the file that training used, instead of the folder.",
+            place=witness,
         )
 
 

@@ -40,8 +40,10 @@ def kept_model(place: Destination, source: Source, *, replace: bool) -> KeptMode
     name = place.place_of([*weights, *checkpoints][0])
     if (misfit := _misfit(place, source, config if weights else {})) and not replace:
         raise BundleError(
-            f"{name}: {misfit}; give the model's own tokenizer, choose another place, or pass --replace to put this "
-            "tokenizer beside the model all the same."
+            f"{misfit}",
+            "give the model's own tokenizer, choose another place, or pass --replace to put this tokenizer beside the "
+            "model all the same.",
+            place=name,
         )
     notes = (f"Warning: {name} was kept, but {misfit}.",) if misfit else ()
     if not weights:

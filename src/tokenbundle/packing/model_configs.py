@@ -55,7 +55,7 @@ def _give_templates_to_processor(draft: Draft, chosen: str | None) -> None:
             name = TEMPLATE if key == "default" else f"{NAMED_TEMPLATES}/{key}.jinja"
             if not is_inside(name) or "/" in key:
                 raise BundleError(
-                    f"{draft.folder}: a chat template is named {key[:60]!r}, which no file can be; rename it."
+                    f"a chat template is named {key[:60]!r}, which no file can be", "rename it.", place=draft.folder
                 )
             if name not in paths:
                 (draft.staging / name).parent.mkdir(exist_ok=True)

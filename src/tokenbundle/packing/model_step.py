@@ -31,19 +31,21 @@ def choose(
     """A bundle's own model is not chosen here: it is copied with the owner's other files."""
     found: Checkpoint | SavedModel | None = None
     if choice.folder and choice.tokenizer_only:
-        raise BundleError("--model and --tokenizer-only contradict each other; leave one out.")
+        raise BundleError("--model and --tokenizer-only contradict each other", "leave one out.")
     if choice.folder:
         if not choice.folder.is_dir() or not (found := saved.find_saved_model(choice.folder)):
             raise BundleError(
-                f"{choice.folder}: no model is saved here; give --model a folder in which save_pretrained has written "
-                "config.json and model.safetensors, or an adapter."
+                "no model is saved here",
+                "give --model a folder in which save_pretrained has written config.json and model.safetensors, or an "
+                "adapter.",
+                place=choice.folder,
             )
     elif folder and not choice.tokenizer_only:
         found = find_checkpoint(folder, choice.checkpoint) if source.family.takes_checkpoints else None
         if not found and not is_bundle and not (found := saved.find_saved_model(folder)):
             saved.refuse_missing_weights(folder)
     if not isinstance(found, Checkpoint) and choice.checkpoint != ModelOptions():
-        raise BundleError(f"{origin}: no nanochat checkpoint is being packed; leave out the options for one.")
+        raise BundleError("no nanochat checkpoint is being packed", "leave out the options for one.", place=origin)
     return found
 
 
@@ -99,8 +101,9 @@ def _add_saved_model(draft: Draft, model: SavedModel, options: PackOptions) -> N
             copy_remote_code(name, draft.staging)
         else:
             raise BundleError(
-                f"{model.folder / name}: a file of the bundle has this name; rename it, here and in config.json's "
-                "auto_map, or pass --tokenizer-only."
+                "a file of the bundle has this name",
+                "rename it, here and in config.json's auto_map, or pass --tokenizer-only.",
+                place=model.folder / name,
             )
     draft.saved, draft.model_folder, draft.model_files = model, model.folder, files
     draft.notes += saved.remarks(model, draft.source.tokenizer)

@@ -40,13 +40,14 @@ def refuse_idle_globs(place: object, remaining: Collection[str], sent: Collectio
     """A glob that cannot do what it asks for is a mistake."""
     for glob in choice.include:
         if not any(matches(name, [glob]) for name in (*remaining, *sent)):
-            raise BundleError(f"{place}: --include {glob!r} matches no file here; check the glob.")
+            raise BundleError(f"--include {glob!r} matches no file here", "check the glob.", place=place)
     for glob in choice.exclude:
         needed = [name for name in sent if matches(name, [glob])]
         if needed and not any(matches(name, [glob]) for name in remaining):
             raise BundleError(
-                f"{place}: --exclude {glob!r} matches {needed[0]}, which readers load; move that file out of the "
-                "folder if you mean to publish without it."
+                f"--exclude {glob!r} matches {needed[0]}, which readers load",
+                "move that file out of the folder if you mean to publish without it.",
+                place=place,
             )
 
 
@@ -67,8 +68,9 @@ def refuse_undecided(
     globs = (*choice.include, *choice.exclude)
     if undecided := [name for name in remaining if needs_decision(name) and not matches(name, globs)]:
         raise BundleError(
-            f"{place}: no config names {_listed(undecided)}, but a loader may read such a file; pass --include GLOB "
-            "to send it, or --exclude GLOB to leave it behind."
+            f"no config names {_listed(undecided)}, but a loader may read such a file",
+            "pass --include GLOB to send it, or --exclude GLOB to leave it behind.",
+            place=place,
         )
 
 

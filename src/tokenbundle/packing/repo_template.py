@@ -31,7 +31,7 @@ def _text_of(repo: Destination, name: str) -> str:
     try:
         return template_text(repo.read(name))
     except UnicodeDecodeError as error:
-        raise BundleError(f"{repo.place_of(name)}: byte {error.start} is not UTF-8; save it as UTF-8.") from error
+        raise BundleError(f"byte {error.start} is not UTF-8", "save it as UTF-8.", place=repo.place_of(name)) from error
 
 
 def _is_edited(repo: Destination, name: str) -> bool:
@@ -73,8 +73,9 @@ def kept_template(repo: Destination, origin: str | os.PathLike[str], options: Op
         return kept
     if is_edit and uploaded not in (None, kept.source_digest):
         raise BundleError(
-            f"{repo.place_of(TEMPLATE)}: it was edited in the repo, and the source's template has changed too; pass "
-            "--chat-template with the one that is to stay."
+            "it was edited in the repo, and the source's template has changed too",
+            "pass --chat-template with the one that is to stay.",
+            place=repo.place_of(TEMPLATE),
         )
     return kept if is_edit else None
 
@@ -90,6 +91,7 @@ def _refuse_other_named(repo: Destination, templates: dict[str, str], edited: li
         key = "default" if name == TEMPLATE else name.removeprefix(f"{NAMED_TEMPLATES}/").removesuffix(".jinja")
         if key in templates and templates[key] != _text_of(repo, name):
             raise BundleError(
-                f"{repo.place_of(name)}: it was edited in the repo, and the source has another version among its "
-                "named templates; copy the edit into the source, or delete the file from the repo."
+                "it was edited in the repo, and the source has another version among its named templates",
+                "copy the edit into the source, or delete the file from the repo.",
+                place=repo.place_of(name),
             )

@@ -137,7 +137,7 @@ def _plan_for_folder(
     plan = _plan(draft, manifest, card, owners, rules)
     if README in plan.spared and options.card != CardOptions():
         raise BundleError(
-            f"{folder.place_of(README)}: it is yours, and stays as it is; write the licence and description there."
+            "it is yours, and stays as it is", "write the licence and description there.", place=folder.place_of(README)
         )
     if not (options.replace or (in_place and draft.bundle)):
         update_rules.refuse_lost_vocabulary(folder, plan.files, origin, draft.source)
@@ -163,8 +163,9 @@ def _plan(draft: Draft, manifest: Manifest, card: Card, owners: Owners, rules: R
     is_stale = PROCESSOR_TEMPLATE in place.names and PROCESSOR_TEMPLATE not in (*plan.files.removed, *draft.model_files)
     if is_stale and TEMPLATE in plan.files.replaced:
         raise BundleError(
-            f"{place.place_of(PROCESSOR_TEMPLATE)}: a processor would go on using this template, and the tokenizer "
-            "the new one; delete that file, or pack the tokenizer together with its model."
+            "a processor would go on using this template, and the tokenizer the new one",
+            "delete that file, or pack the tokenizer together with its model.",
+            place=place.place_of(PROCESSOR_TEMPLATE),
         )
     plan.manifest.write(draft.staging)
     return with_manifest(plan, place, sha256(draft.staging / MANIFEST))

@@ -56,8 +56,9 @@ def _earlier_model(place: Destination, offer: Manifest) -> list[str]:
 
 def _rivals_error(place: Destination, rivals: Sequence[str]) -> BundleError:
     return BundleError(
-        f"{place.place_of(rivals[0])}: these weights are not the bundle's, and readers might load them in place of "
-        f"its own; move {', '.join(rivals)} away, choose another place, or pass --replace to delete them."
+        "these weights are not the bundle's, and readers might load them in place of its own",
+        f"move {', '.join(rivals)} away, choose another place, or pass --replace to delete them.",
+        place=place.place_of(rivals[0]),
     )
 
 
@@ -84,7 +85,7 @@ def folder_rules(
     changed = [name for name in offer.files if folder.sha256(name) not in (None, offer.files[name])]
     if replace:
         for obstacle in filter(None, map(folder.obstacle, rivals)):
-            raise BundleError(f"{obstacle}; move it, or choose another place.")
+            raise BundleError(f"{obstacle}", "move it, or choose another place.")
         own_code = [name for name in changed if name.endswith(".py") and name not in (offer.generated or ())]
         removed = dict.fromkeys([*rivals, *_earlier_model(folder, offer)])
         return Rules([*filter(is_model_part, changed), *own_code], list(removed))
@@ -100,8 +101,9 @@ def folder_rules(
     lost = [name for name in at_risk if name not in (*converted, *copies)]
     if lost and (lost[0] in changed or owners.is_ours(lost[0])):
         raise BundleError(
-            f"{folder.place_of(lost[0])}: these weights would be lost, since the source does not hold what they were "
-            "made from; name another folder, or pass --replace."
+            "these weights would be lost, since the source does not hold what they were made from",
+            "name another folder, or pass --replace.",
+            place=folder.place_of(lost[0]),
         )
     if lost:
         raise _rivals_error(folder, lost)
@@ -131,6 +133,7 @@ def refuse_lost_vocabulary(folder: Folder, plan: Plan, origin: str | os.PathLike
         if has_vocabulary_of(read_source(origin, Options.of_manifest(earlier)).reference, folder):
             return
     raise BundleError(
-        f"{folder.place_of(lost[0])}: this vocabulary would be lost, since the source has another; name another "
-        "folder, or pass --replace."
+        "this vocabulary would be lost, since the source has another",
+        "name another folder, or pass --replace.",
+        place=folder.place_of(lost[0]),
     )

@@ -67,7 +67,7 @@ class Conversation:
         try:
             return self._tokenizer.apply_chat_template(messages, return_dict=True, **options)["input_ids"]
         except (TemplateError, ValueError, TypeError) as error:
-            raise BundleError(f"{self._label}: its chat template fails on this chat ({reason(error)}).") from error
+            raise BundleError(f"its chat template fails on this chat ({reason(error)}).", place=self._label) from error
 
     def _takes_parts(self) -> bool:
         """A nanochat vocabulary may have come with another template, which knows nothing of parts."""
@@ -91,7 +91,7 @@ class Conversation:
                 break
         if self._context and len(ids) >= self._context:
             sizes = f"makes a prompt of {len(ids):,} tokens, and the model's context has {self._context:,}"
-            raise BundleError(f"the message {sizes}; shorten it.")
+            raise BundleError(f"the message {sizes}", "shorten it.")
         return ids, forgotten
 
     def reply(self, text: str, on_text: Callable[[str], object]) -> Reply:
@@ -132,4 +132,6 @@ class Conversation:
                 prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=room, streamer=stream, **self._options
             )
         except (RuntimeError, ValueError, IndexError) as error:
-            raise BundleError(f"{self._label}: the model failed ({reason(error)}); try `verify` on it.") from error
+            raise BundleError(
+                f"the model failed ({reason(error)})", "try `verify` on it.", place=self._label
+            ) from error

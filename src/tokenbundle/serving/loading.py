@@ -68,13 +68,15 @@ def _loading(part: str, repo: Repo) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # transformers, torch and a repo's own code raise nearly every class.
-        raise BundleError(f"{repo.label}: its {part} does not load ({reason(error)}); try `verify` on it.") from error
+        raise BundleError(
+            f"its {part} does not load ({reason(error)})", "try `verify` on it.", place=repo.label
+        ) from error
 
 
 def _allowed_code(repo: Repo, trust_remote_code: bool) -> RepoCode:
     code = inspect_code(repo)
     for finding in code.check.findings:
-        raise BundleError(f"{repo.label}: {finding.problem}; {finding.remedy}.")
+        raise BundleError(f"{finding.problem}", f"{finding.remedy}.", place=repo.label)
     if code.foreign and not trust_remote_code:
         raise code.refusal(repo)
     return code
@@ -84,14 +86,16 @@ def _tokenizer(repo: Repo, trust_remote_code: bool) -> Any:
     """The installed code's where that is the same tokenizer, so that a bundle of any age has the calculator."""
     if CONFIG not in repo.names or not any(map(is_loaded_weights, repo.names)):
         raise BundleError(
-            f"{repo.label}: there is no model to talk to, which takes {CONFIG} and safetensors weights; "
-            "pack a nanochat checkpoint or a saved model, or add one with `pack --model`."
+            f"there is no model to talk to, which takes {CONFIG} and safetensors weights",
+            "pack a nanochat checkpoint or a saved model, or add one with `pack --model`.",
+            place=repo.label,
         )
     manifest = read_manifest(repo.folder)
     if manifest and manifest.model and manifest.model.get("stage") == "base":
         raise BundleError(
-            f"{repo.label}: this is a base model, which continues text and was not tuned to chat; "
-            "pack a mid, sft or rl checkpoint."
+            "this is a base model, which continues text and was not tuned to chat",
+            "pack a mid, sft or rl checkpoint.",
+            place=repo.label,
         )
     code = _allowed_code(repo, trust_remote_code)
     optional_package("torch", "model")
@@ -104,8 +108,9 @@ def _tokenizer(repo: Repo, trust_remote_code: bool) -> Any:
         tokenizer = opened(repo.folder, SourceOptions(trust_remote_code=trust_remote_code), None)[0].tokenizer
     if not tokenizer.chat_template:
         raise BundleError(
-            f"{repo.label}: it has no chat template, as is usual for a base model; "
-            "if it was tuned to chat, pack it with --chat-template."
+            "it has no chat template, as is usual for a base model",
+            "if it was tuned to chat, pack it with --chat-template.",
+            place=repo.label,
         )
     return tokenizer
 
@@ -122,7 +127,7 @@ def _with_model(repo: Repo, tokenizer: Any, trust_remote_code: bool) -> Loaded:
         )
         model.to("cuda" if torch.cuda.is_available() else "cpu")
     if missing := sorted(loading["missing_keys"]):  # transformers has filled them with random numbers.
-        raise BundleError(f"{repo.label}: its weights lack {', '.join(missing[:5])}; save the model again.")
+        raise BundleError(f"its weights lack {', '.join(missing[:5])}", "save the model again.", place=repo.label)
     notes = []
     if unused := sorted(loading["unexpected_keys"]):
         notes.append(f"{type(model).__name__} does not use {len(unused):,} of the tensors, such as {unused[0]}.")

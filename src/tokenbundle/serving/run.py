@@ -21,20 +21,20 @@ class ChatReport:
 
 def _check_text(name: str, text: object) -> None:
     if not isinstance(text, str):
-        raise BundleError(f"{name} is of type {type(text).__name__}; give a str.")
+        raise BundleError(f"{name} is of type {type(text).__name__}", "give a str.")
     try:
         text.encode()
     except UnicodeEncodeError as error:
-        raise BundleError(f"{name} is not valid text at character {error.start}; check its encoding.") from None
+        raise BundleError(f"{name} is not valid text at character {error.start}", "check its encoding.") from None
 
 
 def _check_numbers(max_new_tokens: int, temperature: float | None, seed: int | None) -> None:
     if max_new_tokens < 1:
-        raise BundleError(f"--max-new-tokens is {max_new_tokens}; give 1 or more.")
+        raise BundleError(f"--max-new-tokens is {max_new_tokens}", "give 1 or more.")
     if temperature is not None and not 0 <= temperature < math.inf:
-        raise BundleError(f"--temperature is {temperature}; give 0 for the likeliest tokens, or a number above it.")
+        raise BundleError(f"--temperature is {temperature}", "give 0 for the likeliest tokens, or a number above it.")
     if seed is not None and not 0 <= seed < 2**64:
-        raise BundleError(f"--seed is {seed}; give a number from 0 to 2**64 - 1.")
+        raise BundleError(f"--seed is {seed}", "give a number from 0 to 2**64 - 1.")
 
 
 def chat(

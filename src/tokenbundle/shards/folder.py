@@ -63,11 +63,11 @@ class ShardFolder:
     def _sizes(self) -> dict[str, int]:
         self._fs.invalidate_cache()
         if self._fs.isfile(self.location.path):
-            raise BundleError(f"{self.location}: a file is in the way; name a folder.")
+            raise BundleError("a file is in the way", "name a folder.", place=self.location)
         for name in (MASKS, self._work) if self.location.is_local else ():
             if link := link_out(Path(self.location.path), name):
                 raise BundleError(
-                    f"{link}: this link leads out of the folder, and nothing is written through it; move it."
+                    "this link leads out of the folder, and nothing is written through it", "move it.", place=link
                 )
         found = self._fs.find(self.location.path, maxdepth=3, detail=True)
         return {path[len(self._path("")) :]: info["size"] for path, info in found.items()}
@@ -78,7 +78,9 @@ class ShardFolder:
         if record := next((name for name in (NAME, _RECIPE) if name in sizes and names), None):
             return parse_manifest(self._fs.cat_file(self._path(record)), self.location / record)
         if names:
-            raise BundleError(f"{self.location}: the folder holds other files, such as {names[0]}; name a new one.")
+            raise BundleError(
+                f"the folder holds other files, such as {names[0]}", "name a new one.", place=self.location
+            )
         return None, []
 
     def check(self, recipe: Recipe, *, inputs: bool) -> list[Shard]:
@@ -87,7 +89,7 @@ class ShardFolder:
             sizes = self._sizes()
             old, shards = self._earlier(sizes)
             if old and (cause := _difference(old if inputs else dataclasses.replace(old, inputs=[]), recipe)):
-                raise BundleError(f"{self.location}: its shards {cause}; name a new folder, or delete this one.")
+                raise BundleError(f"its shards {cause}", "name a new folder, or delete this one.", place=self.location)
             receipts = [name for name in sizes if name.startswith(f"{self._work}/shard-") and inputs]
             for name in receipts:
                 with suppress(ValueError):  # A receipt that a crash damaged only costs its shard.
@@ -107,14 +109,18 @@ class ShardFolder:
 
     def check_begun(self) -> None:
         if not self._fs.exists(self._path(f"{self._work}/begun")):
-            raise BundleError(f"{self.location}: a worker does not see this folder; name one that all machines share.")
+            raise BundleError(
+                "a worker does not see this folder", "name one that all machines share.", place=self.location
+            )
 
     def end(self, recipe: Recipe, shards: list[Shard]) -> None:
         with self.explained():
             sizes = self._sizes()
             for shard in shards:
                 if any(sizes.get(name) != size for name, size in shard.file_sizes(recipe).items()):
-                    raise BundleError(f"{self.location}: {shard.name} was written, but is not there; run it again.")
+                    raise BundleError(
+                        f"{shard.name} was written, but is not there", "run it again.", place=self.location
+                    )
             self.write(NAME, manifest_bytes(recipe, shards))
         self.tidy()
 

@@ -34,7 +34,7 @@ def parse_index(data: bytes, dtype: str, path: object) -> np.ndarray:
     """The offsets, in ids, of each document and of the end."""
 
     def refusal(cause: str) -> BundleError:
-        return BundleError(f"{path}: {cause}; delete it and run `encode` again.")
+        return BundleError(cause, "delete it and run `encode` again.", place=path)
 
     if len(data) < _HEADER.size or not data.startswith(_MAGIC):
         raise refusal("not an index in Megatron's format")

@@ -34,15 +34,15 @@ class Shards:
         self._folder = Path(folder).expanduser().absolute()
         if not (path := self._folder / NAME).is_file():
             if (self._folder / UNFINISHED).is_dir():
-                raise BundleError(f"{folder}: the shards are unfinished; run the same `encode` again.")
-            raise BundleError(f"{folder}: no {NAME}; name a local folder that `encode` wrote.")
+                raise BundleError("the shards are unfinished", "run the same `encode` again.", place=folder)
+            raise BundleError(f"no {NAME}", "name a local folder that `encode` wrote.", place=folder)
         with explained(path, "check the path."):
             recipe, shards = parse_manifest(path.read_bytes(), path)
         self._shards = [shard for shard in shards if shard.documents]
         for name, size in (item for shard in self._shards for item in shard.file_sizes(recipe).items()):
             with explained(self._folder / name, _REMEDY):
                 if (found := (self._folder / name).stat().st_size) != size:
-                    raise BundleError(f"{self._folder / name}: it has {found:,} bytes of {size:,}; {_REMEDY}")
+                    raise BundleError(f"it has {found:,} bytes of {size:,}", _REMEDY, place=self._folder / name)
         self._dtype, self._chat = recipe.dtype, recipe.chat
         self._first_documents = [0, *accumulate(shard.documents for shard in self._shards)]
         self._first_tokens = [0, *accumulate(shard.tokens for shard in self._shards)]
@@ -65,7 +65,7 @@ class Shards:
         with explained(path, _REMEDY):
             offsets = parse_index(path.read_bytes(), self._dtype, path)
         if offsets[-1] != self._shards[shard].tokens:
-            raise BundleError(f"{path}: it is the index of another shard; delete it and run `encode` again.")
+            raise BundleError("it is the index of another shard", "delete it and run `encode` again.", place=path)
         return offsets
 
     def __len__(self) -> int:
@@ -119,7 +119,7 @@ class Shards:
         rows = max(self.token_count - 1, 0) // length
         if not (steps := rows // (batch_size * world_size)):
             needed = batch_size * world_size * length + 1
-            raise BundleError(f"{self._folder}: one step needs {needed:,} ids, and there are {self.token_count:,}.")
+            raise BundleError(f"one step needs {needed:,} ids, and there are {self.token_count:,}.", place=self._folder)
         order: Any = range(rows) if seed is None else np.random.RandomState(seed).permutation(rows)
 
         def batch(step: int) -> dict[str, Any]:

@@ -99,7 +99,7 @@ def parse_manifest(data: bytes, path: object) -> tuple[Recipe, list[Shard]]:
         found = json.loads(data)
         version = _built(int, found.get("format_version") if type(found) is dict else None, "format_version")
         if version > FORMAT_VERSION:
-            raise BundleError(f"{path}: format {version} is newer than this release reads; upgrade tokenbundle.")
+            raise BundleError(f"format {version} is newer than this release reads", "upgrade tokenbundle.", place=path)
         recipe, shards = _built(Recipe, found, "recipe"), _built(list[Shard], found.get("shards"), "shards")
         if recipe.dtype not in DTYPES:
             raise ValueError("its 'dtype' is unknown")
@@ -108,5 +108,7 @@ def parse_manifest(data: bytes, path: object) -> tuple[Recipe, list[Shard]]:
         if not all(shard.documents <= shard.tokens and (shard.documents or not shard.tokens) for shard in shards):
             raise ValueError("a shard's counts disagree")
     except (ValueError, RecursionError) as error:
-        raise BundleError(f"{path}: not a manifest of shards ({error}); restore it, or name another folder.") from error
+        raise BundleError(
+            f"not a manifest of shards ({error})", "restore it, or name another folder.", place=path
+        ) from error
     return recipe, shards

@@ -67,7 +67,7 @@ def _frame(source: Source, given: Options, recorded: Options, name: str) -> tupl
     def side(role: str, usual: list[int], wanted: bool | None, was_wanted: bool | None) -> list[int]:
         chosen = [] if wanted is False else usual or ([ids[role]] if wanted or was_wanted else [])
         if None in chosen:
-            raise BundleError(f"{name}: it has no {role}_token to mark documents with; name one with --{role}.")
+            raise BundleError(f"it has no {role}_token to mark documents with", f"name one with --{role}.", place=name)
         return chosen
 
     return side("bos", before, given.add_bos, recorded.add_bos), side("eos", behind, given.add_eos, recorded.add_eos)
@@ -104,9 +104,9 @@ def _stamps(files: list[CorpusFile]) -> list[Any]:
 
 def _thread_count(threads: int, scheduler: str | None) -> int:
     if not 0 <= threads <= MAX_THREADS:
-        raise BundleError(f"--threads is {threads}; give 1 to {MAX_THREADS}, or 0 for one on each core.")
+        raise BundleError(f"--threads is {threads}", f"give 1 to {MAX_THREADS}, or 0 for one on each core.")
     if threads and scheduler:
-        raise BundleError("with --scheduler the workers decide the threads; leave --threads out.")
+        raise BundleError("with --scheduler the workers decide the threads", "leave --threads out.")
     try:
         from .._engine import usable_cores  # It knows a container's quota.
 
@@ -136,7 +136,7 @@ def _write_all(runner: Runner, job: Job, files: list[CorpusFile], out: Location)
     folder = ShardFolder(out, recipe)
     shards = {shard.name: shard for shard in folder.check(recipe, inputs=True)}
     if not skip_bad and (bad := next((shard.skipped for shard in shards.values() if shard.skipped), None)):
-        raise BundleError(f"{bad[0]}; an earlier run skipped it, so pass --skip-bad again.")
+        raise BundleError(f"{bad[0]}", "an earlier run skipped it, so pass --skip-bad again.")
     due = [name for name in plan if name not in shards]
     sizes = [sum(size for _, size in plan[name]) for name in due]
     written: list[Shard] = []
@@ -147,11 +147,11 @@ def _write_all(runner: Runner, job: Job, files: list[CorpusFile], out: Location)
         shards |= {shard.name: shard for shard in written}
         for file, before, after in zip(files, stamps, _stamps(files), strict=True):
             if before != after:
-                raise BundleError(f"{file}: it changed while it was being read; delete {out}, and run it again.")
+                raise BundleError("it changed while it was being read", f"delete {out}, and run it again.", place=file)
         if not any(shard.documents for shard in shards.values()):
             folder.tidy()
             cause = next((f" ({shard.skipped[0]})" for shard in shards.values() if shard.skipped), "")
-            raise BundleError(f"{files[0]}: the corpus has no document{cause}; check the files and --field.")
+            raise BundleError(f"the corpus has no document{cause}", "check the files and --field.", place=files[0])
         folder.end(recipe, [shards[name] for name in plan])
     folder.tidy()
     return _Outcome(recipe, [shards[name] for name in plan], written, sum(sizes))
@@ -179,7 +179,7 @@ def encode(
     """
     threads, shard_bytes = _thread_count(threads, scheduler), bytes_of(shard_mb, "--shard-mb")
     if out == "":
-        raise BundleError("--out is empty; write . for the current folder.")
+        raise BundleError("--out is empty", "write . for the current folder.")
     notes: list[str] = []
     files, location = find_files(corpus, notes), Location.of(out)
     given, name = Options.of(options), name_of(bundle)

@@ -98,8 +98,9 @@ class Cluster:
             result = future.result()
         except Exception as error:  # Whatever a worker raised, or Dask's word for a lost worker or scheduler.
             raise BundleError(
-                f"{self._address}: a task failed ({type(error).__name__}: {reason(error)}); "
-                "see that the workers are up and have the same packages as this machine, and run it again."
+                f"a task failed ({type(error).__name__}: {reason(error)})",
+                "see that the workers are up and have the same packages as this machine, and run it again.",
+                place=self._address,
             ) from None
         if isinstance(result, BundleError):
             raise result
@@ -117,7 +118,7 @@ def cluster_at(address: str) -> Iterator[Cluster]:
         client = distributed.Client(**where, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise BundleError(
-            f"{plain_url(address)}: no Dask scheduler answers ({reason(error)}); check the address."
+            f"no Dask scheduler answers ({reason(error)})", "check the address.", place=plain_url(address)
         ) from None
     with client:
         yield Cluster(client, plain_url(address))

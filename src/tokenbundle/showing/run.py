@@ -117,7 +117,7 @@ def _text_samples(views: list[View], text: str) -> list[Sample]:
         except ValueError as error:
             samples.append(Sample(view.name, "text", (), str(error)))
     if all(sample.problem for sample in samples):
-        raise BundleError(f"{views[0].name}: {samples[0].problem}")
+        raise BundleError(f"{samples[0].problem}", place=views[0].name)
     return samples
 
 
@@ -130,7 +130,9 @@ def _conversations(file: CorpusFile, reader: Reader) -> Iterator[tuple[str, int,
                 value = json.loads(stored.read())
             except json.JSONDecodeError as error:
                 if error.msg != "Extra data":  # That is JSON Lines.
-                    raise BundleError(f"{file} line {error.lineno}: not JSON ({error.msg}); mend it.") from error
+                    raise BundleError(
+                        f"not JSON ({error.msg})", "mend it.", place=f"{file} line {error.lineno}"
+                    ) from error
             except (ValueError, RecursionError):
                 pass  # The reader says where.
     if value is None:
@@ -163,7 +165,7 @@ def _chat_samples(views: list[View], chat: Place, reader: Reader, notes: list[st
         if next(found, None):
             notes.append(f"Only the first {MAX_CHATS} conversations are shown.")
     if not samples:
-        raise BundleError(f"{chat}: it holds no conversation; check the file and --field.")
+        raise BundleError("it holds no conversation", "check the file and --field.", place=chat)
     return samples
 
 
@@ -262,10 +264,10 @@ def show(
     sources = list(bundles) if isinstance(bundles, Iterable) and not isinstance(bundles, str) else [bundles]
     given, corpus = Options.of(options), as_list(corpus)
     if not sources or (text is None and chat is None and not corpus):
-        raise BundleError("there is nothing to show; name a bundle, and pass --text, --chat or --corpus.")
+        raise BundleError("there is nothing to show", "name a bundle, and pass --text, --chat or --corpus.")
     page = None if html is None else Path(html).expanduser()
     if page and os.path.lexists(page) and not _is_replaceable(page):
-        raise BundleError(f"{page}: it exists, and is not a page that `show` wrote; give --html another name.")
+        raise BundleError("it exists, and is not a page that `show` wrote", "give --html another name.", place=page)
     max_bytes = math.inf if max_mb is None else bytes_of(max_mb, "--max-mb")
     notes: list[str] = []
     files = find_files(corpus, notes) if corpus else []

@@ -94,7 +94,7 @@ def explained(where: object, remedy: str) -> Iterator[None]:
     except (BundleError, CancelledError):
         raise
     except Exception as error:  # Each store's client has classes of its own.
-        raise BundleError(f"{where}: {_failure(error, remedy)}") from None
+        raise BundleError(f"{_failure(error, remedy)}", place=where) from None
 
 
 @dataclass(frozen=True)
@@ -189,8 +189,9 @@ def _files_at(location: Location, notes: list[str]) -> list[CorpusFile]:
         visible = {name: info for name, info in found.items() if "/." not in name[len(path) :]}
         if not (files := [file for file in _listed(fs, visible) if _is_data(file)]):
             raise BundleError(
-                f"{location}: it holds no .txt, .md, .jsonl or .parquet file; name other text with a glob, "
-                "such as 'folder/**/*.py'."
+                "it holds no .txt, .md, .jsonl or .parquet file",
+                "name other text with a glob, such as 'folder/**/*.py'.",
+                place=location,
             )
         left_out = visible.keys() - {file.location.path for file in files}  # links to folders too
         if others := [name[len(path) :].lstrip("/") for name in sorted(left_out)]:
@@ -202,10 +203,10 @@ def _files_at(location: Location, notes: list[str]) -> list[CorpusFile]:
         hidden = path.count("/.")  # As in a shell, a wildcard matches no hidden name.
         if files := _listed(fs, {name: info for name, info in found.items() if name.count("/.") <= hidden}):
             return files
-        raise BundleError(f"{location}: no file matches; check the pattern.")
+        raise BundleError("no file matches", "check the pattern.", place=location)
     if fs.exists(path):
-        raise BundleError(f"{location}: not a regular file; save a pipe's output to a file first.")
-    raise BundleError(f"{location}: no such file or folder; check the path.")
+        raise BundleError("not a regular file", "save a pipe's output to a file first.", place=location)
+    raise BundleError("no such file or folder", "check the path.", place=location)
 
 
 def as_list(places: Places) -> list[Place]:
@@ -217,13 +218,13 @@ def find_files(places: Places, notes: list[str] | None = None) -> list[CorpusFil
     files = []
     for place in as_list(places):
         if not os.fspath(place):
-            raise BundleError("a corpus has an empty name; give a file, a folder or a glob.")
+            raise BundleError("a corpus has an empty name", "give a file, a folder or a glob.")
         location = Location.of(place)
         with explained(location, "check the path."):
             files += _files_at(location, [] if notes is None else notes)
     if not files:
-        raise BundleError("no corpus was named; give files, folders or globs.")
+        raise BundleError("no corpus was named", "give files, folders or globs.")
     for file in files:
         if file.suffix in _UNREAD_SUFFIXES or (file.compression and file.format == "parquet"):
-            raise BundleError(f"{file}: this format is not read; convert it to text, JSON Lines or Parquet.")
+            raise BundleError("this format is not read", "convert it to text, JSON Lines or Parquet.", place=file)
     return files

@@ -52,7 +52,7 @@ class Batch:
 
 def bytes_of(megabytes: float, option: str) -> int:
     if not 1e-6 <= megabytes < 1e12:
-        raise BundleError(f"{option} is {megabytes:g}; give a size in MB above 0.")
+        raise BundleError(f"{option} is {megabytes:g}", "give a size in MB above 0.")
     return round(megabytes * 1e6)
 
 
@@ -72,7 +72,9 @@ def parquet_file(file: CorpusFile, stored: Any) -> Iterator[Any]:
             arrow_extensions_enabled=True,
         )
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
-        raise BundleError(f"{file}: cut off, damaged or not Parquet ({str(error).strip()}); fetch it again.") from error
+        raise BundleError(
+            f"cut off, damaged or not Parquet ({str(error).strip()})", "fetch it again.", place=file
+        ) from error
 
 
 def _decompressed(file: CorpusFile, stored: Any) -> tuple[Any, tuple[type[Exception], ...]]:
@@ -96,7 +98,9 @@ def _chunks(span: Span, stored: Any) -> Iterator[bytes]:
             at += len(chunk)
             yield chunk
     except damage as error:
-        raise BundleError(f"{file}: cut off, damaged or not {file.compression} ({error}); fetch it again.") from error
+        raise BundleError(
+            f"cut off, damaged or not {file.compression} ({error})", "fetch it again.", place=file
+        ) from error
 
 
 def _blocks(chunks: Iterator[bytes]) -> Iterator[bytes | None]:
@@ -178,7 +182,7 @@ class Reader:
     def reject(self, file: CorpusFile, line: int, cause: str, remedy: str = "mend it", *, unit: str = "") -> None:
         message = f"{file} {unit or ('row' if file.format == 'parquet' else 'line')} {line}: {cause}"
         if not self._skip_bad:
-            raise BundleError(f"{message}; {remedy}, or pass --skip-bad.")
+            raise BundleError(f"{message}", f"{remedy}, or pass --skip-bad.")
         self.skipped_count += 1
         if len(self.skipped) < MAX_LISTED:
             self.skipped.append(message)
@@ -187,7 +191,7 @@ class Reader:
         """`advance` is told how many more bytes of the stored file have been dealt with."""
         file, advance = span.file, advance or (lambda _: None)
         if self._chat and file.format == "text":
-            raise BundleError(f"{file}: conversations are read from JSON Lines or Parquet; name it .jsonl.")
+            raise BundleError("conversations are read from JSON Lines or Parquet", "name it .jsonl.", place=file)
         with explained(file, "check the path."), file.open() as stored:
             if file.format == "parquet":
                 yield from self._row_batches(span, stored, advance)
@@ -289,7 +293,7 @@ class Reader:
         file, number = span.file, span.first_line
         with parquet_file(file, stored) as table:
             if self.field not in (columns := table.schema_arrow.names):
-                raise BundleError(f"{file}: no column {self.field!r} (it has {_some(columns)}); set --field.")
+                raise BundleError(f"no column {self.field!r} (it has {_some(columns)})", "set --field.", place=file)
             schema = table.schema_arrow
             names = [self.field, *(name for name in FIELDS if self._chat and name in columns and name != self.field)]
             by_datasets = b"huggingface" in (schema.metadata or {})

@@ -43,7 +43,7 @@ class Feed:
                     break
         if not taken:
             cause = f" ({self.reader.skipped[0]})" if self.reader.skipped else ""
-            raise BundleError(f"{files[0]}: the corpus has no text{cause}; check the files and --field.")
+            raise BundleError(f"the corpus has no text{cause}", "check the files and --field.", place=files[0])
 
     def _utf8_texts(self, file: CorpusFile, progress: Any) -> Iterator[bytes]:
         for batch in self.reader.batches(Span(file), progress.update):

@@ -56,18 +56,18 @@ def plan_stages(specs: Sequence[str], first: int, vocab_size: int) -> list[tuple
         if not (found := re.fullmatch(r"([^=]+)=([0-9]{1,9}\.?[0-9]*|\.[0-9]+)(%?):(.+)", spec, re.DOTALL)):
             raise BundleError(f"--stage {spec!r}: write it as NAME=SHARE:CORPUS, such as english=0.6:books/.")
         if found[1] in names:
-            raise BundleError(f"--stage {found[1]!r} is named twice; put its files in one folder, or use a glob.")
+            raise BundleError(f"--stage {found[1]!r} is named twice", "put its files in one folder, or use a glob.")
         names.append(found[1])
         shares.append(float(found[2]) / (100 if found[3] else 1))
         corpora.append(found[4])
     total = sum(shares)
     if not any(math.isclose(total, whole, rel_tol=0.0101) for whole in (1, 100)):  # Thirds may be written 0.33.
-        raise BundleError(f"the stages' shares add up to {total:g}; make them add up to 1, or to 100.")
+        raise BundleError(f"the stages' shares add up to {total:g}", "make them add up to 1, or to 100.")
     ends = [first + round((vocab_size - first) * so_far / total) for so_far in accumulate(shares)]
     stages = []
     for name, share, (start, end) in zip(names, shares, pairwise([first, *ends]), strict=True):
         if start == end:
-            raise BundleError(f"--stage {name!r} gets no id; raise its share or --vocab-size.")
+            raise BundleError(f"--stage {name!r} gets no id", "raise its share or --vocab-size.")
         stages.append(Stage(name, round(share / total, 6), start, end - 1))
     return list(zip(stages, corpora, strict=True))
 
@@ -95,22 +95,22 @@ def _trainer_for(family: str, corpus: list[Place], stages: Sequence[str], unigra
     trainers = {each: each.trainer for each in FAMILIES if each.trainer}
     if not (trainer := next((trainer for each, trainer in trainers.items() if each.name == family), None)):
         names = ", ".join(each.name for each in trainers)
-        raise BundleError(f"the family {family!r} cannot be trained; choose from {names}.")
+        raise BundleError(f"the family {family!r} cannot be trained", f"choose from {names}.")
     if stages and not trainer.takes_stages:
         able = next(each for each, other in trainers.items() if other.takes_stages)
-        raise BundleError(f"only {able.noun} has stages; pass --family {able.name}.")
+        raise BundleError(f"only {able.noun} has stages", f"pass --family {able.name}.")
     if stages and corpus:
-        raise BundleError(f"{corpus[0]}: it belongs to no stage; with --stage, each stage names its own corpus.")
+        raise BundleError("it belongs to no stage", "with --stage, each stage names its own corpus.", place=corpus[0])
     if unigram and not trainer.takes_unigram:
         able = next(each for each, other in trainers.items() if other.takes_unigram)
-        raise BundleError(f"only {able.noun} has unigram models; pass --family {able.name}.")
+        raise BundleError(f"only {able.noun} has unigram models", f"pass --family {able.name}.")
     able = next(each for each, other in trainers.items() if other.takes_nfc)
     if (options.pattern and not trainer.takes_pattern) or (options.nfc and not trainer.takes_nfc):
         flag = "--nfc" if options.nfc else "--pattern"
-        raise BundleError(f"the family {family!r} takes no {flag}; leave that out, or pass --family {able.name}.")
+        raise BundleError(f"the family {family!r} takes no {flag}", f"leave that out, or pass --family {able.name}.")
     if trainer is not able.trainer and (placed := [name for name, i in options.special.items() if i is not None]):
         raise BundleError(
-            f"the family {family!r} numbers {placed[0]!r} itself; give no id, or pass --family {able.name}."
+            f"the family {family!r} numbers {placed[0]!r} itself", f"give no id, or pass --family {able.name}."
         )
     return trainer
 
@@ -122,8 +122,8 @@ def _with_marker_tokens(options: Options, trainer: Trainer, vocab_size: int) -> 
     new_tokens = [name for name in special if name not in trainer.control_tokens]
     if not (fixed := trainer.fixed_ids + len(new_tokens)) < vocab_size <= MAX_IDS:
         raise BundleError(
-            f"--vocab-size is {vocab_size:,}; give {fixed + 1} to {MAX_IDS:,}, since the bytes and control tokens "
-            f"take {fixed} ids."
+            f"--vocab-size is {vocab_size:,}",
+            f"give {fixed + 1} to {MAX_IDS:,}, since the bytes and control tokens take {fixed} ids.",
         )
     return dataclasses.replace(options, special=special), new_tokens
 
@@ -158,7 +158,7 @@ def train(
         check_markers(given.chat_template, tokens, dict.fromkeys(("bos_token", "eos_token"), " "), "the vocabulary")
     own_size = vocab_size - len(new_tokens)
     if out == "":
-        raise BundleError("--out is empty; write . for the current folder.")
+        raise BundleError("--out is empty", "write . for the current folder.")
     max_bytes = math.inf if max_mb is None else bytes_of(max_mb, "--max-mb")
     feed = Feed(
         Reader(field=field, in_parts=True, skip_bad=skip_bad), max_bytes, mends_surrogates=trainer.mends_surrogates

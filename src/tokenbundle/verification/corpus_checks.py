@@ -22,7 +22,9 @@ def refuse_empty_corpus(places: Sequence[str | os.PathLike[str]], field: str) ->
     """A comparison of no text could not fail."""
     for place in places:
         if not any(read_texts(place, field=field)):
-            raise BundleError(f"{plain_url(os.fspath(place))}: the corpus has no text; check the file and --field.")
+            raise BundleError(
+                "the corpus has no text", "check the file and --field.", place=plain_url(os.fspath(place))
+            )
 
 
 def check_corpus(

@@ -49,7 +49,7 @@ class Launcher(ExitStack):
         with ExitStack() as stack:
             with self._lock:
                 if self._is_stopped:
-                    raise BundleError("the verification was stopped; run it again.")
+                    raise BundleError("the verification was stopped", "run it again.")
                 child: Child | Fork
                 if CAN_FORK and "torch" in mode.hidden:
                     self.warm_up()

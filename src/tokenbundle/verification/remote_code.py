@@ -26,8 +26,9 @@ class RepoCode:
 
     def refusal(self, repo: Repo) -> BundleError:
         return BundleError(
-            f"{repo.label}: it has code that is not ours ({', '.join(self.foreign[:5])}), which was not run; "
-            "read that code, then pass --trust-remote-code."
+            f"it has code that is not ours ({', '.join(self.foreign[:5])}), which was not run",
+            "read that code, then pass --trust-remote-code.",
+            place=repo.label,
         )
 
 

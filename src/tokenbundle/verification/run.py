@@ -37,9 +37,9 @@ _TOKENIZER_FILE = re.compile(r"token|vocab|s(entence)?piece")
 def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
     manifest = read_manifest(repo.folder)
     if not manifest and not any(map(_TOKENIZER_FILE.match, repo.names)):
-        raise BundleError(f"{repo.label}: there is no tokenizer here; name a bundle or a model repo.")
+        raise BundleError("there is no tokenizer here", "name a bundle or a model repo.", place=repo.label)
     if options.nanochat_code and not (manifest and manifest.model):
-        raise BundleError(f"{repo.label}: it has no packed nanochat model; leave --nanochat-code out.")
+        raise BundleError("it has no packed nanochat model", "leave --nanochat-code out.", place=repo.label)
     with ExitStack() as stack:
         launcher = options.launcher or stack.enter_context(Launcher(options.python))
         launcher.warm_up()
@@ -95,7 +95,7 @@ def _passed(results: Iterable[Result]) -> bool:
 def _read_source(repo: Repo, manifest: Manifest | None, options: VerifyOptions) -> LibraryTokenizer | None:
     if options.against is None:
         if options.source != Options():
-            raise BundleError("the options for a tokenizer describe its source; name that with --against.")
+            raise BundleError("the options for a tokenizer describe its source", "name that with --against.")
         return None
     options.progress("reading the source")
     is_bundle = manifest is not None
@@ -153,7 +153,7 @@ def check_loading(
     """The stages that need the repo to be loaded. Also gives the readers that loaded it."""
     repo, manifest, may_run = wanted.repo, wanted.manifest, _may_run(contents, wanted.manifest, options)
     if options.corpus and not (wanted.source or wanted.is_copy):
-        raise BundleError(f"{repo.label}: --corpus needs ids to compare with; pass --against SOURCE.")
+        raise BundleError("--corpus needs ids to compare with", "pass --against SOURCE.", place=repo.label)
     refuse_empty_corpus(options.corpus, options.field)
     ways = list(_ways_to_load(wanted, contents, may_run))
     results: list[Result] = [way for way in ways if isinstance(way, LeftOut)]

@@ -52,8 +52,8 @@ def check_saved_model(
     try:
         model = find_saved_model(repo.folder)
     except BundleError as error:
-        problem, _, remedy = str(error).replace(str(repo.folder), "the repo").rpartition("; ")
-        yield Check("the model is complete", 1, "models", (Finding(problem, remedy.rstrip(".")),))
+        problem = f"{error.place or repo.folder}: {error.cause}".replace(str(repo.folder), "the repo")
+        yield Check("the model is complete", 1, "models", (Finding(problem, error.remedy.rstrip(".")),))
         return
     if not model:
         yield left_out("the repo has no safetensors weights")

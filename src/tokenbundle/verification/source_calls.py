@@ -83,14 +83,16 @@ def _classes_to_run(folder: Path, options: SourceOptions) -> list[str]:
         return []
     if lacking := [name for name in names if "." not in name]:
         raise BundleError(
-            f"{folder}: its tokenizer is the class {lacking[0]}, whose code is neither in the folder nor in the "
-            "installed transformers; pass the tokenizer object to this command's Python function, or, "
-            f"{user_code.NAME_THE_FILE}."
+            f"its tokenizer is the class {lacking[0]}, whose code is neither in the folder nor in the installed "
+            "transformers",
+            f"pass the tokenizer object to this command's Python function, or, {user_code.NAME_THE_FILE}.",
+            place=folder,
         )
     if not options.trust_remote_code:
         raise BundleError(
-            f"{folder}: its tokenizer is the class {names[-1]}, whose code may give other ids than its files and was "
-            "not run; read that code, then pass --trust-remote-code."
+            f"its tokenizer is the class {names[-1]}, whose code may give other ids than its files and was not run",
+            "read that code, then pass --trust-remote-code.",
+            place=folder,
         )
     return names
 
@@ -125,7 +127,9 @@ def _compare_source(place: Place, source: Source, running: Sequence[UserTokenize
             counts = [_compare(place, user_tokenizer, source, way, inputs) for way, inputs in cases]
         if not counts[0]:
             raise BundleError(
-                f"{place}: {user_tokenizer.name} gives no ids for any text; mend it, or, {user_code.NAME_THE_FILE}."
+                f"{user_tokenizer.name} gives no ids for any text",
+                f"mend it, or, {user_code.NAME_THE_FILE}.",
+                place=place,
             )
         count += sum(counts)
         if not (user_tokenizer.ways or source.tokenizer.chat_template or options.tokenizer.chat_template):
@@ -228,8 +232,10 @@ def _compare(place: Place, user_tokenizer: UserTokenizer, source: Source, way: s
         smallest, row = shrunk, both([shrunk])[0]
     right, found = (_shown(ids) for ids in row)
     raise BundleError(
-        f"{place}: for {repr(smallest)[:120]} ({way}), {user_tokenizer.name} gives {right}, but a bundle of its "
-        f"files would give {found}; {user_tokenizer.remedy}."
+        f"for {repr(smallest)[:120]} ({way}), {user_tokenizer.name} gives {right}, but a bundle of its files would "
+        f"give {found}",
+        f"{user_tokenizer.remedy}.",
+        place=place,
     )
 
 

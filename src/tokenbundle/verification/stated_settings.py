@@ -57,7 +57,7 @@ def templates_in_files(folder: Path) -> dict[str, str]:
         try:
             text = read_bounded(folder / name).decode()
         except UnicodeDecodeError as error:
-            raise BundleError(f"{folder / name}: byte {error.start} is not UTF-8; save it as UTF-8.") from error
+            raise BundleError(f"byte {error.start} is not UTF-8", "save it as UTF-8.", place=folder / name) from error
         found[DEFAULT if name == TEMPLATE else Path(name).stem] = re.sub("\r\n?", "\n", text)
     return found
 

@@ -97,6 +97,7 @@ def of_class(folder: Path, class_name: str) -> Iterator[UserTokenizer]:
         except (ReaderError, TooSlow) as error:
             cause = error.finding.problem if isinstance(error, TooSlow) else reason(error)
             raise BundleError(
-                f"{folder}: its tokenizer class {class_name} does not run here ({cause}); install what it needs, or "
-                "pass the tokenizer object itself to this command's Python function."
+                f"its tokenizer class {class_name} does not run here ({cause})",
+                "install what it needs, or pass the tokenizer object itself to this command's Python function.",
+                place=folder,
             ) from error

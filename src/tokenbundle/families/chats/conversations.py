@@ -114,7 +114,7 @@ def chat_encoder(source: Source, name: str) -> ChatEncoder:
     if source.reference.chat:
         return ChatEncoder(tokenizer, has_format=True)
     if not default_template(tokenizer):
-        raise BundleError(f"{name}: it has no chat template for --chat; pass --chat-template FILE, or chatml.")
+        raise BundleError("it has no chat template for --chat", "pass --chat-template FILE, or chatml.", place=name)
     for parses, empty_content in itertools.product((False, True), repeat=2):
         if _writes_call(tokenizer, parses=parses, empty_content=empty_content):
             return ChatEncoder(tokenizer, False, parses, empty_content)

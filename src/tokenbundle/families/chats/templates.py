@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ...errors import BundleError
-from ...remote.bundle_tracing import OWN, Run, compiled_template, traced_data
+from ...errors import BundleError, causes
+from ...remote.bundle_tracing import OWN, Run, TemplateTimeout, compiled_template, traced_data
 from ..family import Source
 from ..options import Options
 
@@ -36,7 +36,7 @@ def _rendered(template: str, markers: Mapping[str, object]) -> tuple[list[Run], 
             runs = compiled_template(template).runs(variables)
         except Exception as error:  # A template can raise anything.
             errors.append(str(error).rstrip("."))
-            if "has run for" in errors[-1]:
+            if any(isinstance(cause, TemplateTimeout) for cause in causes(error)):
                 break
             continue
         if {1, 2} <= {origin for _, origin, _ in runs} or any(_CHAT[1][1] in text for text, _, _ in runs):
@@ -70,16 +70,18 @@ def check_markers(template: str, tokens: Collection[str], roles: Mapping[str, ob
     try:
         text = _own_text(_rendered(template, {**roles, **lacking})[0])
     except ValueError as error:
-        raise BundleError(f"{place}: --chat-template fails on a plain chat ({error}); mend the template.") from error
+        raise BundleError(
+            f"--chat-template fails on a plain chat ({error})", "mend the template.", place=place
+        ) from error
     if names := _markers_in(text, template, tokens):
         listed = ", ".join(names)
         raise BundleError(
-            f"{place}: the chat template writes {listed}, which it has no token for; pass {_options_for(names)}."
+            f"the chat template writes {listed}, which it has no token for", f"pass {_options_for(names)}.", place=place
         )
     for role, stand_in in lacking.items():
         if stand_in in text and not re.search(rf"(if|and) {role}|{role} (is|or|if)\b|{role} *\| *default", template):
             raise BundleError(
-                f"{place}: the chat template writes {role}, and it has none; name one with {_ROLES[role]}."
+                f"the chat template writes {role}, and it has none", f"name one with {_ROLES[role]}.", place=place
             )
 
 
@@ -92,7 +94,7 @@ def with_template(source: Source, options: Options, place: object) -> Source:
     try:
         tokenizer.apply_chat_template(_rendered(template, tokenizer.special_tokens_map)[1])
     except ValueError as error:  # The vocabulary may lack a character.
-        raise BundleError(f"{place}: it cannot encode what the chat template writes: {error}") from error
+        raise BundleError(f"it cannot encode what the chat template writes: {error}", place=place) from error
     if source.reference.chat and template.strip() != tokenizer.own_template:
         return dataclasses.replace(source, reference=dataclasses.replace(source.reference, chat=None))
     return source

@@ -22,7 +22,7 @@ def learn_stage(texts: Iterable[str], earlier: Sequence[tuple[int, int]], count:
     try:
         from ..._engine import Trainer as MergeLearner
     except ImportError as error:
-        raise BundleError("this needs the C++ engine; install tokenbundle again, with a C++20 compiler.") from error
+        raise BundleError("this needs the C++ engine", "install tokenbundle again, with a C++20 compiler.") from error
     trainer: Any = MergeLearner(earlier, FIXED_IDS)
     merges: list[tuple[int, int]] = []
     try:
@@ -33,7 +33,7 @@ def learn_stage(texts: Iterable[str], earlier: Sequence[tuple[int, int]], count:
                 merges += step
                 progress.update(len(step))
     except (MemoryError, OverflowError) as error:
-        raise BundleError("the corpus has too many different pieces to hold in memory; set --max-mb.") from error
+        raise BundleError("the corpus has too many different pieces to hold in memory", "set --max-mb.") from error
     return merges
 
 
@@ -62,8 +62,8 @@ def _learn(job: TrainingJob, folder: Path) -> Path:
         learned = learn_stage(texts, merges, wanted)
         if len(learned) < wanted:
             raise BundleError(
-                f"stage {stage.name!r} has pairs for only {len(learned):,} of its {wanted:,} ids; "
-                "lower its share or --vocab-size, or add text."
+                f"stage {stage.name!r} has pairs for only {len(learned):,} of its {wanted:,} ids",
+                "lower its share or --vocab-size, or add text.",
             )
         merges += learned
     return write_curriculum(merges, [dataclasses.asdict(stage) for stage, _ in job.stages], folder)

@@ -44,7 +44,7 @@ def _learn_with_any_tokens(job: TrainingJob, folder: Path) -> Path:
     """The ranks go around the ids that control tokens are given. The other control tokens come last."""
     special, size = job.options.special, job.vocab_size + len(job.new_tokens)
     if past := [name for name, i in special.items() if i is not None and i >= size]:
-        raise BundleError(f"--special {past[0]!r}: its id is not below --vocab-size; give a lower one, or none.")
+        raise BundleError(f"--special {past[0]!r}: its id is not below --vocab-size", "give a lower one, or none.")
     tokens, pattern = _tokens(job, job.vocab_size)
     free = _free_ids(set(special.values()))
     ranks = {token: next(free) for token in tokens}
