@@ -54,6 +54,7 @@ def test_each_bundle_has_both_copies(chat_bundles):
         ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["nanochat", *(pytest.param(n, marks=pytest.mark.slow) for n in ("spiece", "dendro", "gpt2"))]
 )
@@ -71,6 +72,7 @@ def test_the_refusal_gives_the_options_that_mend_it(sources, tmp_path, capsys):
     assert "--eos '<|im_end|>'" in "".join(capsys.readouterr())
 
 
+@pytest.mark.slow
 def test_train_refuses_before_it_reads_the_corpus(tmp_path):
     (corpus := tmp_path / "a.txt").write_text("\n".join(vocabularies.DOCUMENTS))
     with pytest.raises(BundleError, match="--special '<\\|im_start\\|>'"):

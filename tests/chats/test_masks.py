@@ -87,6 +87,7 @@ def test_a_mask_of_zeros_comes_with_a_warning(chat_bundles, bundles, name):
             tokenizer.apply_chat_template(chats, **MASKS, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("template", [CHATML, "qwen3", "gemma4_v7"])
 def test_the_messages_rendered_grow_in_step_with_a_chat(any_template, monkeypatch, template):
     counts, runs = [], bundle_tracing.Template.runs

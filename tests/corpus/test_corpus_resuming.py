@@ -83,6 +83,7 @@ def test_a_failure_that_only_an_early_sync_is_told_of_stops_the_run(sources, tmp
     assert_resumes(tmp_path / "out", contents(tmp_path / "whole"), **call)
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_at_any_write_leaves_no_partial_shard(sources, tmp_path):
     corpus = write_corpus(tmp_path / "a.jsonl", CHATS[:4], "messages")
     call = {"bundle": sources["nanochat"], "corpus": corpus, "chat": True, "shard_mb": 0.0005, "threads": 1}
@@ -98,6 +99,7 @@ def test_a_disk_that_fills_at_any_write_leaves_no_partial_shard(sources, tmp_pat
     assert kept == {0, 1, 2}
 
 
+@pytest.mark.slow
 def test_a_killed_command_is_completed(bundles, tmp_path):
     call = {"bundle": bundles["nanochat"], "corpus": write_corpus(tmp_path / "a.jsonl"), "shard_mb": 0.004}
     encode(out=tmp_path / "whole", **call)

@@ -82,6 +82,7 @@ def test_one_stage_equals_rustbpe_on_the_same_pieces():
     assert tokens[257:] == [bytes(token) for token, _ in trainer.get_mergeable_ranks()][256:]
 
 
+@pytest.mark.slow
 def test_nanochat_has_rustbpes_ranks_and_records_its_corpus(tmp_path, capsys):
     corpus, out = write_corpus(tmp_path / "docs.parquet", vocabularies.DOCUMENTS), tmp_path / "bundle"
     assert main(["train", str(corpus), "--vocab-size", "909", "--out", str(out)]) == 0
@@ -97,6 +98,7 @@ def test_nanochat_has_rustbpes_ranks_and_records_its_corpus(tmp_path, capsys):
     assert not any(str(tmp_path).encode() in path.read_bytes() for path in out.rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_a_curriculum_learns_each_stage_from_its_own_text(tmp_path, capsys):
     prose, code = write_corpus(tmp_path / "a=b:c.jsonl", TEXTS[:8]), write_corpus(tmp_path / "code.jsonl", OTHER)
     stages, out = ["--stage", f"prose=0.75:{prose}", "--stage", f"code=25%:{code}"], tmp_path / "bundle"
@@ -113,6 +115,7 @@ def test_a_curriculum_learns_each_stage_from_its_own_text(tmp_path, capsys):
     assert lines == [f"{left} {right} {i}" for i, (left, right) in enumerate(merges, 257)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unigram", [False, True])
 def test_spiece_is_lossless(tmp_path, unigram, request):
     if unigram:

@@ -29,6 +29,7 @@ print(json.dumps(results))
 """
 
 
+@pytest.mark.slow
 def test_a_download_gives_the_recorded_ids_and_round_trips(request, tmp_path):
     env = {**os.environ, "HF_HOME": str(tmp_path / "home"), "HF_MODULES_CACHE": str(tmp_path / "modules")}
     if not (repos := request.config.getoption("--published-repo")):
@@ -42,6 +43,7 @@ def test_a_download_gives_the_recorded_ids_and_round_trips(request, tmp_path):
             assert pairs and [found for _, found in pairs] == [recorded for recorded, _ in pairs]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["nanochat", "dendro", "spiece", "curriculum", "character"])
 def test_revision_subfolder_cache_dir_and_token(bundles, served, tmp_path, name):
     changed = AutoTokenizer.from_pretrained(bundles[name], trust_remote_code=True)

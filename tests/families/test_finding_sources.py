@@ -57,6 +57,7 @@ def test_tekken_wins_over_a_tokenizer_json_with_another_pattern(tmp_path):
     assert any(note.startswith("Warning: tokenizer.json gives other ids than tekken.json") for note in report.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.one_line
 @pytest.mark.parametrize("kind", ["tekken", pytest.param("sentencepiece", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("mode", ["test", "finetuning"])
@@ -103,6 +104,7 @@ def test_a_trainers_output_folder_names_its_latest_checkpoint(tmp_path):
         load(tmp_path / "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [byte_level, wordpiece])
 def test_a_bare_tokenizer_gives_the_same_inputs_on_transformers_4_and_5(make, tmp_path):
     pack(make(), tmp_path / "out")

@@ -72,6 +72,7 @@ def test_the_configs_beside_a_sentencepiece_model_decide_added_tokens_and_marker
     assert tokenizer.init_kwargs["mine"] == [1]
 
 
+@pytest.mark.slow
 @pytest.mark.one_line
 def test_verify_sees_that_a_bundle_lacks_the_folders_tokens(spiece, bundles):
     with_configs(spiece, tokenizer_config={"added_tokens_decoder": DECODER, "add_bos_token": True})
@@ -97,6 +98,7 @@ def test_a_user_defined_symbol_as_eos_keeps_the_librarys_ids(tmp_path):
     assert tokenizer.encode("hi<|im_end|>\nok") == SentencePieceProcessor(str(file)).encode("hi<|im_end|>\nok")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "config"),
     [
@@ -259,6 +261,7 @@ def test_a_tokenizer_json_is_packed_as_it_is(make, tmp_path):
     assert [row.tolist() for row in Shards(tmp_path / "shards")] == right[:2]
 
 
+@pytest.mark.slow
 def test_a_stock_folder_keeps_its_class_and_is_verified(tmp_path):
     (folder := tmp_path / "source").mkdir()
     wordpiece().model.save(str(folder))

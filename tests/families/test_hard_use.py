@@ -39,6 +39,7 @@ def test_four_threads_share_one_tokenizer(local_family):
         sys.setswitchinterval(interval)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_fork_after_a_threaded_batch(local_family):
     tokenizer, texts = local_family.tokenizer, local_family.texts(50, longest=500) * 10
@@ -64,6 +65,7 @@ def test_data_loader_workers(local_family):
     assert [ids for batch in loader for ids in batch["input_ids"]] == list(map(local_family.called, texts))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_second_map_hits_its_cache(local_family, tmp_path):
     tokenizer, texts = local_family.load(), local_family.texts(8)
@@ -98,12 +100,14 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_spawn(bundles, engine, tmp_path):
     (tmp_path / "script.py").write_text(SPAWNING)
     here, there = json.loads(subprocess.check_output([sys.executable, tmp_path / "script.py", *bundles.values()]))
     assert there == here and len(here) == len(bundles)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("char", "a \n1中🦉")
 def test_long_runs(local_family, char):
     """benchmarks/limits.py tries 4 MB, under a cap on memory."""
@@ -116,6 +120,7 @@ def test_long_runs(local_family, char):
     assert tokenizer.decode(tokenizer.encode(text), skip_special_tokens=True) == text
 
 
+@pytest.mark.slow
 def test_a_million_spaces_do_not_panic(bundles, engine):
     tokenizer, text = NanoChatTokenizer.from_pretrained(bundles["nanochat"]), "a" + " " * 1_000_000 + "b"
     assert tokenizer.encode(text) == tokenizer.backend_tokenizer.encode(text).ids

@@ -173,6 +173,7 @@ def test_load_runs_no_code_of_the_bundles_and_leaves_nothing(sources, tmp_path, 
         assert tokenizer.encode_ordinary(DOCUMENTS[0]) == reference_encoder("merges", sources["merges"])(DOCUMENTS[0])
 
 
+@pytest.mark.slow
 def test_live_objects_are_sources(sources, bundles, tmp_path):
     encoding = encoding_of(trained_ranks(), controls={"<e>": 905})
     processor = SentencePieceProcessor(str(sources["spiece"]), add_bos=True)

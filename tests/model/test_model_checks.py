@@ -123,6 +123,7 @@ def test_stock_is_checked_against_the_built_in_class_where_there_is_one(packed):
         assert problems() == ""
 
 
+@pytest.mark.slow
 @pytest.mark.one_line
 def test_only_the_checkout_shows_an_edited_constant(packed, checkout):
     problems = packed()
@@ -131,11 +132,13 @@ def test_only_the_checkout_shows_an_edited_constant(packed, checkout):
     assert not list(checkout.rglob("__pycache__"))
 
 
+@pytest.mark.slow
 @pytest.mark.one_line
 def test_the_checkout_agrees_once_the_constant_is_set(packed, checkout):
     assert packed(settings={"logit_softcap": 17})(None, checkout) == ""
 
 
+@pytest.mark.slow
 @pytest.mark.one_line
 def test_a_wrong_checkout_is_named(packed, checkout):
     problems = packed("2026-03-09")

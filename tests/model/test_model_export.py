@@ -75,6 +75,7 @@ def test_unusual_constants_bring_a_warning_and_survive_packing_again(generation,
     assert torch.equal(*(load(folder)(random_ids(9)).logits for folder in (bundle, tmp_path / "again")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("generation", "multiple", "rows"), [(FIRST, None, VOCAB_SIZE + 1), (LATEST, None, 320), (LATEST, 128, PADDED_SIZE)]
 )

@@ -36,6 +36,7 @@ def test_the_page_has_no_example_that_is_not_run():
     assert PAGE.count("```") == 2 * 5
 
 
+@pytest.mark.slow
 def test_from_a_checkpoint_to_chat_and_streaming(capsys):
     variables = {}
     run_section("From a checkpoint to a bundle", variables)
@@ -46,6 +47,7 @@ def test_from_a_checkpoint_to_chat_and_streaming(capsys):
         assert capsys.readouterr().out == REPLY + "\n"
 
 
+@pytest.mark.slow
 @pytest.mark.trl
 def test_fine_tuning_and_the_way_back():
     variables = {}

@@ -74,6 +74,7 @@ def test_imports_run_down_the_layers(codes):
     check_layers(codes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "late"),
     [

@@ -170,6 +170,7 @@ def test_a_failed_xet_transfer_is_one_line(hub, xet, run, model, tmp_path, monke
     assert "Xet storage refused (403" in failure(run, "pack", "hf://me/repo", tmp_path / "out")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [False, True], ids=["a new file", "one that is there"])
 def test_a_gitignore_rule_stops_the_upload_before_its_commit(first, hub, run, model):
     if first:
@@ -216,6 +217,7 @@ def test_a_login_is_not_sent_when_the_user_has_turned_that_off(hub, run, monkeyp
     assert upload("character", "me/repo", token=hub.server.token).ok
 
 
+@pytest.mark.slow
 def test_a_cards_examples_load_the_branch_that_it_is_on(hub, model, tmp_path):
     pack(model, tmp_path / "bundle")
     upload("character", "me/repo")

@@ -85,6 +85,7 @@ def test_a_private_file_does_not_reach_a_bundle_by_way_of_a_copy(tmp_path):
         pack(bundle, tmp_path / "copy")
 
 
+@pytest.mark.slow
 def test_links_within_the_folder_and_those_of_the_hubs_cache_work(hub, tmp_path):
     pack(write_source(tmp_path / "source"), bundle := tmp_path / "bundle")
     move_out(bundle / "model.safetensors", bundle / "large")

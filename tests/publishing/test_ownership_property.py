@@ -193,6 +193,7 @@ class World:
         assert [name for name, data in self.in_repo.items() if repo.get(name) != data] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 14))])
 def test_sequences(seed, hub, sources, tmp_path):
     own = {"model": write_source(tmp_path / "source")}

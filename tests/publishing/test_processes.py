@@ -57,6 +57,7 @@ def test_a_reader_that_spins_in_c_code_ends_with_verify(number, bundles, tmp_pat
         assert (command.returncode, error) == (143, b"tokenbundle verify: interrupted; run it again to finish.\n")
 
 
+@pytest.mark.slow
 def test_sigterm_leaves_an_empty_folder_empty_and_train_runs_again(tmp_path):
     corpus, out = tmp_path / "a.txt", tmp_path / "out"
     corpus.write_text(DOCUMENTS[0], "utf-8")
@@ -68,6 +69,7 @@ def test_sigterm_leaves_an_empty_folder_empty_and_train_runs_again(tmp_path):
     assert train(corpus, vocab_size=270, out=out).ok
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_no_error():
     command = [*COMMAND, "show", "dendro", "--text", "a" * 50_000]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:

@@ -76,6 +76,7 @@ def test_the_users_token_is_neither_sent_nor_printed(run, hashes_only, monkeypat
     assert "hf_secret" not in "".join([*seen, printed, error])
 
 
+@pytest.mark.slow
 @pytest.mark.one_line
 def test_retired_ids_and_added_tokens_are_no_fault(tmp_path):
     size = len(json.loads((write_curriculum(tmp_path / "source") / "vocab.json").read_bytes()))

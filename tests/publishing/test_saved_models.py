@@ -42,6 +42,7 @@ def test_one_upload_sends_it_all_and_says_what_stayed(llama, run, tmp_path):
     assert torch.equal(*(model(**prompt).logits for model in models))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("packed_first", [False, True])
 def test_weights_are_neither_copied_nor_downloaded(packed_first, llama, hub, hashes_only, tmp_path, monkeypatch):
     source = pack(llama, tmp_path / "bundle").out if packed_first else llama
@@ -108,6 +109,7 @@ def cut_off(folder):
     os.truncate(folder / "model-00002-of-00002.safetensors", 2000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [

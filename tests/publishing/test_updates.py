@@ -149,6 +149,7 @@ def test_a_template_that_was_edited_in_the_repo_stays_through_real_checks(bundle
     assert report.ok and hub.files()["chat_template.jinja"] == edited, report.before.findings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["file", "config"])
 def test_an_edited_template_stays_until_another_is_chosen(where, hub, hashes_only, tmp_path):
     source = write_tokenizer(tmp_path / "source", chat_template=TEMPLATE)

@@ -33,6 +33,7 @@ def test_public_applies_to_a_new_repo_only_and_a_repeat_makes_no_commit(hub, run
     assert not hub.server.repos["me/repo"].private and hub.commits() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "ref"), [(["--revision", "try/one"], "try/one"), (["--create-pr"], "refs/pr/1")], ids=["branch", "pr"]
 )
@@ -63,6 +64,7 @@ def test_earlier_files_go_and_the_owners_stay(hub, run, sources, bundles):
     assert "notes.txt" not in printed and b"ASCII" in hub.files()["README.md"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [True, False], ids=["written first", "edited later"])
 def test_the_owners_readme_and_model_config_are_kept(first, hub, sources):
     mine = {"README.md": b"# Mine", "config.json": b'{"model_type": "llama"}'}

@@ -42,6 +42,7 @@ def refused(folder, message, *arguments, **options):
     assert contents(folder) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["base_checkpoints/d3", "chatsft_checkpoints/d3"])
 def test_a_tokenizer_alone_changes_nothing_in_the_bundle_of_its_model(place, hub, hashes_only, tmp_path):
     run, bundle = write_source(tmp_path / "run", place=place), tmp_path / "bundle"
@@ -95,6 +96,7 @@ def test_copied_weights_give_way_only_while_the_source_has_them_too(tmp_path):
     assert pack(sharded, bundle, replace=True).removed == ("model.safetensors",)
 
 
+@pytest.mark.slow
 def test_in_a_repo_a_new_model_takes_the_place_of_all_of_the_old_one(hub, hashes_only, tmp_path):
     first = write_llama(tmp_path / "first", max_shard_size="20KB")
     upload(write_files(first, {"quantize_config.json": b"{}", "LICENSE": b"Mine"}), "me/repo")
@@ -127,6 +129,7 @@ def test_a_source_that_still_has_the_vocabulary_needs_no_flag(tmp_path):
     refused(tmp_path / "two", "this vocabulary would be lost", tmp_path / "saved")
 
 
+@pytest.mark.slow
 def test_a_tokenizer_is_refused_beside_a_model_of_another_vocabulary(other, with_llama, hub, hashes_only):
     refused(with_llama, "model.safetensors: this model has another vocabulary", other)
     hub.put(before := contents(with_llama))

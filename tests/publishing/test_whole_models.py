@@ -109,6 +109,7 @@ def test_a_processor_finds_named_templates_whatever_the_tokenizers_family(source
     assert templates.items() <= contents(tmp_path / "out").items()
 
 
+@pytest.mark.slow
 def test_over_100_files_go_in_one_commit(llama, hub, hashes_only):
     upload(write_files(llama, {f"tables/{i}.txt": b"%d" % i for i in range(110)}), "me/repo", include="tables/")
     assert hub.commits() == 1 and sum(name.startswith("tables/") for name in hub.files()) == 110

@@ -74,6 +74,7 @@ def test_a_reply_that_its_text_would_not_give_keeps_its_ids(tokenizer, reply, co
     assert next_turn(tokenizer, message) == expected_turn(reply)
 
 
+@pytest.mark.slow
 def test_any_reply_goes_back_with_its_own_ids(tokenizer):
     rng = random.Random(0)
     for _ in range(300):

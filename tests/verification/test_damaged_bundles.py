@@ -79,6 +79,7 @@ def test_the_manifest_is_enough_for_faults_in_the_configs(copy_of, encoding, ver
     finding(report, "more than the 256 embedding rows")
 
 
+@pytest.mark.slow
 @pytest.mark.one_line
 def test_merges_in_another_order_show_in_the_digest(copy_of, verify):
     bundle = copy_of("curriculum")

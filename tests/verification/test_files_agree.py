@@ -19,6 +19,7 @@ def write(path, **content):
         config |= content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["config.json", "generation_config.json"])
 def test_an_id_in_a_config_that_is_a_letter_or_past_the_table(file, stock_repo, encoding, verify):
     end, size = encoding.encode_single_token("<|assistant_end|>"), encoding.n_vocab
@@ -86,6 +87,7 @@ def test_pad_that_ends_a_turn_is_a_warning(stock_repo, encoding, verify):
     assert report.ok and found.found == [encoding.encode_single_token("<|assistant_end|>")]
 
 
+@pytest.mark.slow
 def test_the_templates_file_wins_over_its_copy_and_that_is_said(copy_of, verify):
     bundle = copy_of("nanochat")
     write(bundle / "tokenizer_config.json", chat_template=(bundle / "chat_template.jinja").read_text())

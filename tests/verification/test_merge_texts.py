@@ -43,6 +43,7 @@ def test_verify_uses_those_texts(merges, text, found, tmp_path, verify):
     assert (fault.text, fault.found) == (text, found) if text else fault.found[:2] == list(b"-k")
 
 
+@pytest.mark.slow
 def test_merges_that_are_proved_give_tiktokens_ids_for_every_text():
     """Small random ranks, with some of their possible merges, in their order or not."""
     rng, verdicts = random.Random(0), []

@@ -22,6 +22,7 @@ def with_split(repo, **split):
     return repo
 
 
+@pytest.mark.slow
 @pytest.mark.one_line
 @pytest.mark.parametrize(
     "split",

@@ -107,6 +107,7 @@ def fast(kind):
     return kind(tokenizer_object=byte_level("<e>"), eos_token="<e>", chat_template=template)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "evidence"),
     [

@@ -43,6 +43,7 @@ def prefix_space(stock, encoding):
     stock["pre_tokenizer"]["pretokenizers"][1]["add_prefix_space"] = True
 
 
+@pytest.mark.slow
 @pytest.mark.one_line
 @pytest.mark.parametrize(
     ("plant", "part", "cause", "longest"),
@@ -83,6 +84,7 @@ def test_three_faulty_parts_get_a_finding_each(stock_repo, source, encoding, ver
     assert rare_words(encoding)[-1][0].decode().strip() in found["merges"]
 
 
+@pytest.mark.slow
 def test_a_right_conversion_has_no_fault_and_two_warnings(stock_repo, source, encoding, verify):
     (stock_repo / "old").mkdir()
     (stock_repo / "old/tokenizer.pkl").write_bytes(source.read_bytes())

@@ -8,6 +8,7 @@ from planting import edited, faults, finding, rare_words, swap_rare_ids, write_w
 from tokenbundle import BundleError, verify
 
 
+@pytest.mark.slow
 def test_it_runs_only_with_trust_and_never_sees_the_login(source, encoding, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_secret")
     trace = f"os.system('echo token:$HF_TOKEN > {tmp_path}/ran')\nprint('{{\"result\": 1}}')\nTABLE,"

@@ -24,6 +24,7 @@ def with_template(repo, template):
     return repo
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "words", "part_of_the_chat"),
     [
@@ -65,6 +66,7 @@ def test_a_bundles_manifest_holds_its_template_to_that_format(copy_of, verify):
     assert "python_output" in finding(verify(bundle), "chat ids differ from training").text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
@@ -123,6 +125,7 @@ def test_a_template_that_was_given_at_packing_is_recorded(source, tmp_path, veri
         assert finding(verify(bundle, against=against), "differs from the source's").part == "template"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "evidence"),
     [
@@ -147,6 +150,7 @@ def test_a_difference_from_the_sources_template(old, new, evidence, stock_repo, 
         )
 
 
+@pytest.mark.slow
 def test_a_reformatted_template_is_no_fault(stock_repo, tmp_path, verify):
     source = shutil.copytree(with_template(stock_repo, SIMPLE), tmp_path / "source")
     twin = """\

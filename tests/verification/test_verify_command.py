@@ -22,6 +22,7 @@ def test_a_fault_is_status_1_and_the_json_has_its_evidence(stock_repo, source, e
     assert (found["expected"], found["found"]) == ([ids.pop(found["text"])], list(ids.values()))
 
 
+@pytest.mark.slow
 def test_a_sound_repo_prints_a_few_lines_and_verbose_has_every_check(bundles, sources, capsys):
     command = ["verify", str(bundles["nanochat"]), "--against", str(sources["nanochat"])]
     assert main(command) == 0
@@ -73,6 +74,7 @@ def test_what_cannot_run_is_one_line_and_status_2(arguments, message, stock_repo
     assert not out and message in err and err.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_another_environment_is_the_one_that_loads_the_repo(bundles, tmp_path, capsys, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
@@ -89,6 +91,7 @@ def test_another_environment_is_the_one_that_loads_the_repo(bundles, tmp_path, c
     assert "The native engine, which is not installed" in printed and "on the portable path" in printed
 
 
+@pytest.mark.slow
 def test_a_forced_engine_is_honoured_and_a_bad_name_for_one_is_no_fault_of_the_repos(bundles, capsys, monkeypatch):
     monkeypatch.setenv("TOKENBUNDLE_ENGINE", "portable")
     assert main(["verify", str(bundles["curriculum"])]) == 0
