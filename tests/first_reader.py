@@ -2,7 +2,7 @@ import sys
 from contextlib import contextmanager
 
 import pytest
-from huggingface_hub import constants, file_download
+from huggingface_hub import HfApi, constants, file_download
 
 
 @contextmanager
@@ -14,5 +14,8 @@ def reading(hub=None):
             template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
             patch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
             patch.setattr(file_download, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)  # version 0.36's copy
+            # transformers lists a repo's templates through one client, which would keep the first address that it saw.
+            endpoint = property(lambda _: hub.url, lambda client, _: vars(client).update(endpoint=hub.url))
+            patch.setattr(HfApi, "endpoint", endpoint, raising=False)
             patch.setattr(constants, "ENDPOINT", hub.url)
         yield

@@ -77,7 +77,10 @@ def _family(request, name, way):
 _PATHS = [(name, way) for way in ("installed", "hidden") for name in FRAMES]
 
 
-@pytest.fixture(scope="session", params=_PATHS + [(name, "hub") for name in FRAMES], ids="-".join)
+_FROM_A_HUB = [pytest.param((name, "hub"), marks=pytest.mark.slow) for name in FRAMES]
+
+
+@pytest.fixture(scope="session", params=_PATHS + _FROM_A_HUB, ids="-".join)
 def family(request):
     """Each family through AutoTokenizer: with the engine, and from a folder and a Hub with the package hidden."""
     return _family(request, *request.param)

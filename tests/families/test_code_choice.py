@@ -99,6 +99,7 @@ def test_flan_t5_goes_up_as_it_is(tmp_path):
     pack("hf://google/flan-t5-small", tmp_path, tokenizer_only=True)
     assert code_in(tmp_path) == []
     with open(hf_hub_download("google/flan-t5-small", "tokenizer.json"), "rb") as file:
-        assert (tmp_path / "tokenizer.json").read_bytes() == file.read()
+        expected = json.load(file) | {"truncation": None, "padding": None}  # It was saved with both left on.
+    assert json.loads((tmp_path / "tokenizer.json").read_bytes()) == expected
     ours, theirs = (AutoTokenizer.from_pretrained(place) for place in (tmp_path, "google/flan-t5-small"))
     assert type(ours) is type(theirs) and ours(TEXTS) == theirs(TEXTS)

@@ -93,7 +93,9 @@ def pair(request, bundles, tmp_path_factory):
 
 def plain(value):
     if isinstance(value, tokenizers.Tokenizer):
-        return json.loads(value.to_str())
+        # transformers 5 gives a post-processor that adds nothing to a backend that has none.
+        pair = value.encode("a", "b")
+        return json.loads(value.to_str()) | {"post_processor": (pair.ids, pair.type_ids, pair.offsets)}
     if isinstance(value, contextlib.AbstractContextManager):
         return "a context"
     return value.__getstate__() if type(value).__module__.startswith("tokenizers.decoders") else value

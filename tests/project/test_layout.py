@@ -19,8 +19,9 @@ ROOT = Path(__file__).parents[2]
 REMOTE_CODE = [p for p in ROOT.glob("*_*.py") if re.match("bundle|configuration|modeling|tokenization", p.name)]
 # From the bottom up. Within a layer, imports must still have no cycle.
 LAYERS = [
+    {"remote"},
     {"errors", "extras", "files", "markup", "redaction", "report", "probes", "temp_cleanup", "scratch", "child"},
-    {"remote", "tokenizers", "bundle", "texts"},
+    {"tokenizers", "bundle", "texts"},
     {"formats"},
     {"engine"},
     {"hook"},

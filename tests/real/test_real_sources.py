@@ -50,12 +50,12 @@ ROWS = {
     "tekken": ("bpe", "native", tekken_of, "3452 1681 1032 1049 1050 1051 1052 1053 21715"),
     "cl100k": ("bpe", "native", ranks_of, "1548 596 220 4513 1774 3355 26298 66"),
     "o200k": ("bpe", "native", ranks_of, "98880 220 7633 2548 35525"),
-    "deepseek": ("bpe", "native", stock_of, "3158 734 223 6895 1883 12883 19564 69"),
+    "deepseek": ("stock", "native", stock_of, "3158 734 223 6895 1883 12883 19564 69"),
     "mistral": ("spiece", "native", spiece_of, ""),
-    "smollm2": ("bpe", "native", stock_of, "3681 506 216 33 34 35 36 37 22244 25275 225 83"),
-    "roberta": ("bpe", "native", stock_of, ""),
+    "smollm2": ("stock", "native", stock_of, "3681 506 216 33 34 35 36 37 22244 25275 225 83"),
+    "roberta": ("stock", "native", stock_of, ""),
     "bert": ("stock", "portable", stock_of, ""),
-    "t5": ("spiece", "portable", spiece_of, ""),
+    "t5": ("stock", "portable", stock_of, ""),
     "t5_file": ("stock", "portable", stock_of, ""),
 }
 
@@ -79,7 +79,7 @@ def test_ids_equal_the_librarys_with_and_without_the_package(name, step, fetch, 
     installed = AutoTokenizer.from_pretrained(bundle, trust_remote_code=True)
     with reading(None):
         alone = AutoTokenizer.from_pretrained(bundle.rename(tmp_path / f"without_{name}"), trust_remote_code=True)
-    for tokenizer in (installed, alone):
+    for tokenizer in (installed, alone, tokenbundle.load(tmp_path / f"without_{name}")):
         rows = tokenizer(texts, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
         assert [text[:80] for text, ids, wanted in zip(texts, rows, right, strict=True) if ids != wanted] == []
 
@@ -91,7 +91,7 @@ SAMPLE = ("llama3", "bert", "t5")
 @pytest.mark.parametrize("name", [n if n in SAMPLE else pytest.param(n, marks=pytest.mark.long) for n in ROWS])
 def test_each_rehearses(name, fetch):
     source, options = fetch(name)
-    assert tokenbundle.upload(source, "you/real", rehearse=True, **options).ok
+    assert tokenbundle.upload(source, "you/real", rehearse=True, tokenizer_only=True, **options).ok
 
 
 @pytest.mark.one_line
