@@ -38,6 +38,12 @@ def stock_of(path, _):
     return lambda text: library.encode(text, add_special_tokens=False).ids
 
 
+def class_of(path, _):
+    """transformers 5 splits T5's text in another way than its tokenizer.json says, and training used the class."""
+    tokenizer = AutoTokenizer.from_pretrained(path)
+    return lambda text: tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
+
+
 def spiece_of(path, _):
     return SentencePieceProcessor(str(path / "spiece.model" if path.is_dir() else path)).encode
 
@@ -55,7 +61,7 @@ ROWS = {
     "smollm2": ("stock", "native", stock_of, "3681 506 216 33 34 35 36 37 22244 25275 225 83"),
     "roberta": ("stock", "native", stock_of, ""),
     "bert": ("stock", "portable", stock_of, ""),
-    "t5": ("stock", "portable", stock_of, ""),
+    "t5": ("stock", "portable", class_of, ""),
     "t5_file": ("stock", "portable", stock_of, ""),
 }
 
