@@ -2,7 +2,7 @@
 
     make fuzz-vocabularies FUZZ_SECONDS=600
 
-A case is a few edits to a valid file. The result must be refused with a ValueError, or load and work.
+A case is a few edits to a valid file. The result must be refused with a clear error, or load and work.
 """
 
 import sys
@@ -14,6 +14,7 @@ import transformers  # noqa: F401  Before instrumenting, which would make this i
 from editing import edited
 
 with atheris.instrument_imports(include=["tokenbundle"]):
+    from tokenbundle import BundleError, load
     from tokenbundle.remote.tokenization_curriculum import CurriculumTokenizer
     from tokenbundle.remote.tokenization_nanochat import NanoChatTokenizer
     from tokenbundle.remote.tokenization_spiece import SPieceHFTokenizer
@@ -47,8 +48,10 @@ def check(case: bytes) -> None:
     valid = (HOME / name).read_bytes()
     (HOME / name).write_bytes(edited(valid, choices))
     try:
-        tokenizer = family.from_pretrained(HOME / name.split("/")[0])
-    except ValueError as error:
+        folder = HOME / name.split("/")[0]
+        # A bundle's class runs on tokenizer.json. It is the package that checks the ranks beside that file.
+        tokenizer = load(folder) if folder.name == "ranks" else family.from_pretrained(folder)
+    except (ValueError, BundleError) as error:
         assert str(error) and "\n" not in str(error)
         return
     finally:

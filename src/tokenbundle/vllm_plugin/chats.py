@@ -4,9 +4,6 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tokenizers import Tokenizer, decoders, models
-from transformers import PreTrainedTokenizerFast
-from vllm.config import VllmConfig
 from vllm.renderers.hf import HfRenderer, resolve_chat_template, safe_apply_chat_template
 from vllm.renderers.params import ChatParams
 from vllm.utils.async_utils import make_async
@@ -27,21 +24,7 @@ def _with_listed_parts(message: Message) -> Message:
     return {**message, "content": [{"type": "text", "text": p} if isinstance(p, str) else p for p in content]}
 
 
-def _decoder_of(tokenizer: Any) -> Tokenizer:
-    """A `tokenizers` object with a byte-level vocabulary and no merges, which is enough to decode."""
-    decoder = Tokenizer(models.BPE(tokenizer.get_vocab(), []))
-    decoder.decoder = decoders.ByteLevel()
-    decoder.add_tokens(list(tokenizer.added_tokens_decoder.values()))
-    return decoder
-
-
 class BundleRenderer(HfRenderer):
-    def __init__(self, config: VllmConfig, tokenizer: Any) -> None:
-        super().__init__(config, tokenizer)
-        if isinstance(tokenizer, PreTrainedTokenizerFast) and not hasattr(tokenizer, "_tokenizer"):
-            # Only tiktoken reads its pattern, and vLLM decodes with this attribute. The class is this renderer's own.
-            type(self.tokenizer)._tokenizer = _decoder_of(tokenizer)
-
     def render_messages(self, messages: Sequence[Message], params: ChatParams) -> Rendered:
         if self._has_typed_parts(params):
             return self._render_parts(messages, _for_ids(params))
