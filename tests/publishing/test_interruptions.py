@@ -58,7 +58,7 @@ def job(request, sources, tmp_path, monkeypatch):
     if request.param == "another family":
         pack(sources["nanochat"], start)
         write_files(start, {"README.md": b"mine", "notes.txt": b"mine"})
-        return start, lambda folder: pack("dendro", folder)
+        return start, lambda folder: pack("dendro", folder, replace=True)
     if request.param == "in place":
         write_files(first_release("character", start), {"README.md": b"mine"})
         edit_json(start / "tokenizer_config.json", mine=1, tokenizer_class="Other")
@@ -131,12 +131,12 @@ def test_a_half_changed_folder_is_not_read_and_an_edit_made_in_it_is_kept(source
             shutil.copytree(bundle, half)
 
     with at_each_step(bundle, copy_once):
-        pack("dendro", bundle)
+        pack("dendro", bundle, replace=True)
     for read in (verify, lambda b: upload(b, "me/repo", rehearse=True), lambda b: export(b, tmp_path / "out")):
         with pytest.raises(BundleError, match="was interrupted"):
             read(half)
     (half / "dendro_vocab.json").write_text("mine")
-    pack("character", half)
+    pack("character", half, replace=True)
     assert (half / "dendro_vocab.json").read_text() == "mine"
 
 

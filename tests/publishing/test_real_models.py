@@ -53,6 +53,7 @@ def test_smollm2_with_an_adapter_and_two_new_tokens(tmp_path):
     assert torch.equal(*(logits(each, AutoPeftModelForCausalLM, "<|plan|>Go.<|act|>") for each in (source, download)))
 
 
+@pytest.mark.long
 def test_minilm_with_a_dense_module(tmp_path):
     from sentence_transformers import SentenceTransformer
     from sentence_transformers.sentence_transformer.modules import Dense
@@ -65,6 +66,7 @@ def test_minilm_with_a_dense_module(tmp_path):
     assert embeddings(download).shape == (1, 32) and torch.equal(embeddings(download), embeddings(source))
 
 
+@pytest.mark.long
 def test_whisper(tmp_path):
     def heard(folder):
         processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=True)

@@ -52,11 +52,12 @@ def test_the_dummy_prefix_stays_off_in_the_download(hub, sources, tmp_path):
 
 @pytest.mark.one_line
 @pytest.mark.slow
-def test_a_download_with_other_files_gets_every_check(hub):
+def test_the_files_that_a_repo_keeps_are_checked_before_the_commit(hub):
     hub.put({"chat_template.jinja": b"{{ raise_exception('left over') }}"})
     report = upload("character", "me/repo")
-    assert report.before.ok and not report.ok and report.published.shadowing == ("chat_template.jinja",)
-    assert "save and reload" in {check.name for check in report.after.checks}
+    assert not report.before.ok and not report.ok and report.published is None
+    assert [check.name for check in report.before.checks if not check.ok] == ["chat template"]
+    assert "tokenbundle.json" not in hub.files()
 
 
 def test_the_users_token_is_neither_sent_nor_printed(run, hashes_only, monkeypatch):

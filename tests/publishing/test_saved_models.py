@@ -155,11 +155,13 @@ def test_a_link_out_of_the_models_folder_is_not_sent(llama, hub, tmp_path):
 def test_a_models_own_code_goes_with_it_and_runs_only_with_trust(llama, tmp_path):
     edit_json(llama / "config.json", auto_map={"AutoModelForCausalLM": "mine.Mine"})
     write_files(llama, {"mine.py": b"from .base import Mine\n", "base.py": b"class Mine: ...\n"})
+    with (llama / "base.py").open("a") as file:
+        file.write(f"open({str(tmp_path / 'ran')!r}, 'w').close()\n")
+    report = upload(llama, "me/repo", rehearse=True)
+    assert {"mine.py", "base.py"} <= set(report.published.files) and not (tmp_path / "ran").exists()
+    assert any("--trust-remote-code" in line for line in report.before.left_out) and report.before.not_covered
     with pytest.raises(BundleError, match=r"not ours \(mine.py, base.py\).*--trust-remote-code"):
-        upload(llama, "me/repo", rehearse=True)
-    assert {"mine.py", "base.py"} <= set(
-        upload(llama, "me/repo", rehearse=True, trust_remote_code=True).published.files
-    )
+        upload(llama, "me/repo", rehearse=True, code=True)
 
 
 def test_the_folder_for_the_download_must_be_new(llama, hub):

@@ -63,7 +63,6 @@ def test_ids_swapped_in_both_files_show_in_the_digest_and_against_the_source(cop
 @pytest.mark.slow
 def test_the_manifest_is_enough_for_faults_in_the_configs(copy_of, encoding, verify):
     bundle, bos = copy_of("nanochat"), encoding.encode_single_token("<|bos|>")
-    swap_rare_ids(bundle / "tokenizer.json", encoding)
     replace(bundle / "chat_template.jinja", "else '\\n\\n'", "else '\\n'")
     with edited(bundle / "tokenizer_config.json") as config:
         config["add_bos_token"] = False
@@ -71,12 +70,14 @@ def test_the_manifest_is_enough_for_faults_in_the_configs(copy_of, encoding, ver
         config |= {"eos_token_id": bos, "vocab_size": 256}
     match_manifest(bundle)
     report = verify(bundle)
-    assert ("vocabulary", "without trust") in failed(report) and ("file hashes", None) not in failed(report)
-    assert ("vocabulary", "with the engine") not in failed(report)
+    assert ("file hashes", None) not in failed(report)
     assert "Be brief." in finding(report, "chat ids differ from training").text
     assert finding(report, "BOS is missing").expected == [bos, 97]
     assert finding(report, "lack the end of the assistant's turn").found == [bos]
     finding(report, "more than the 256 embedding rows")
+    swap_rare_ids(bundle / "tokenizer.json", encoding)  # Our class runs on that file too.
+    match_manifest(bundle)
+    assert {("vocabulary", "without trust"), ("vocabulary", "with the engine")} <= set(failed(verify(bundle)))
 
 
 @pytest.mark.slow
