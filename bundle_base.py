@@ -101,9 +101,9 @@ def checked_ids(ids: Any, size: int | None = None) -> list[int]:
 
 def _each_text(change: Callable[[str], str], texts: Any) -> Any:
     """Applies a change to one text, or to those in a batch of texts, pairs or words."""
-    if isinstance(texts, list | tuple):
-        return type(texts)(_each_text(change, text) for text in texts)
-    return change(texts) if isinstance(texts, str) else texts
+    if isinstance(texts, str):
+        return change(texts)
+    return type(texts)([_each_text(change, text) for text in texts]) if isinstance(texts, (list, tuple)) else texts
 
 
 def added_token(token: Any) -> Any:
@@ -280,22 +280,25 @@ class TokenizerExtras(PreTrainedTokenizerBase):
 
     def _encode_safely(self, stock: Callable[..., Any], texts: Any, args: Any, options: dict[str, Any]) -> Any:
         """transformers keeps a call's padding and truncation in the backend, so one thread at a time may use it."""
-        if not self.takes_pairs and _has_pair(*texts, words=options.get("is_split_into_words", False)):
+        is_one_text = type(texts[0]) is str and texts[-1] is None
+        if not (is_one_text or self.takes_pairs) and _has_pair(*texts, words=options.get("is_split_into_words", False)):
             raise ValueError(_NO_PAIRS)
         if not self.is_fast:
             if options.get("return_offsets_mapping"):
                 raise NotImplementedError("offsets for this family need the tokenbundle package; install it.")
             as_text = options.get("split_special_tokens")
             return stock(*_each_text(functools.partial(self.cut, as_text=as_text), texts), *args, **options)
+        backend = self.backend_tokenizer
+        prepared = (self.prepare_text(texts[0]), None) if is_one_text else _each_text(self.prepare_text, texts)
         with self._lock():
             try:
-                return stock(*_each_text(self.prepare_text, texts), *args, **options)
+                return stock(*prepared, *args, **options)
             except TypeError:  # The backend raises this for a lone surrogate.
                 return stock(*_each_text(lambda text: self.prepare_text(self.mend_text(text)), texts), *args, **options)
             finally:
-                self.backend_tokenizer.no_padding()
-                self.backend_tokenizer.no_truncation()
-                self.backend_tokenizer.encode_special_tokens = self.split_special_tokens
+                backend.no_padding()
+                backend.no_truncation()
+                backend.encode_special_tokens = self.split_special_tokens
 
 
 def _has_pair(text: Any, text_pair: Any = None, *, words: bool) -> bool:

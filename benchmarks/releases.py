@@ -18,8 +18,8 @@ from corpora import fresh, halves, take
 from measuring import print_table, seconds
 
 PACK = """
-import inspect, sys, tokenbundle
-code = {"code": True} if "code" in inspect.signature(tokenbundle.pack).parameters else {}
+import sys, tokenbundle
+code = {"code": True} if hasattr(tokenbundle, "HookV1") else {}  # Before that, every bundle had code.
 tokenbundle.pack(sys.argv[1], sys.argv[2], tokenizer_only=True, **code)
 """
 
