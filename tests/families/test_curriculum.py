@@ -41,6 +41,7 @@ def test_a_run_is_cut_at_256_bytes_between_characters(tmp_path, engine):
     assert tokenizer.tokenize("x" * 254 + "aé")[-3:] == ["a", "<0xC3>", "<0xA9>"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["curriculum", "gpt2"])
 @pytest.mark.parametrize("capacity", [0, 2, 5, 1 << 20])
 def test_the_cache_never_changes_ids(sources, engine, name, capacity):

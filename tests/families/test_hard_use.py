@@ -15,6 +15,7 @@ import torch
 from tokenbundle.remote.tokenization_nanochat import NanoChatTokenizer
 
 
+@pytest.mark.slow
 def test_four_threads_share_one_tokenizer(local_family):
     tokenizer, texts, rng = local_family.tokenizer, local_family.texts(40, longest=30), random.Random(0)
     has_offsets = local_family.has_package or tokenizer.is_fast

@@ -7,6 +7,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["README.md", "docs/tokenizers.md"])
 def test_the_python_examples_run(page, monkeypatch):
     monkeypatch.chdir(ROOT)

@@ -45,6 +45,7 @@ def failure(run, *arguments):
     return error[error.rindex("tokenbundle ") :].rstrip()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("route", "status", "words", "remedy"),
     [
@@ -156,6 +157,7 @@ def test_a_refused_xet_permit_has_the_hubs_reason(status, words, remedy, hub, xe
     assert f"({status}: {words})" in line and remedy in line and "network" not in line
 
 
+@pytest.mark.slow
 def test_a_failed_xet_transfer_is_one_line(hub, xet, run, model, tmp_path, monkeypatch):
     upload(model, "me/repo")
     xet()
@@ -207,6 +209,7 @@ def test_a_token_that_is_renewed_during_the_pack_is_used(hub, monkeypatch):
     assert upload("dendro", "me/repo").ok
 
 
+@pytest.mark.slow
 def test_a_login_is_not_sent_when_the_user_has_turned_that_off(hub, run, monkeypatch):
     upload("dendro", "me/repo", public=True)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)

@@ -68,6 +68,7 @@ def test_nothing_is_uploaded_through_a_link(name, hub, run, tmp_path):
         assert status == 2 and f"{bundle / name}: this link leads out" in error and not hub.server.repos
 
 
+@pytest.mark.slow
 def test_a_linked_checkpoint_is_packed_but_not_uploaded(tmp_path):
     source = write_source(tmp_path / "source")
     move_out(source / "base_checkpoints", tmp_path / "outside")

@@ -48,6 +48,7 @@ def test_a_copy_of_a_saved_model_is_the_users_too(hub, llama, sources, tmp_path)
         assert model.items() <= contents(tmp_path / "copy").items() and model.items() <= hub.files().items()
 
 
+@pytest.mark.slow
 def test_a_model_that_the_first_release_adopted_is_kept(hub, llama):
     model = contents(llama)
     adopt_as_the_first_release_did(first_release("spiece", llama), *MODEL_FILES)
@@ -163,6 +164,7 @@ def test_a_model_that_the_user_has_changed_stays_whole(changed, family, tmp_path
     assert AutoModelForCausalLM.from_pretrained(bundle, trust_remote_code=True).config.n_layer == 3
 
 
+@pytest.mark.slow
 def test_whatever_is_replaced_or_removed_is_named(hub, run, sources, tmp_path):
     pack(sources["nanochat"], tmp_path)
     upload(sources["nanochat"], "me/repo")
@@ -175,6 +177,7 @@ def test_whatever_is_replaced_or_removed_is_named(hub, run, sources, tmp_path):
         assert named == expected and len(named) > 10
 
 
+@pytest.mark.slow
 def test_an_equal_file_in_a_repo_stays_its_owners(hub, sources):
     mine = {"tokenizer.model": sources["spiece"].read_bytes()}
     hub.put(mine)
@@ -183,6 +186,7 @@ def test_an_equal_file_in_a_repo_stays_its_owners(hub, sources):
     assert mine.items() <= hub.files().items()
 
 
+@pytest.mark.slow
 def test_the_sources_own_card_replaces_the_repos(hub, tmp_path):
     pack("dendro", tmp_path)
     for text in (b"First", b"Second"):
@@ -216,6 +220,7 @@ def test_a_key_that_was_added_to_the_manifest_is_not_lost(tmp_path):
         pack("character", tmp_path)
 
 
+@pytest.mark.slow
 def test_a_rehearsal_on_a_folder_tells_what_would_change_and_changes_nothing(run, sources, tmp_path):
     pack(sources["nanochat"], tmp_path)
     write_files(tmp_path, {"notes.txt": b"mine", "README.md": b"mine", ".git/config": b"", "large.bin": bytes(2 << 20)})

@@ -24,6 +24,7 @@ RECORDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RECORDS)
 def test_the_examples_run_and_each_field_is_named(name, run, hashes_only, tmp_path, monkeypatch):
     page = (DOCS / name).read_text("utf-8")

@@ -60,6 +60,7 @@ def test_the_files_that_a_repo_keeps_are_checked_before_the_commit(hub):
     assert "tokenbundle.json" not in hub.files()
 
 
+@pytest.mark.slow
 def test_the_users_token_is_neither_sent_nor_printed(run, hashes_only, monkeypatch):
     seen = []
 

@@ -121,6 +121,7 @@ def test_what_the_user_has_reworded_or_deleted_stays_so(place, tmp_path):
     assert yaml.safe_load(place.card.split("---")[1])["license"] == "apache-2.0" and place.card.count("\n# ") == 1
 
 
+@pytest.mark.slow
 def test_the_sources_own_card_is_updated_around_what_was_added_in_the_repo(hub, hashes_only, tmp_path):
     source, repo = write_llama(tmp_path / "source"), Place(None, hub)
     repo.update(write_files(source, {"README.md": b"---\ntags: [a]\n---\n\n# Mine\n\nScore: 1.\n"}), license="mit")
@@ -129,6 +130,7 @@ def test_the_sources_own_card_is_updated_around_what_was_added_in_the_repo(hub, 
     assert repo.card == f"---\nlicense: mit\ntags: [b]\n---\n\n# Mine\n\nScore: 2.\n\n{SECTION}"
 
 
+@pytest.mark.slow
 def test_text_that_was_added_in_a_bundle_and_text_that_was_added_in_its_repo_both_stay(hub, hashes_only, tmp_path):
     bundle, repo = Place(tmp_path / "bundle", None), Place(None, hub)
     bundle.update("dendro")
@@ -170,6 +172,7 @@ def test_an_edited_template_stays_until_another_is_chosen(where, hub, hashes_onl
     assert hub.files().get("chat_template.jinja") in (None, f"a {TEMPLATE}".encode())
 
 
+@pytest.mark.slow
 def test_a_named_template_that_was_edited_in_the_repo_is_not_overwritten(hub, hashes_only, tmp_path):
     files = dict.fromkeys(("chat_template.jinja", "additional_chat_templates/b.jinja"), TEMPLATE.encode())
     upload(source := write_files(write_tokenizer(tmp_path / "source"), files), "me/repo")

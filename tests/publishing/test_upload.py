@@ -53,6 +53,7 @@ def test_a_rehearsal_refuses_a_branch_that_the_hub_would(name):
         upload("dendro", "me/repo", rehearse=True, revision=name)
 
 
+@pytest.mark.slow
 def test_earlier_files_go_and_the_owners_stay(hub, run, sources, bundles):
     upload(sources["nanochat"], "me/repo")
     mine = {"notes.txt": b"mine", "added_tokens.json": b"{}", "chat_template.jinja": b"edited"}
@@ -103,6 +104,7 @@ def test_a_file_that_comes_back_changed_fails_the_upload(hub, run):
     assert status == 1 and "dendro_vocab.json does not have the hash" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["tokenizer.pkl", "tokenizer/tokenizer.pkl"])
 def test_a_repo_with_a_pickle_is_a_source_and_its_code_is_not_run(place, hub, sources, bundles, tmp_path):
     hub.put({place: sources["nanochat"].read_bytes(), "tokenizer_config.json": b"{}", "old.py": b"1 / 0"}, "me/old")

@@ -84,6 +84,7 @@ def test_converted_weights_give_way_only_while_the_source_has_their_checkpoint(t
     assert "model.safetensors" in pack(run, bundle, replace=True).replaced
 
 
+@pytest.mark.slow
 def test_copied_weights_give_way_only_while_the_source_has_them_too(tmp_path):
     source, bundle = write_llama(tmp_path / "source"), tmp_path / "bundle"
     pack(source, bundle)
@@ -141,6 +142,7 @@ def test_a_tokenizer_is_refused_beside_a_model_of_another_vocabulary(other, with
     assert hub.files()["model.safetensors"] == before["model.safetensors"] and "another vocabulary" in notes[-1]
 
 
+@pytest.mark.slow
 def test_a_repo_that_we_did_not_write_is_judged_by_its_own_tokenizer(hub, hashes_only, tmp_path):
     library = byte_level("<s>")
     llama(1000).save_pretrained(write_saved(tmp_path / "repo", library))

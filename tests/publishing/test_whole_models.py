@@ -49,6 +49,7 @@ def faults(report):
     return [finding.problem for finding in report.findings if not finding.warning]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["labels.json", "head.safetensors", "extra/head.pt", "helper.py", "other.jinja"])
 def test_a_file_that_a_loader_may_read_needs_a_decision(name, llama, run, tmp_path):
     write_files(llama, {name: b"{}"})

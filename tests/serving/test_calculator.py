@@ -115,6 +115,7 @@ def output(result):
     return [] if result is None else [OUTPUT, *encoded(result), OUTPUT_END]
 
 
+@pytest.mark.slow
 def test_the_forced_ids_are_the_results_between_their_markers(tokenizer):
     calculator = tokenizer.calculator()
     for expression, result in RESULTS.items():

@@ -90,6 +90,7 @@ def test_merges_in_another_order_show_in_the_digest(copy_of, verify):
     assert ("recorded vocabulary", None) in failed(verify(bundle))
 
 
+@pytest.mark.slow
 @pytest.mark.one_line
 def test_edited_code_is_a_strangers_code(copy_of, verify):
     bundle = copy_of("character")
@@ -143,6 +144,7 @@ def test_a_manifest_that_cannot_be_used_is_refused(change, message, copy_of, ver
         verify(path.parent)
 
 
+@pytest.mark.slow
 @pytest.mark.one_line
 def test_a_part_that_the_bundles_code_refuses_is_still_named(copy_of, sources, verify):
     with edited((bundle := copy_of("merges")) / "tokenizer.json") as stock:

@@ -80,6 +80,7 @@ def test_a_class_that_often_splits_otherwise_than_its_file(name, stock_repo, ver
         assert found.expected != found.found == loaded.encode(found.text, add_special_tokens=False)
 
 
+@pytest.mark.slow
 def test_pad_that_ends_a_turn_is_a_warning(stock_repo, encoding, verify):
     write(stock_repo / "tokenizer_config.json", pad_token="<|assistant_end|>")
     report = verify(stock_repo)
@@ -99,6 +100,7 @@ def test_the_templates_file_wins_over_its_copy_and_that_is_said(copy_of, verify)
     assert "tokenizer_config.json" in found.problem and "chat_template.jinja, which wins" in found.problem
 
 
+@pytest.mark.slow
 def test_a_folder_that_adds_no_marker_says_so(stock_repo, tmp_path, encoding, verify):
     source = shutil.copytree(stock_repo, tmp_path / "source")
     write(source / "tokenizer.json", post_processor=None)
@@ -117,6 +119,7 @@ def test_a_role_may_be_the_sources_or_the_one_that_was_named_at_packing(bundles,
     assert shown(verify(bundle, against=bundles["nanochat"]), "unk_token is '<|user_end|>'")[0] == "<|bos|>"
 
 
+@pytest.mark.slow
 def test_a_bundle_has_each_role_in_both_files(copy_of, verify):
     write((bundle := copy_of("character")) / "tokenizer_config.json", sep_token="<EOS>")
     match_manifest(bundle)

@@ -28,6 +28,7 @@ def test_each_missing_merge_of_letters_has_a_text_that_shows_it(stock_repo, enco
         assert any(library.encode(text).ids[1:] != encoding.encode_ordinary(text) for text in texts), word
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("merges", "text", "found"),
     [([["q", "z"], ["z", "j"]], None, None), ([["z", "j"], ["q", "z"], ["-", "k"]], "qzj", [113, 257])],

@@ -119,6 +119,7 @@ def test_control_ids_are_renumbered(stock_repo, source, encoding, verify):
     assert (found.expected, found.found) == ([encoding.n_vocab - 2], [encoding.n_vocab - 1])
 
 
+@pytest.mark.slow
 @pytest.mark.one_line
 @pytest.mark.parametrize("against", ["pickle", "original.json"])
 def test_bos_is_missing(against, stock_repo, source, encoding, tmp_path, verify):
@@ -158,6 +159,7 @@ def test_faults_that_need_no_source(stock_repo, encoding, verify):
     assert shown(report, "the assistant mask is wrong")[2][-1] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.one_line
 def test_a_chat_that_differs_from_training(stock_repo, source, encoding, verify):
     replace(stock_repo / "chat_template.jinja", "{{ m.content }}<|user_end|>", "{{ m.content }}<|user_end|>\n")
@@ -168,6 +170,7 @@ def test_a_chat_that_differs_from_training(stock_repo, source, encoding, verify)
     assert found.found == encoding.encode(right.replace("<|assistant_s", "\n<|assistant_s"), allowed_special="all")
 
 
+@pytest.mark.slow
 def test_the_system_message_the_mask_and_the_prompt_are_each_held_to_training(stock_repo, source, verify):
     template = stock_repo / "chat_template.jinja"
     replace(template, "{{ m.content + '\n\n' }}", "")
@@ -227,6 +230,7 @@ def test_a_fault_that_the_transformers_class_hides_is_found_in_the_file(sources,
     assert "normalised" in found.problem and len(found.text) == 1 and found.text != found.text.lower()
 
 
+@pytest.mark.slow
 @pytest.mark.one_line
 def test_a_file_that_makes_the_library_panic_is_a_finding_or_no_source(stock_repo, verify):
     with edited(stock_repo / "tokenizer.json") as stock:

@@ -89,6 +89,7 @@ def test_a_fault_that_needs_no_source(old, new, words, stock_repo, verify):
     assert any("generation stops" in line for line in report.left_out) == ("im_end" in new)
 
 
+@pytest.mark.slow
 def test_a_template_that_rewrites_earlier_turns_gets_a_warning(stock_repo, verify):
     assert not [each for each in verify(with_template(stock_repo, SIMPLE)).findings if each.part == "template"]
     report = verify(
@@ -97,6 +98,7 @@ def test_a_template_that_rewrites_earlier_turns_gets_a_warning(stock_repo, verif
     assert report.ok and finding(report, "not prefix-preserving", warning=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family", [None, *(pytest.param(name, marks=pytest.mark.slow) for name in ("nanochat", "merges"))]
 )

@@ -45,6 +45,7 @@ def test_verified_is_said_only_of_what_was_held_to_something(stock_repo, copy_of
     assert "Verified" not in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_finding_is_printed_whole_and_a_token_cannot_drive_the_terminal(stock_repo, encoding, capsys):
     with edited(stock_repo / "tokenizer.json") as stock:
         stock["added_tokens"][-1] |= {"content": "\x1b[2J\nVerified", "id": 70000}
