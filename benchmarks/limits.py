@@ -17,7 +17,7 @@ import tokenbundle
 CHARS = "a \n1中🦉"
 LIMIT_MB = 1024
 PATHS = {
-    "nanochat": ("native", "portable", "portable, no tiktoken"),
+    "nanochat": ("native", "portable"),
     "bpe": ("native", "portable"),
     "spiece": ("native", "portable"),
     "curriculum": ("native", "portable"),
@@ -25,9 +25,7 @@ PATHS = {
 
 
 def measure(bundle: Path, path: str, char: str) -> tuple[float, float]:
-    os.environ["TOKENBUNDLE_ENGINE"] = path.split(",")[0]
-    if "no tiktoken" in path:
-        sys.modules["tiktoken"] = None
+    os.environ["TOKENBUNDLE_ENGINE"] = path
     tokenizer = AutoTokenizer.from_pretrained(bundle, trust_remote_code=True)
     text, before = char * (4_000_000 // len(char.encode())), memory_mb()
     return seconds(tokenizer, text), memory_mb("VmHWM") - before
