@@ -104,7 +104,7 @@ def test_a_processor_finds_named_templates_whatever_the_tokenizers_family(source
         "chat_template.jinja": TEMPLATE.encode(),
         "additional_chat_templates/b.jinja": b"b" + TEMPLATE.encode(),
     }
-    source = write_files(shutil.copytree(sources["gpt2"], tmp_path / "source"), {"processor_config.json": b"{}"})
+    source = write_files(shutil.copytree(sources["curriculum"], tmp_path / "source"), {"processor_config.json": b"{}"})
     tiny_models.llama(1000).save_pretrained(write_files(source, templates))
     pack(source, tmp_path / "out")
     assert templates.items() <= contents(tmp_path / "out").items()
