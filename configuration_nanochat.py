@@ -79,8 +79,8 @@ class NanoChatGPTConfig(PretrainedConfig):
         super().__init__(**kwargs)
 
     def __setattr__(self, name: str, value: object) -> None:
-        """`save_pretrained` names the model's class alone."""
-        if name == "architectures" and value == ["NanoChatGPTForCausalLM"]:
+        """`save_pretrained` names the model's class alone, and an older config names transformers' own."""
+        if name == "architectures" and value in (["NanoChatGPTForCausalLM"], ["NanoChatForCausalLM"]):
             value = list(ARCHITECTURES)
         super().__setattr__(name, value)
 

@@ -26,7 +26,7 @@ TAGGED = LOOP % (
     f"{{{{ {TURN} }}}}{{% if message['role'] == 'assistant' %}}{{% generation %}}{REST}{{% endgeneration %}}"
     f"{{% else %}}{REST}{{% endif %}}"
 )
-ROUNDS = 7
+ROUNDS, MESSAGES = 3, 600
 
 
 def chats_of(text: str, count: int, turns: int, chars: int) -> list[list[dict[str, str]]]:
@@ -59,13 +59,13 @@ def main() -> None:
     jobs = [partial(with_masks, *each) for each in ((stock, TAGGED), (ours, UNTAGGED), (ours, TAGGED), (ours, None))]
     text, rows = "\n".join(corpora.mixture(4)[::4]), []
     for turns, chars in ((6, 50), (6, 300), (6, 1500), (20, 300), (200, 300)):
-        chats = chats_of(text, 3000 // turns, turns, chars)
+        chats = chats_of(text, MESSAGES // turns, turns, chars)
         expected = jobs[0](chats)
         assert all(job(chats) == expected for job in jobs[1:]), "the ids or the masks differ"
         times = zip(*([seconds(job, chats) for job in jobs] for _ in range(ROUNDS)), strict=True)
-        theirs, *own = (statistics.median(each) / 3000 * 1e6 for each in times)
+        theirs, *own = (statistics.median(each) / MESSAGES * 1e6 for each in times)
         rows.append([turns, chars, theirs, *own])
-    print("Microseconds for a message, in a batch of 3,000 messages:")
+    print(f"Microseconds for a message, in a batch of {MESSAGES} messages:")
     print_table(
         ["Turns", "Characters", "stock, tags", "ours, no tags", "ours, tags", "ours, `chatml`"],
         rows,
