@@ -36,7 +36,8 @@ class Vocabulary:
         if (bundle / "tokenizer.json").is_file():
             stock = json.loads((bundle / "tokenizer.json").read_bytes()) | {"post_processor": None}
             stock["added_tokens"] = [token for token in stock["added_tokens"] if not token["special"]]
-            if reference.pattern == GPT2_PATTERN:  # in its usual form, for which the peers have fast paths
+            if reference.pattern == GPT2_PATTERN and "pretokenizers" in stock["pre_tokenizer"]:
+                # In its usual form, for which the peers have fast paths.
                 stock["pre_tokenizer"] = stock["pre_tokenizer"]["pretokenizers"][-1] | {"use_regex": True}
             bare_json.write_text(json.dumps(stock))
         if family == "nanochat":
