@@ -4,10 +4,10 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .encodings import Shape
-from .fast_path import OPTIONS, PLAIN_OPTIONS, FastPath
+from .fast_path import OPTIONS, PLAIN_OPTIONS, FastPath, splits_special_tokens
 from .results import LazyBatch, strategies
 from .vocabularies import Vocabulary, forced_path, native, vocabulary_of
 
@@ -19,6 +19,7 @@ _PATH = "fast path"  # its key in the tokenizer's cache, which `add_tokens` empt
 
 @functools.cache
 def _is_known(tokenizer_class: type) -> bool:
+    """Whether the class and its bases encode only in ways that the engine reproduces."""
     for each in tokenizer_class.__mro__:
         module = each.__module__
         if module.startswith("transformers.models."):
@@ -36,8 +37,17 @@ def _state(stage: Any) -> bytes | None:
     return None if stage is None else stage.__getstate__()
 
 
+class _CachedPath(NamedTuple):
+    """A fast path, and the state of the tokenizer that it was built for."""
+
+    vocabulary: object
+    markers: object
+    next_id: int  # If the backend has a token with this id, a token has been added since.
+    path: FastPath | None
+
+
 class Accelerator:
-    """People change a tokenizer's backend in place, so each call first looks whether it is still the same."""
+    """People change a tokenizer's backend in place, so each call first checks that the backend is unchanged."""
 
     def __init__(self) -> None:
         self._forced = forced_path()
@@ -56,9 +66,10 @@ class Accelerator:
         else:
             backend, vocabulary = None, (getattr(tokenizer, "sp_model", None),)
             markers = tokenizer.add_bos_token and tokenizer.bos_token, tokenizer.add_eos_token and tokenizer.eos_token
-        known = tokenizer.derived.get(_PATH)
-        if known and known[0] == vocabulary and known[1] == markers and not (backend and backend.id_to_token(known[2])):
-            return known[3]
+        cached = tokenizer.derived.get(_PATH)
+        is_unchanged = cached and cached.vocabulary == vocabulary and cached.markers == markers
+        if is_unchanged and not (backend and backend.id_to_token(cached.next_id)):
+            return cached.path
         if self._vocabulary[0] != vocabulary:
             self._vocabulary = (
                 vocabulary,
@@ -66,7 +77,7 @@ class Accelerator:
             )
         path = FastPath(tokenizer, self._vocabulary[1]) if self._vocabulary[1] else None
         next_id = max(tokenizer.get_vocab().values()) + 1 if backend else 0
-        tokenizer.derived[_PATH] = vocabulary, markers, next_id, path
+        tokenizer.derived[_PATH] = _CachedPath(vocabulary, markers, next_id, path)
         return path
 
     def engine(self, tokenizer: Any) -> str:
@@ -74,7 +85,7 @@ class Accelerator:
         return "native" if path and path.vocabulary.is_native else "portable"
 
     def native_encoder(self, tokenizer: Any) -> Any:
-        """For its cache's controls. None on the portable path."""
+        """The engine's encoder, through which its cache is controlled. None on the portable path."""
         path = self.fast_path(tokenizer)
         return path.vocabulary.bare_encoder if path and path.vocabulary.is_native else None
 
@@ -97,8 +108,7 @@ class Accelerator:
         is_plain = len(args) == 1 and type(args[0]) is str and options.keys() <= PLAIN_OPTIONS
         if not is_plain or (path := self.fast_path(tokenizer)) is None:
             return stock(*args, **options)
-        as_text = options.get("split_special_tokens")
-        as_text = bool(tokenizer.split_special_tokens if as_text is None else as_text)
+        as_text = splits_special_tokens(tokenizer, options)
         return path.ids(tokenizer, args[0], options.get("add_special_tokens", True), as_text)
 
     # Each method below gives None to leave the call to the class.

@@ -29,8 +29,14 @@ def _padded(rows: list[list[int]], width: int, pad: int, left: bool) -> list[lis
     return [row + [pad] * (width - len(row)) for row in rows]
 
 
+def splits_special_tokens(tokenizer: Any, options: Mapping[str, Any]) -> bool:
+    """Whether a call keeps special tokens as text. The call's option wins over the tokenizer's setting."""
+    asked = options.get("split_special_tokens")
+    return bool(tokenizer.split_special_tokens if asked is None else asked)
+
+
 class FastPath:
-    """It holds what a tokenizer's added tokens and markers are at one moment. A change to those needs a new one."""
+    """A snapshot of a tokenizer's added tokens and markers. When either changes, a new snapshot is needed."""
 
     def __init__(self, tokenizer: Any, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
@@ -89,13 +95,12 @@ class FastPath:
         return self.rows(tokenizer, [text], as_text).lists(before, behind)[0]
 
     def call(self, tokenizer: Any, text: Any, options: Mapping[str, Any]) -> Any:
-        """None if the call is one for the class."""
+        """Returns None if the tokenizer's own class must handle this call."""
         is_single = type(text) is str
         if not (is_single or (type(text) is list and set(map(type, text)) == {str})):
             return None
         texts, adds = (text,) if is_single else tuple(text), options.get("add_special_tokens", True)
-        as_text = options.get("split_special_tokens")
-        as_text = bool(tokenizer.split_special_tokens if as_text is None else as_text)
+        as_text = splits_special_tokens(tokenizer, options)
         if options.keys() - PLAIN_OPTIONS or tokenizer.model_input_names != _USUAL_INPUTS:
             return self._shaped_call(tokenizer, texts, as_text, options, is_single)
         find_encodings = functools.partial(self.copy.encodings, texts, adds, as_text, None)

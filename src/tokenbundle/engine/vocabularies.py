@@ -69,7 +69,7 @@ class _ChangingEncoder:
 
 
 class ByteLevelVocabulary(Vocabulary):
-    """That of a `tokenizers` backend. Its encoder is built when it is first used."""
+    """The vocabulary of a `tokenizers` backend. Its encoder is built when it is first used."""
 
     def __init__(self, tokenizer: Any, splitter: str, normal_form: str | None, adds_space: bool) -> None:
         self._model, self._normalizer = tokenizer.backend_tokenizer.model, tokenizer.backend_tokenizer.normalizer
@@ -97,7 +97,7 @@ class ByteLevelVocabulary(Vocabulary):
         return encoder
 
     def _normalize(self, text: str) -> str:
-        """The library's tables are those of Unicode 9. A text that is normal for Python is so for it too."""
+        """The library's tables are those of Unicode 9. Text that Python finds normalised needs no call to it."""
         if unicodedata.is_normalized(self.normal_form, text):  # type: ignore[arg-type]
             return text
         text.encode()  # For a lone surrogate the library raises an error that does not say so.

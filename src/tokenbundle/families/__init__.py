@@ -1,6 +1,5 @@
 """The families: one record each, and finding the one that a source belongs to."""
 
-from ..engine.vocabularies import ENGINE_VARIABLE
 from ..formats.reference import Reference, frame_of
 from .family import Family, Source, Stage, TrainingJob
 from .finding import (
@@ -17,7 +16,6 @@ from .finding import (
 from .options import Keywords, Options
 
 __all__ = [
-    "ENGINE_VARIABLE",
     "FAMILIES",
     "TRAINED_BY_DEFAULT",
     "Family",

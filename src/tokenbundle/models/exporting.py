@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ..bundle.names import ADAPTER_CONFIG
 from ..bundle.workspace import workspace
 from ..errors import BundleError
 from ..files import read_json, write_json
@@ -22,7 +23,7 @@ def export(bundle: Path, out: Path) -> ExportReport:
     if not bundle.is_dir():
         raise BundleError("not a folder", "name a nanochat bundle.", place=bundle)
     tensors = {nanochat_name(name): tensor for name, tensor in read_shards(bundle).items()}
-    if not tensors and (bundle / "adapter_config.json").exists():
+    if not tensors and (bundle / ADAPTER_CONFIG).exists():
         raise BundleError("holds only a PEFT adapter", "save model.merge_and_unload() and export that.", place=bundle)
     config = read_json(bundle / "config.json") if tensors or (bundle / "config.json").exists() else {}
     if not tensors and config.get("architectures"):

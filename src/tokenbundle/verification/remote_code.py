@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..bundle.names import ADAPTER_CONFIG
 from ..bundle.released import is_released, siblings_of
 from ..errors import BundleError
 from ..files import sha256
@@ -53,7 +54,7 @@ def foreign_files(folder: Path, entry: str) -> list[str]:
 
 def inspect_code(repo: Repo) -> RepoCode:
     wanted: dict[str, str] = {}  # a file, and what asks for it
-    foreign = [name for name in ("custom_generate", "adapter_config.json") if (repo.folder / name).exists()]
+    foreign = [name for name in ("custom_generate", ADAPTER_CONFIG) if (repo.folder / name).exists()]
     foreign += _KERNEL.findall(json.dumps(repo.config("config.json")))
     findings, has_tokenizer_code = [], False
     for file in ("tokenizer_config.json", "config.json"):

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 
 from ..bundle.manifest import Manifest, read_manifest
-from ..bundle.names import README, STOCK_FILE, is_any_weights
+from ..bundle.names import ADAPTER_CONFIG, README, STOCK_FILE, is_any_weights
 from ..engine.vocabularies import ENGINE_VARIABLE, EngineChoiceError
 from ..errors import BundleError
 from ..families import Options, bundle_family, read_reference
@@ -143,7 +143,7 @@ def _may_run(contents: Contents, manifest: Manifest | None, options: VerifyOptio
     """Whether all the code that loading the repo would run is ours, or is trusted."""
     code, runs_model = contents.code, manifest is not None and manifest.model is not None
     # An adapter's config names a base model, whose code only the loading of a model would run.
-    foreign = [name for name in code.foreign if runs_model or name != "adapter_config.json"]
+    foreign = [name for name in code.foreign if runs_model or name != ADAPTER_CONFIG]
     return options.trust_remote_code or not (foreign and (code.has_tokenizer_code or runs_model))
 
 

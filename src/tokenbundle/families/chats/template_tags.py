@@ -60,7 +60,7 @@ def _outcomes(tokenizer: Any, template: str) -> Iterator[tuple[list[int], list[i
 
 
 def add_tags(tokenizer: Any) -> None:
-    """Changes the tokenizer's template, where that can be done."""
+    """Adds the tags to the tokenizer's template, unless they would change a sample chat's ids or mask."""
     template = tokenizer.chat_template
     if not isinstance(template, str) or _LEFT_ALONE.search(template):
         return
