@@ -8,6 +8,7 @@ other. Both save a bundle that transformers 4 and 5 can read, and both use token
 import base64
 import codecs
 import functools
+import importlib
 import inspect
 import json
 import logging
@@ -409,14 +410,16 @@ class BundleTokenizer(TokenizerExtras):
 
     def _code_files(self) -> dict[str, bytes]:
         module = self.auto_name.split(".")[0]
-        entries = [Path(inspect.getfile(each)) for each in type(self).__mro__ if each.__module__.endswith(module)][:1]
+        entries = [each.__module__ for each in type(self).__mro__ if each.__module__.endswith(module)][:1]
         template = self.chat_template
         if template and not (isinstance(template, str) and template.strip() == self.own_template):
             guarded = self.template_code or (package and package.template_code())
-            entries += [Path(inspect.getfile(guarded))] if guarded else []
-        siblings = re.compile(r"(?m)^from \.(\w+) import")
-        paths = [path.with_stem(name) for path in entries for name in siblings.findall(path.read_text("utf-8"))]
-        return {path.name: path.read_bytes() for path in entries + paths}
+            entries += [guarded.__module__] if guarded else []
+        modules = [importlib.import_module(name) for name in entries]
+        for entry in modules.copy():
+            siblings = re.findall(r"(?m)^from (\.\w+) import", inspect.getsource(entry))
+            modules += [importlib.import_module(name, entry.__package__) for name in siblings]
+        return {path.name: path.read_bytes() for path in map(Path, map(inspect.getfile, modules))}
 
     def _config_files(self, stock: Mapping[str, Any], has_template_code: bool) -> dict[str, bytes]:
         """Each major version writes a config that the other misreads. This one is the same from both."""

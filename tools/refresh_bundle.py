@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parents[1]
 RELEASES = "tools/releases.json"  # for each commit, the hashes of its remote code that no earlier entry has
 RELEASED_CODE = "src/tokenbundle/bundle/released_code.json"
 REMOTE_CODE = ("bundle_*.py", "configuration_*.py", "modeling_*.py", "tokenization_*.py")
+FOLDERS = ("./", "src/tokenbundle/remote/")
 
 Hashes = dict[str, str]  # by file name
 
@@ -30,7 +31,7 @@ def _git(root: Path, *arguments: str) -> bytes:
 
 
 def _remote_code(names: Iterable[str]) -> list[str]:
-    return [name for name in names if any(fnmatch.fnmatchcase(name, pattern) for pattern in REMOTE_CODE)]
+    return [name for name in names if any(fnmatch.fnmatchcase(Path(name).name, pattern) for pattern in REMOTE_CODE)]
 
 
 def landed_main(root: Path) -> str | None:
@@ -51,12 +52,13 @@ def landed_main(root: Path) -> str | None:
 
 
 def code_at(root: Path, commit: str) -> Hashes:
-    names = _remote_code(_git(root, "ls-tree", "--name-only", commit).decode().splitlines())
-    return {name: hashlib.sha256(_git(root, "show", f"{commit}:{name}")).hexdigest() for name in names}
+    names = _remote_code(_git(root, "ls-tree", "--name-only", commit, *FOLDERS).decode().splitlines())
+    return {Path(name).name: hashlib.sha256(_git(root, "show", f"{commit}:{name}")).hexdigest() for name in names}
 
 
 def present_code(root: Path) -> Hashes:
-    return {name: sha256(root / name) for name in _remote_code(path.name for path in root.iterdir())}
+    paths = _remote_code(str(path) for folder in FOLDERS for path in (root / folder).glob("*.py"))
+    return {path.name: sha256(path) for path in map(Path, paths)}
 
 
 def listed(builds: Iterable[Hashes]) -> dict[str, list[str]]:

@@ -89,4 +89,4 @@ def link_or_copy(origin: Path, target: Path) -> None:
 
 def copy_remote_code(name: str, folder: Path) -> None:
     """Copies one remote-code file, such as `modeling_nanochat.py`, into a bundle."""
-    shutil.copyfile(remote.FOLDER / name, folder / name)
+    shutil.copyfile(remote.path_of(name), folder / name)

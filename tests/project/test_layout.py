@@ -17,6 +17,7 @@ from tokenbundle.files import sha256
 pytestmark = pytest.mark.one_line
 ROOT = Path(__file__).parents[2]
 REMOTE_CODE = [p for p in ROOT.glob("*_*.py") if re.match("bundle|configuration|modeling|tokenization", p.name)]
+REMOTE_CODE += ROOT.glob("src/tokenbundle/remote/[a-z]*.py")
 # From the bottom up. Within a layer, imports must still have no cycle.
 LAYERS = [
     {"remote"},
@@ -33,6 +34,7 @@ LAYERS = [
     {"api", "cli", "__main__"},
 ]
 SOURCES = {".".join(p.relative_to(ROOT / "src").with_suffix("").parts): p for p in (ROOT / "src").rglob("*.py")}
+SOURCES = {name: path for name, path in SOURCES.items() if path not in REMOTE_CODE}
 
 
 def imports_of(name, code):

@@ -34,11 +34,8 @@ TOY = Family(name="toy", auto_name="tokenization_toy.ToyTokenizer", read=read, f
 
 @pytest.fixture
 def toy(tmp_path, monkeypatch):
-    """The file goes beside a copy of the other remote code, and the record into the list."""
+    """The file goes among the remote code, and the record into the list."""
     code = shutil.copytree(Path(__file__).with_name("toy"), tmp_path / "code")
-    for path in remote.FOLDER.glob("bundle_*.py"):
-        shutil.copy(path, code)
-    monkeypatch.setattr(remote, "FOLDER", code)
     monkeypatch.setattr(remote, "__path__", [*remote.__path__, str(code)])
     FAMILIES.append(TOY)
     (tmp_path / "toy.json").write_text(json.dumps({"order": list(reversed(range(256)))}))

@@ -16,6 +16,7 @@ import tokenbundle
 
 ROOT = Path(__file__).parents[2]
 PATHS = [path for path in ROOT.glob("*_*.py") if re.match("bundle|configuration|modeling|tokenization", path.name)]
+PATHS += ROOT.glob("src/tokenbundle/remote/[a-z]*.py")
 CODE = {path.name: path.read_text("utf-8") for path in PATHS}
 DENDRO = "tokenization_dendro_omni.py"
 PAGE = (ROOT / "docs/remote-code.md").read_text("utf-8")

@@ -24,13 +24,13 @@ def is_released_name(name: str) -> bool:
 
 def is_installed(name: str) -> bool:
     """Whether this release still has a remote-code file of that name."""
-    return bool(_REMOTE_CODE.fullmatch(name)) and (remote.FOLDER / name).is_file()
+    return bool(_REMOTE_CODE.fullmatch(name)) and remote.path_of(name).is_file()
 
 
 def is_released(name: str, digest: str | None) -> bool:
     if not is_released_name(name):
         return False
-    installed = remote.FOLDER / name
+    installed = remote.path_of(name)
     return digest in _hashes().get(name, ()) or (installed.is_file() and digest == sha256(installed))
 
 
