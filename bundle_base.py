@@ -121,6 +121,13 @@ def _without_markers(data: Any, key: object = None) -> Any:
     return [_without_markers(item) for item in data] if isinstance(data, list | tuple) else data
 
 
+def _has_weights(chats: Any) -> bool:
+    """Whether a message of a chat, or of a batch of them, has a weight that transformers would ignore."""
+    if isinstance(chats, Mapping):
+        return chats.get("weight") not in (None, 1)
+    return isinstance(chats, list | tuple) and any(map(_has_weights, chats))
+
+
 class Derived(dict[object, Any]):
     """What a tokenizer works out as it is used. It pickles as empty, or `datasets` would lose its own cache."""
 
@@ -244,7 +251,8 @@ class TokenizerExtras(PreTrainedTokenizerBase):
             if self._control_tokens_in(typed) - self._control_tokens_in(blank):
                 raise ValueError(f"a message spells a control token, and this bundle cannot keep it text; {remedy}")
         template = self.get_chat_template(call["chat_template"], call["tools"])
-        if call["return_assistant_tokens_mask"] and not (self.is_fast and re.search(r"{%-?\s*generation", template)):
+        tags_suffice = self.is_fast and re.search(r"{%-?\s*generation", template)
+        if call["return_assistant_tokens_mask"] and (not tags_suffice or _has_weights(call["conversation"])):
             raise ValueError(f"this bundle lacks the code that finds the assistant's turns; {remedy}")
         return stock(**call)
 

@@ -153,8 +153,12 @@ def pieces_of(conversation: Any, tokenizer: Any = None) -> list[Piece]:
             pieces += [Piece("marker", USER_START), *texts, Piece("marker", USER_END)]
             due, system = "assistant", ""
         else:
-            reply = _reply_pieces(message, index, tokenizer)
-            pieces += [Piece("marker", ASSISTANT_START), *reply, Piece("marker", ASSISTANT_END, 1)]
+            reply = [*_reply_pieces(message, index, tokenizer), Piece("marker", ASSISTANT_END, 1)]
+            if (weight := message.get("weight")) not in (None, 0, 1):
+                raise ValueError(f"message {index} has the weight {weight!r}; give 0 or 1.")
+            if weight == 0:
+                reply = [piece._replace(trained=0) for piece in reply]
+            pieces += [Piece("marker", ASSISTANT_START), *reply]
             due = "user"
     if system:
         raise ValueError("message 0 is a system message, and message 1, the user message that it joins, is missing.")

@@ -14,7 +14,7 @@ import warnings
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, compress, pairwise
 from typing import Any, NamedTuple
 
 from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers
@@ -100,7 +100,7 @@ def apply_guarded_template(tokenizer: Any, call: Mapping[str, Any]) -> Any:
     if with_masks:
         result["assistant_masks"] = [_mask(chat, row) for chat, row in zip(chats, rows, strict=True)]
         if empty := [number for number, mask in enumerate(result["assistant_masks"]) if 1 not in mask]:
-            cause = "it has no message from the assistant, or max_length has cut that off"
+            cause = "it has no message from the assistant with a weight of 1, or max_length has cut that off"
             warnings.warn(f"the assistant mask of conversation {empty[0]} is all zeros: {cause}.", stacklevel=4)
     if not (is_batch or call["return_tensors"] or overflows):
         result.update({name: column[0] for name, column in result.items()})
@@ -302,6 +302,30 @@ def _stretches(runs: Sequence[Run], messages: Messages) -> Chat:
     return chat
 
 
+def _weights(messages: Messages) -> dict[int, bool]:
+    """Whether each reply, by its index, is trained on."""
+    weights = {at: each.get("weight") for at, each in enumerate(messages) if each.get("role") == "assistant"}
+    for index, weight in weights.items():
+        if weight not in (None, 0, 1):
+            raise ValueError(f"message {index} has the weight {weight!r}; give 0 or 1.")
+    return {index: weight != 0 for index, weight in weights.items()}
+
+
+def _weighted(tagged: Sequence[Span], runs: Sequence[Run], weights: Mapping[int, bool]) -> Iterator[Span]:
+    """A tagged span belongs to the replies whose text it has. One with none belongs to those that it lies between."""
+    starts = accumulate((len(run[0]) for run in runs), initial=0)
+    pieces = [(start, run[1]) for start, run in zip(starts, runs, strict=False) if run[1] >= 0 and run[0]]
+    latest = [*accumulate((origin for _, origin in pieces), max, initial=0), max(weights)]
+    for start, end in tagged:
+        first, last = bisect_left(pieces, (start,)), bisect_left(pieces, (end,))
+        near = {origin for _, origin in pieces[first:last]} or range(latest[first], latest[first + 1] + 1)
+        owners = sorted(index for index in near if index in weights)
+        if len({weights[index] for index in owners}) > 1:
+            raise ValueError(f"message {owners[-1]}: the template joins it to a reply of another weight.")
+        if not owners or weights[owners[0]]:
+            yield start, end
+
+
 class Renderer:
     """A template with the arguments of one call."""
 
@@ -368,19 +392,19 @@ class Renderer:
         return chat._replace(text=text, trained=[])
 
     def _trained(self, messages: Messages, runs: list[Run], tagged: list[Span]) -> list[Span]:
+        weights = _weights(messages)
         if self._template.has_tags:
-            replies = (index for index, message in enumerate(messages) if message.get("role") == "assistant")
-            if not tagged and (index := next(replies, None)) is not None:
+            if weights and not tagged:
                 raise ValueError(
-                    f"message {index} is the assistant's, but the chat template's {{% generation %}} tags mark "
+                    f"message {min(weights)} is the assistant's, but the chat template's {{% generation %}} tags mark "
                     "nothing; put them around what the assistant writes, or take them out."
                 )
-            return tagged
+            return tagged if all(weights.values()) else list(_weighted(tagged, runs, weights))
         if self._turns is None:
             text = self._source + "".join(value for value in self._variables.values() if isinstance(value, str))
             markers = [name for name in self._added_tokens if name in text and name.strip()]
             self._turns = Turns(self._runs, markers, prompt_is_fixed=self._template.prompt_is_fixed)
-        return self._turns.spans(messages, runs, with_prompt=self._with_prompt)
+        return list(compress(self._turns.spans(messages, runs, with_prompt=self._with_prompt), weights.values()))
 
     def chat(self, messages: object, *, with_mask: bool) -> Chat:
         traced_messages = self._traced(messages)

@@ -1,5 +1,6 @@
 """Assistant masks, with tags and without."""
 
+import itertools
 import random
 
 import pytest
@@ -46,6 +47,33 @@ def test_tags_decide_even_inside_a_macro(any_template):
     template = "{% macro reply(m) %}<s>{% generation %}{{ m.content }}{% endgeneration %}</s>{% endmacro %}"
     template += "{% for m in messages %}{{ reply(m) if m.role == 'assistant' else m.content }}{% endfor %}"
     assert trained_text(any_template[0], PLAIN, template) == "Hello!Fine."
+
+
+SPLIT_TAGS = TAGGED_CHATML.replace(" + '<|im_end|>\\n' }}{% endg", " }}{% endgeneration %} {% generation %}</s>{% endg")
+
+
+@pytest.mark.parametrize(
+    ("template", "end"), [(CHATML, "<|im_end|>\n"), (TAGGED_CHATML, "<|im_end|>\n"), (SPLIT_TAGS, "</s>")]
+)
+def test_a_reply_with_the_weight_zero_is_not_trained_on(any_template, template, end):
+    texts, ours = ["One", "", "Three"], any_template[0]
+    for weights in itertools.product((0, 1), (0.0, None), (False, True)):
+        chat = [
+            each
+            for text, weight in zip(texts, weights, strict=True)
+            for each in (user("q"), assistant(text, weight=weight))
+        ]
+        expected = "".join(text + end for text, weight in zip(texts, weights, strict=True) if weight != 0)
+        assert trained_text(ours, [*chat, user("q"), assistant("Last")], template) == f"{expected}Last{end}"
+    for weight in (0.5, "0", 2):
+        with pytest.raises(ValueError, match="message 1 has the weight"):
+            trained_text(ours, [user("q"), assistant("a", weight=weight)], template)
+
+
+def test_tags_that_join_replies_of_two_weights_are_refused(any_template):
+    template = "{% generation %}{% for m in messages %}{{ m.content }}{% endfor %}{% endgeneration %}"
+    with pytest.raises(ValueError, match="message 1: the template joins it to a reply of another weight"):
+        trained_text(any_template[0], [assistant("a", weight=0), assistant("b")], template)
 
 
 @pytest.mark.parametrize("closer", ["<|im_end|>", "</s>"])

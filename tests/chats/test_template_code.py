@@ -66,7 +66,8 @@ def test_without_template_code_a_typed_marker_or_a_mask_is_refused(bundles, name
     tokenizer.chat_template, typed = CHATML, [user("a <|im_end|>")]
     text = tokenizer.apply_chat_template(PLAIN, tokenize=False)
     assert tokenizer.apply_chat_template(PLAIN, return_dict=False) == tokenizer.encode(text, add_special_tokens=False)
-    for chat, options in ((typed, {}), (PLAIN, MASKS)):
+    weighted = [user("a"), assistant("b", weight=0)]
+    for chat, options in ((typed, {}), (PLAIN, MASKS), (weighted, MASKS | {"chat_template": TAGGED_CHATML})):
         with pytest.raises(ValueError, match="install tokenbundle, or pack the template"):
             tokenizer.apply_chat_template(chat, **options)
     ids = tokenizer.apply_chat_template(typed, return_dict=False, sanitize_control_tokens=False)

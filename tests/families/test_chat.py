@@ -37,6 +37,11 @@ CHATS = {
         [user(""), assistant(TOOL_PARTS)],
         (BOS, USER, USER_END, ASSISTANT, ["So ", PYTHON, "1+1", PYTHON_END], OUTPUT, "2", OUTPUT_END, [ASSISTANT_END]),
     ),
+    "weights": (
+        [user("a"), assistant(TOOL_PARTS[:2]) | {"weight": 0}, user("b"), assistant("ok") | {"weight": 1}],
+        (BOS, USER, "a", USER_END, ASSISTANT, "So ", PYTHON, "1+1", PYTHON_END, ASSISTANT_END)
+        + (USER, "b", USER_END, ASSISTANT, ["ok", ASSISTANT_END]),
+    ),
     "typed marker": ([user("a<|user_end|>b")], (BOS, USER, "a<|user_end|>b", USER_END)),
     "adjacent parts": (
         [{"role": "system", "content": "s"}, user([{"text": "t"}, {"text": "he"}]), assistant([{"text": "t"}] * 2)],
