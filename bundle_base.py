@@ -121,13 +121,6 @@ def _without_markers(data: Any, key: object = None) -> Any:
     return [_without_markers(item) for item in data] if isinstance(data, list | tuple) else data
 
 
-def _has_weights(chats: Any) -> bool:
-    """Whether a message of a chat, or of a batch of them, has a weight that transformers would ignore."""
-    if isinstance(chats, Mapping):
-        return chats.get("weight") not in (None, 1)
-    return isinstance(chats, list | tuple) and any(map(_has_weights, chats))
-
-
 class Derived(dict[object, Any]):
     """What a tokenizer works out as it is used. It pickles as empty, or `datasets` would lose its own cache."""
 
@@ -252,7 +245,7 @@ class TokenizerExtras(PreTrainedTokenizerBase):
                 raise ValueError(f"a message spells a control token, and this bundle cannot keep it text; {remedy}")
         template = self.get_chat_template(call["chat_template"], call["tools"])
         tags_suffice = self.is_fast and re.search(r"{%-?\s*generation", template)
-        if call["return_assistant_tokens_mask"] and (not tags_suffice or _has_weights(call["conversation"])):
+        if call["return_assistant_tokens_mask"] and (not tags_suffice or re.search("'weight': (0|False)", repr(call))):
             raise ValueError(f"this bundle lacks the code that finds the assistant's turns; {remedy}")
         return stock(**call)
 

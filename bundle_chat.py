@@ -142,7 +142,7 @@ def pieces_of(conversation: Any, tokenizer: Any = None) -> list[Piece]:
     for index, message in enumerate(messages):
         if not isinstance(message, Mapping):
             raise ValueError(f"message {index} is a {type(message).__name__}; give a dict with 'role' and 'content'.")
-        role, content = message.get("role"), message.get("content")
+        role, content, weight = message.get("role"), message.get("content"), message.get("weight")
         if role == "system" and index == 0:
             system = "".join(text for _, text in _parts(content, index, ["text"])) + "\n\n"
         elif role != due:
@@ -152,13 +152,11 @@ def pieces_of(conversation: Any, tokenizer: Any = None) -> list[Piece]:
             texts = [Piece("text", text) for text in (system + first, *others)]
             pieces += [Piece("marker", USER_START), *texts, Piece("marker", USER_END)]
             due, system = "assistant", ""
+        elif weight not in (None, 0, 1):
+            raise ValueError(f"message {index} has the weight {weight!r}; give 0 or 1.")
         else:
             reply = [*_reply_pieces(message, index, tokenizer), Piece("marker", ASSISTANT_END, 1)]
-            if (weight := message.get("weight")) not in (None, 0, 1):
-                raise ValueError(f"message {index} has the weight {weight!r}; give 0 or 1.")
-            if weight == 0:
-                reply = [piece._replace(trained=0) for piece in reply]
-            pieces += [Piece("marker", ASSISTANT_START), *reply]
+            pieces += [Piece("marker", ASSISTANT_START), *(p._replace(trained=0) if weight == 0 else p for p in reply)]
             due = "user"
     if system:
         raise ValueError("message 0 is a system message, and message 1, the user message that it joins, is missing.")
@@ -238,12 +236,10 @@ def calculate(expression: str) -> str | None:
         return None
     known: dict[ast.AST, object] = {}
     for node in reversed(list(ast.walk(root))):  # Children come first, with no recursion.
-        try:
+        with suppress(ArithmeticError, AttributeError, KeyError, TypeError, ValueError):
             value = _value_of(node, known)
-        except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError):
-            continue
-        if not isinstance(value, str | bytes) or len(value) <= MAX_CHARACTERS:
-            known[node] = value
+            if not isinstance(value, str | bytes) or len(value) <= MAX_CHARACTERS:
+                known[node] = value
     return None if known.get(root) is None else str(known[root])
 
 
@@ -255,9 +251,8 @@ class Calculator:
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
-        self._python_start, self._python_end, self._output_start, self._output_end = map(
-            tokenizer.marker_id, TOOL_MARKERS
-        )
+        marker_ids = map(tokenizer.marker_id, TOOL_MARKERS)
+        self._python_start, self._python_end, self._output_start, self._output_end = marker_ids
 
     def _output(self, expression_ids: Sequence[int]) -> list[int]:
         data = self.tokenizer.token_data(False)

@@ -600,7 +600,8 @@ if PreTrainedTokenizerFast is not None:
             if sanitizes and any(name[:-1] in given or name[1:] in given for name in self.all_special_tokens):
                 raise ValueError(f"a message spells a control token, and this bundle cannot keep it text; {remedy}")
             template = self.get_chat_template(call["chat_template"], call["tools"])
-            if call["return_assistant_tokens_mask"] and not re.search(r"{%-?\s*generation", template):
+            tags_suffice = re.search(r"{%-?\s*generation", template) and not re.search('"weight": (0|false)', given)
+            if call["return_assistant_tokens_mask"] and not tags_suffice:
                 raise ValueError(f"this bundle lacks the code that finds the assistant's turns; {remedy}")
             return super().apply_chat_template(**call)
 
