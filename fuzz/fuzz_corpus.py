@@ -74,7 +74,7 @@ def check(case: bytes) -> None:
     path.write_bytes(data)
     with suppress(BundleError):
         if path.suffix == ".idx":
-            offsets = indexed.parse_index(data, "uint16", path)
+            offsets = indexed.parse_index(data, "uint16", 0, path)
             assert (offsets[1:] > offsets[:-1]).all()
         elif path.name == "manifest.json":
             shards = Shards(FOLDER)

@@ -102,7 +102,7 @@ def test_a_damaged_index_is_refused(tmp_path, place):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "newer than this release"),
+        ({"format_version": 3}, "newer than this release"),
         ({"dtype": "float32"}, "'dtype' is unknown"),
         ({"shards": [{"name": "shard-00000"}]}, "'documents' is missing"),
         ({"vocab_size": True}, "'vocab_size' is missing or malformed"),

@@ -71,6 +71,7 @@ def add_commands(commands: Any) -> None:
     encode.add_argument("--chat", action="store_true", help="the documents are conversations; write their masks too")
     encode.add_argument("--lines", action="store_true", help="each line of a text file is a document, not the file")
     encode.add_argument("--shard-mb", type=float, default=64, metavar="MB", help="input for a shard (default: 64)")
+    encode.add_argument("--layout", default="megatron", help="megatron, or llm.c for it and modded-nanogpt")
     encode.add_argument("--threads", type=int, default=0, metavar="N", help="default: one on each core")
     encode.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler's address, or its .json file")
     _add_reading(encode)

@@ -10,6 +10,8 @@ import glob
 import hashlib
 import os
 import re
+import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -26,7 +28,7 @@ from .manifest import MASKS, NAME, Recipe, Shard, json_bytes, manifest_bytes, pa
 UNFINISHED = ".unfinished"
 _RECIPE = f"{UNFINISHED}/recipe.json"
 _OWN_FILE = re.compile(rf"{_RECIPE}|{UNFINISHED}/[0-9a-f]{{16}}/(begun|shard-[0-9]+\.json|[0-9a-f]{{32}}\.part)")
-_OPTIONS = {"field": "--field", "chat": "--chat", "lines": "--lines", "shard_bytes": "--shard-mb"}
+_OPTIONS = {"field": "--field", "chat": "--chat", "lines": "--lines", "shard_bytes": "--shard-mb", "layout": "--layout"}
 _WRITE_BEHIND_BYTES = 4 << 20
 
 
@@ -139,10 +141,10 @@ class ShardFolder:
                 self._fs.rm_file(self._path(name))
 
     @contextmanager
-    def draft(self) -> Iterator["Draft"]:
+    def draft(self, header_bytes: int = 0) -> Iterator["Draft"]:
         """A file under a name of its own. Unless it is published within the block, it is removed."""
         name = f"{self._work}/{uuid.uuid4().hex}.part"
-        draft = Draft(self.location, name)
+        draft = Draft(self.location, name, header_bytes)
         try:
             yield draft
         finally:
@@ -170,9 +172,13 @@ class ShardFolder:
 
 
 class Draft:
-    def __init__(self, folder: Location, name: str) -> None:
+    """`header_bytes` are kept free at the start, for a header that is known only at the end."""
+
+    def __init__(self, folder: Location, name: str, header_bytes: int) -> None:
         self._folder, self._path = folder, (folder / name).path
-        self.file: Any = folder.fs.open(self._path, "wb")
+        self._is_spooled = header_bytes > 0 and not folder.is_local  # A store cannot go back to a file's start.
+        self.file: Any = tempfile.TemporaryFile() if self._is_spooled else folder.fs.open(self._path, "wb")  # noqa: SIM115
+        self.file.write(bytes(header_bytes))
         self._syncer = ThreadPoolExecutor(1)
         self._syncing: Future[None] | None = None
         self._held_bytes = 0
@@ -193,7 +199,14 @@ class Draft:
         self._syncer.shutdown()
         self.file.close()
 
-    def publish(self, name: str) -> None:
+    def publish(self, name: str, header: bytes = b"") -> None:
+        if header:
+            self.file.seek(0)
+            self.file.write(header)
+        if self._is_spooled:
+            self.file.seek(0)
+            with self._folder.fs.open(self._path, "wb") as stored:
+                shutil.copyfileobj(self.file, stored)
         if self._folder.is_local:  # Otherwise a power cut could leave the name without the data.
             self.file.flush()
             self._wait_for_disk()

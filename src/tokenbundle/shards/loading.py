@@ -1,13 +1,15 @@
-"""Reads the shards that `encode` wrote. It needs only NumPy, and torch for batches."""
+"""Reads the shards that `encode` wrote. It needs only NumPy, and torch for batches and datasets."""
 
 import functools
+import math
+import numbers
 import operator
 import os
 from bisect import bisect_right
-from collections.abc import Iterator
-from itertools import accumulate
+from collections.abc import Iterator, Mapping
+from itertools import accumulate, combinations
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +18,11 @@ from ..extras import optional_package
 from ..texts.places import explained
 from .folder import UNFINISHED
 from .indexed import DTYPES, parse_index
-from .manifest import MASKS, NAME, parse_manifest
+from .manifest import NAME, parse_manifest, streams
+from .ordering import held_out
+
+if TYPE_CHECKING:
+    from .dataset import PackedDataset
 
 _OPEN_FILES = 128  # Each map holds a file descriptor.
 _REMEDY = "run `encode` again to restore it."
@@ -27,7 +33,7 @@ class Shards:
 
     shards = Shards("data")
     ids = shards[0]  # a read-only NumPy array, with the document's markers
-    for batch in shards.batches(8, 2048, seed=0): ...
+    dataset = shards.dataset(2048)  # packed rows, for a Trainer or a DataLoader
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -43,7 +49,7 @@ class Shards:
             with explained(self._folder / name, _REMEDY):
                 if (found := (self._folder / name).stat().st_size) != size:
                     raise BundleError(f"it has {found:,} bytes of {size:,}", _REMEDY, place=self._folder / name)
-        self._dtype, self._chat = recipe.dtype, recipe.chat
+        self._recipe, self._streams, self._chat = recipe, streams(recipe), recipe.chat
         self._first_documents = [0, *accumulate(shard.documents for shard in self._shards)]
         self._first_tokens = [0, *accumulate(shard.tokens for shard in self._shards)]
         self._mapped = functools.lru_cache(_OPEN_FILES)(self._map)
@@ -56,14 +62,15 @@ class Shards:
         return type(self), (self._folder,)
 
     def _map(self, shard: int, masks: bool) -> np.ndarray:
-        path = (self._folder / MASKS if masks else self._folder) / f"{self._shards[shard].name}.bin"
+        stream = self._streams[1 if masks else 0]
+        path = self._folder / f"{stream.prefix}{self._shards[shard].name}.bin"
         with explained(path, _REMEDY):
-            return np.asarray(np.memmap(path, DTYPES["uint8" if masks else self._dtype], "r"))
+            return np.asarray(np.memmap(path, DTYPES[stream.dtype], "r", stream.header_bytes))
 
     def _read_offsets(self, shard: int) -> np.ndarray:
         path = self._folder / f"{self._shards[shard].name}.idx"
         with explained(path, _REMEDY):
-            offsets = parse_index(path.read_bytes(), self._dtype, path)
+            offsets = parse_index(path.read_bytes(), self._recipe.dtype, self._streams[0].header_bytes, path)
         if offsets[-1] != self._shards[shard].tokens:
             raise BundleError("it is the index of another shard", "delete it and run `encode` again.", place=path)
         return offsets
@@ -133,3 +140,90 @@ class Shards:
             return {name: torch.from_numpy(array) for name, array in {**arrays, "loss_mask": trained}.items()}
 
         return map(batch, range(skip, steps))
+
+    def _pieces(self, starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The ids of some parts of documents, joined, and whether each is trained on."""
+        ids, masks = [], []
+        for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
+            shard = bisect_right(self._first_tokens, start) - 1
+            start -= self._first_tokens[shard]
+            ids.append(self._mapped(shard, False)[start : start + length])
+            if self._chat:
+                masks.append(self._mapped(shard, True)[start : start + length])
+        return np.concatenate(ids), np.concatenate(masks) != 0 if masks else np.ones(lengths.sum(), bool)
+
+    def _split(self, validation: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each document's length, and whether it is held out."""
+        lengths, held = [np.zeros(0, np.int64)], [np.zeros(0, bool)]
+        for shard in range(len(self._shards)):  # Nothing is cached, so only one shard is in memory at a time.
+            offsets = self._read_offsets(shard)
+            lengths.append(np.diff(offsets))
+            if validation:
+                held.append(held_out(self._map(shard, False), offsets, validation))
+        return np.concatenate(lengths), np.concatenate(held) if validation else np.zeros(len(self), bool)
+
+    def _check_same_tokenizer(self, other: "Shards") -> None:
+        ours, theirs = self._recipe, other._recipe
+        if ours.tokenizer_fingerprint and theirs.tokenizer_fingerprint:
+            if ours.tokenizer_fingerprint != theirs.tokenizer_fingerprint:
+                cause = f"its tokenizer ({theirs.bundle}) is not that of {self._folder} ({ours.bundle})"
+                raise BundleError(cause, "encode both with one bundle.", place=other._folder)
+        elif ours.fingerprint != theirs.fingerprint:
+            cause = f"its tokenizer, markers or chat template are not those of {self._folder}"
+            remedy = "an earlier release did not record which; encode both again with one bundle."
+            raise BundleError(cause, remedy, place=other._folder)
+
+    def dataset(
+        self, length: int, *, seed: int = 0, validation: float = 0.0, tokens: int | None = None
+    ) -> "PackedDataset":
+        """The documents, packed by best fit into shuffled rows of `length`. Only a longer document is split.
+
+        `validation` is the share of documents to hold out. `tokens` sets the dataset's size, which by default is one
+        pass over the documents.
+        """
+        return self.mixture({self: 1}, length, seed=seed, validation=validation, tokens=tokens)
+
+    @staticmethod
+    def mixture(
+        weights: Mapping[Any, float], length: int, *, seed: int = 0, validation: float = 0.0, tokens: int | None = None
+    ) -> "PackedDataset":
+        """As `dataset`, from folders (paths or `Shards`) whose shares of the tokens are in proportion to their weights.
+
+        By default the dataset is just long enough to hold all of every folder, so the others are repeated.
+        """
+        optional_package("torch", "model")
+        from .dataset import PackedDataset, PackedFolder, row_counts
+
+        _check_mixture(weights, length, validation, tokens)
+        sources = [folder if isinstance(folder, Shards) else Shards(folder) for folder in weights]
+        for first, second in combinations(sources, 2):
+            first._check_same_tokenizer(second)
+        trained, held = [], []
+        for shards in sources:
+            lengths, is_held = shards._split(validation)
+            if is_held.all():
+                raise BundleError("no document is left to train on", "lower `validation`.", place=shards._folder)
+            starts = np.cumsum(lengths) - lengths
+            trained.append(PackedFolder(shards._pieces, starts[~is_held], lengths[~is_held], length))
+            if is_held.any():
+                held.append(PackedFolder(shards._pieces, starts[is_held], lengths[is_held], length))
+        if validation and not held:
+            raise BundleError(f"a share of {validation} holds out no document", "raise `validation`.")
+        held_dataset = PackedDataset(held, list(map(len, held)), 0) if held else None
+        counts = row_counts(trained, [float(weight) for weight in weights.values()], tokens)
+        return PackedDataset(trained, counts, operator.index(seed), held_dataset)
+
+
+def _check_mixture(weights: Mapping[Any, float], length: int, validation: float, tokens: int | None) -> None:
+    if not isinstance(weights, Mapping) or not weights:
+        raise BundleError("a mixture needs folders with weights", 'give a dict such as {"web": 0.7, "chats": 0.3}.')
+    for folder, weight in weights.items():
+        if not (isinstance(weight, numbers.Real) and 0 < float(weight) < math.inf):
+            place = folder._folder if isinstance(folder, Shards) else folder
+            raise BundleError(f"its weight is {weight!r}", "give a number above 0, or leave it out.", place=place)
+    if not isinstance(length, numbers.Integral) or length < 2:
+        raise BundleError(f"length is {length!r}", "give a whole number of 2 or more.")
+    if not 0 <= validation < 1:
+        raise BundleError(f"validation is {validation}", "give a share of the documents, such as 0.01.")
+    if tokens is not None and not length <= tokens < math.inf:
+        raise BundleError(f"tokens is {tokens}", f"give at least one row's length, {length}.")

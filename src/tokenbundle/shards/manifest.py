@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import BundleError
-from .indexed import DTYPES, index_size_bytes
+from .indexed import DTYPES, HEADER_BYTES, index_size_bytes
 
 NAME = "manifest.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MASKS = "masks"
 
 
@@ -38,6 +38,8 @@ class Recipe:
     lines: bool
     shard_bytes: int
     inputs: list[Input]
+    layout: str = "megatron"
+    tokenizer_fingerprint: str = ""  # without the markers and the chat template; the first format has none
 
 
 @dataclass(frozen=True)
@@ -53,15 +55,25 @@ class Shard:
 
     def file_sizes(self, recipe: Recipe) -> dict[str, int]:
         sizes = {}
-        for prefix, dtype in stream_dtypes(recipe).items() if self.documents else ():
-            sizes[f"{prefix}{self.name}.bin"] = self.tokens * DTYPES[dtype].itemsize
-            sizes[f"{prefix}{self.name}.idx"] = index_size_bytes(self.documents)
+        for stream in streams(recipe) if self.documents else ():
+            sizes[f"{stream.prefix}{self.name}.bin"] = stream.header_bytes + self.tokens * DTYPES[stream.dtype].itemsize
+            sizes[f"{stream.prefix}{self.name}.idx"] = index_size_bytes(self.documents)
         return sizes
 
 
-def stream_dtypes(recipe: Recipe) -> dict[str, str]:
-    """The ids, and for chats their masks, by the prefix of their files' names."""
-    return {"": recipe.dtype, **({f"{MASKS}/": "uint8"} if recipe.chat else {})}
+@dataclass(frozen=True)
+class Stream:
+    """One `.bin` and `.idx` of each shard."""
+
+    prefix: str  # of the files' names
+    dtype: str
+    header_bytes: int
+
+
+def streams(recipe: Recipe) -> list[Stream]:
+    """The ids, and for chats their masks."""
+    ids = Stream("", recipe.dtype, HEADER_BYTES[recipe.layout])
+    return [ids, Stream(f"{MASKS}/", "uint8", 0)] if recipe.chat else [ids]
 
 
 def shard_name(index: int) -> str:
@@ -77,10 +89,16 @@ def manifest_bytes(recipe: Recipe, shards: list[Shard]) -> bytes:
     return json_bytes({"format_version": FORMAT_VERSION, **dataclasses.asdict(recipe), **totals, "shards": shards})
 
 
+def _is_required(field: dataclasses.Field[Any]) -> bool:
+    return field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
+
+
 def _built(kind: Any, value: Any, key: str) -> Any:
     """A JSON value as a dataclass, a list of one type, or a plain type. Numbers are counts."""
     if dataclasses.is_dataclass(kind) and isinstance(kind, type) and type(value) is dict:
-        return kind(**{f.name: _built(f.type, value.get(f.name), f.name) for f in dataclasses.fields(kind)})
+        # A field with a default came with a later format.
+        fields = [f for f in dataclasses.fields(kind) if f.name in value or _is_required(f)]
+        return kind(**{f.name: _built(f.type, value.get(f.name), f.name) for f in fields})
     if getattr(kind, "__origin__", None) is list and type(value) is list:
         return [_built(kind.__args__[0], item, key) for item in value]
     if type(value) is not kind or (kind is int and not 0 <= value < 1 << 62):
@@ -103,6 +121,8 @@ def parse_manifest(data: bytes, path: object) -> tuple[Recipe, list[Shard]]:
         recipe, shards = _built(Recipe, found, "recipe"), _built(list[Shard], found.get("shards"), "shards")
         if recipe.dtype not in DTYPES:
             raise ValueError("its 'dtype' is unknown")
+        if recipe.layout not in HEADER_BYTES:
+            raise ValueError("its 'layout' is unknown")
         if not all(re.fullmatch("shard-[0-9]{5,12}", shard.name) for shard in shards):
             raise ValueError("a shard's name is malformed")
         if not all(shard.documents <= shard.tokens and (shard.documents or not shard.tokens) for shard in shards):

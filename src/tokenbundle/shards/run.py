@@ -23,6 +23,7 @@ from ..texts.samples import first_texts
 from ..verification import SourceOptions
 from . import planning
 from .folder import ShardFolder
+from .indexed import HEADER_BYTES
 from .manifest import NAME, Recipe, Shard, json_bytes, shard_name
 from .runners import Runner, Threads, cluster_at
 from .writing import Job, reader_for, write_shard
@@ -73,15 +74,17 @@ def _frame(source: Source, given: Options, recorded: Options, name: str) -> tupl
     return side("bos", before, given.add_bos, recorded.add_bos), side("eos", behind, given.add_eos, recorded.add_eos)
 
 
-def _fingerprint(source: Source, frame: tuple[list[int], list[int]], chats: ChatEncoder | None) -> str:
-    """A hash of all that decides the ids, and of nothing else: a source and its bundle have the same one."""
+def _fingerprints(source: Source, frame: tuple[list[int], list[int]], chats: ChatEncoder | None) -> tuple[str, str]:
+    """A hash of all that decides the ids, and one of the tokenizer alone. A source shares them with its bundle."""
     tokenizer = source.tokenizer
     added = [
         [i, token.content, token.lstrip, token.rstrip, token.single_word]
         for i, token in sorted(tokenizer.added_tokens_decoder.items())
         if not token.special
     ]
-    parts = [source.family.name, source.reference.digest(), source.fingerprint, added, len(tokenizer), frame]
+    parts: list[Any] = [source.family.name, source.reference.digest(), source.fingerprint, added, len(tokenizer)]
+    of_tokenizer = hashlib.sha256(json_bytes([*parts, tokenizer.get_added_vocab()])).hexdigest()
+    parts.append(frame)
     if chats and not chats.has_format:
         parts += [
             without_added_tags(template) if isinstance(template := tokenizer.chat_template, str) else template,
@@ -89,7 +92,7 @@ def _fingerprint(source: Source, frame: tuple[list[int], list[int]], chats: Chat
             tokenizer.bos_token,
             tokenizer.eos_token,
         ]
-    return hashlib.sha256(json_bytes(parts)).hexdigest()
+    return hashlib.sha256(json_bytes(parts)).hexdigest(), of_tokenizer
 
 
 def _stamps(files: list[CorpusFile]) -> list[Any]:
@@ -167,6 +170,7 @@ def encode(
     lines: bool = False,
     skip_bad: bool = False,
     shard_mb: float = 64,
+    layout: str = "megatron",
     threads: int = 0,
     scheduler: str | None = None,
     trust_remote_code: bool = False,
@@ -178,6 +182,10 @@ def encode(
     `field` is "text" by default, and "messages" with `chat`. A shard takes about `shard_mb` of the files as stored.
     """
     threads, shard_bytes = _thread_count(threads, scheduler), bytes_of(shard_mb, "--shard-mb")
+    if layout not in HEADER_BYTES:
+        raise BundleError(f"--layout is {layout!r}", f"give {' or '.join(HEADER_BYTES)}.")
+    if chat and layout == "llm.c":
+        raise BundleError("llm.c's layout has no mask, so the prompts would be trained on", "leave --layout out.")
     if out == "":
         raise BundleError("--out is empty", "write . for the current folder.")
     notes: list[str] = []
@@ -196,10 +204,12 @@ def encode(
     if not prefix and not suffix and not chat:
         notes.append("No marker parts the documents, and those with no token are left out. --eos names a marker.")
     size = max(source.tokenizer.get_vocab().values()) + 1 if not source.family.auto_name else len(source.tokenizer)
+    fingerprint, tokenizer_fingerprint = _fingerprints(source, (prefix, suffix), chats)
     recipe = Recipe(
         bundle=name,
         family=source.family.name,
-        fingerprint=_fingerprint(source, (prefix, suffix), chats),
+        fingerprint=fingerprint,
+        tokenizer_fingerprint=tokenizer_fingerprint,
         vocab_size=size,
         dtype="uint16" if size <= 1 << 16 else "int32",
         prefix=prefix,
@@ -208,6 +218,7 @@ def encode(
         chat=chat,
         lines=lines,
         shard_bytes=shard_bytes,
+        layout=layout,
         inputs=[],
     )
     # The likely mistakes are caught before the whole corpus has been hashed.

@@ -12,8 +12,8 @@ from ..families.chats.conversations import ChatEncoder
 from ..texts.reading import Batch, Reader, Span
 from .direct import DirectEncoder, direct_encoder
 from .folder import ShardFolder
-from .indexed import DTYPES, index_bytes
-from .manifest import Recipe, Shard, stream_dtypes
+from .indexed import DTYPES, index_bytes, llm_c_header
+from .manifest import Recipe, Shard, streams
 
 
 @dataclass(frozen=True)
@@ -79,12 +79,12 @@ def write_shard(job: Job, item: tuple[str, Sequence[Span]], threads: int, advanc
     encode: Encode = partial(_encode_texts, job.tokenizer, direct, recipe)
     if job.chats:
         encode = partial(_encode_chats, job.chats, recipe)
-    reader, dtypes = reader_for(recipe, job.skip_bad, packed=direct is not None), stream_dtypes(recipe)
+    reader = reader_for(recipe, job.skip_bad, packed=direct is not None)
     with folder.explained(), ExitStack() as stack:
         folder.check_begun()
         if (shard := folder.finished(name)) and (job.skip_bad or not shard.skipped_count):
             return shard
-        drafts = [stack.enter_context(folder.draft()) for _ in dtypes]
+        drafts = [stack.enter_context(folder.draft(stream.header_bytes)) for stream in streams(recipe)]
         length_arrays, trained = [np.zeros(0, np.int32)], 0
         for batch in (batch for span in spans for batch in reader.batches(span, advance)):
             arrays, batch_lengths = _encode_batch(encode, reader, batch, threads)
@@ -98,8 +98,9 @@ def write_shard(job: Job, item: tuple[str, Sequence[Span]], threads: int, advanc
         )
         folder.write_receipt(shard)
         # The ids' index comes last: whoever finds it finds a whole shard.
-        for draft, (prefix, dtype) in reversed(list(zip(drafts, dtypes.items(), strict=True))):
+        for draft, stream in reversed(list(zip(drafts, streams(recipe), strict=True))):
             if shard.documents:
-                draft.publish(f"{prefix}{name}.bin")
-                folder.write(f"{prefix}{name}.idx", index_bytes(lengths, dtype))
+                header = llm_c_header(shard.tokens, stream.dtype) if stream.header_bytes else b""
+                draft.publish(f"{stream.prefix}{name}.bin", header)
+                folder.write(f"{stream.prefix}{name}.idx", index_bytes(lengths, stream.dtype, stream.header_bytes))
     return shard
