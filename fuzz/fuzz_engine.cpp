@@ -1,4 +1,4 @@
-// Fuzzes the engine against a naive encoder, with a vocabulary and a text that are both made from the case.
+// Fuzzes the engine against a naive encoder and learner, with a vocabulary and a text that are both made from the case.
 //
 //   make fuzz-engine FUZZ_SECONDS=600
 //
@@ -11,6 +11,7 @@
 #include "../native/decoder.h"
 #include "../native/documents.h"
 #include "../native/encoder.h"
+#include "../native/learner.h"
 #include "../native/sentencepiece.h"
 
 using namespace tokenbundle;
@@ -93,6 +94,75 @@ void check(const std::u32string& wide, const Naive& naive, Encoder& encoder, Pat
     assert(std::string_view(decoded.data(), decoded.size()) == text);
 }
 
+using PieceCounts = std::map<std::string, uint64_t>;
+
+PieceCounts counts_in(PieceCounter& counter) {
+    PieceCounts counts;
+    counter.for_each([&](std::string_view piece, uint64_t count) { assert(counts.emplace(piece, count).second); });
+    return counts;
+}
+
+// Counts all pairs anew for each merge. The text's first piece has `weight` more occurrences, to raise the floor.
+void check_learning(const std::u32string& wide, const Naive& naive, const Vocabulary* start, Pattern pattern, uint64_t weight) {
+    const Text text{wide.data(), wide.size(), 4};
+    Buffer<uint8_t> utf8;
+    Splitter splitter;
+    to_utf8(text, utf8);
+    const Buffer<uint32_t>& offsets = splitter.split(utf8.data(), utf8.size(), pattern);
+    PieceCounts right;
+    for (size_t i = 0; i + 1 < offsets.size(); ++i)
+        for (size_t at = offsets[i]; at < offsets[i + 1]; at += 4096) ++right[{&utf8[at], &utf8[std::min<size_t>(at + 4096, offsets[i + 1])]}];
+
+    PieceCounter counter(pattern, Cutting::kLongPieces, 1 + weight % 40), parts(pattern, Cutting::kParts), copy(pattern, Cutting::kParts);
+    counter.add({&text, 1});
+    parts.add({&text, 1});
+    copy.add_saved(parts.save());
+    assert(counts_in(counter) == right);
+    size_t total_bytes = 0;
+    for (const auto& [piece, count] : counts_in(copy)) total_bytes += piece.size() * count;
+    assert(total_bytes == utf8.size());
+
+    std::vector<std::pair<Ids, uint64_t>> words;
+    for (const auto& [piece, count] : right) {
+        if (piece.size() > 400) return;
+        words.emplace_back(start ? naive.encode(piece) : Ids(bytes_of(piece), bytes_of(piece) + piece.size()), count);
+    }
+    const auto first_id = static_cast<Id>(naive.tokens.size());
+    Learner learner(first_id, 1);
+    learner.add(counter, start);
+    if (!words.empty()) {
+        learner.add(words[0].first, weight);
+        words[0].second += weight;
+    }
+    for (Id result = first_id; result < first_id + 24; ++result) {
+        std::map<IdPair, uint64_t> pairs;
+        for (const auto& [ids, count] : words)
+            for (size_t i = 1; i < ids.size(); ++i) pairs[{ids[i - 1], ids[i]}] += count;
+        const auto best = std::max_element(pairs.begin(), pairs.end(), [](const auto& a, const auto& b) { return a.second < b.second; });
+        assert(learner.take_best() == (pairs.empty() ? std::nullopt : std::optional(best->first)));
+        if (pairs.empty()) return;
+        learner.merge();
+        for (auto& [ids, count] : words)
+            for (size_t i = 1; i < ids.size(); ++i)
+                if (IdPair(ids[i - 1], ids[i]) == best->first) *(ids.erase(ids.begin() + static_cast<ptrdiff_t>(i)) - 1) = result;
+    }
+}
+
+// The case itself, as a block of text and as saved counts.
+void check_other_readers(const std::vector<char>& block) {
+    const std::string_view bytes(block.data(), block.size());
+    const std::optional<Documents> documents = read_text(bytes);
+    assert(documents.has_value() == is_utf8(bytes));
+    assert(!documents || documents->line_count == static_cast<size_t>(std::count(block.begin(), block.end(), '\n')));
+    if (block.size() % 8) return;  // A counter is slow to make.
+    try {
+        PieceCounter counter({Pattern::kGpt2}, Cutting::kParts);
+        counter.add_saved(bytes);
+        assert(counter.save().size() <= bytes.size());
+    } catch (const std::invalid_argument&) {
+    }
+}
+
 std::string field(int key, const std::string& bytes) { return std::string{static_cast<char>(key), static_cast<char>(bytes.size())} + bytes; }
 
 // The same tokens as a SentencePiece model, perhaps damaged. If it is taken, a text's ids must spell that text.
@@ -144,6 +214,7 @@ void check_json_lines(const std::string& bytes) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     check_json_lines({data, data + size});
+    check_other_readers({data, data + size});
     FuzzedDataProvider input(data, size);
     const auto below = [&](size_t limit) { return input.ConsumeIntegralInRange<size_t>(0, limit - 1); };
     Naive naive{.rule = static_cast<MergeRule>(below(3))};
@@ -163,7 +234,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
                             {left, right, pool.back()});
     }
     const std::vector<std::string_view> views(naive.tokens.begin(), naive.tokens.end());
-    Encoder encoder(std::make_shared<Vocabulary>(views, naive.merges, naive.rule), pattern, capacity);
+    const auto vocabulary = std::make_shared<Vocabulary>(views, naive.merges, naive.rule);
+    Encoder encoder(vocabulary, pattern, capacity);
 
     std::u32string once, text;
     while (input.remaining_bytes() && once.size() < 2000) {
@@ -175,5 +247,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const char32_t widest = text.empty() ? 0 : *std::max_element(text.begin(), text.end());
     (widest < 0x100 ? check<uint8_t> : widest < 0x10000 ? check<uint16_t> : check<uint32_t>)(text, naive, encoder, pattern, threads);
     if (damage % 8 < 2) check_sentencepiece(naive, text, damage);
+    if (damage % 8 >= 6) check_learning(text, naive, damage % 2 ? vocabulary.get() : nullptr, pattern, uint64_t{damage / 8} << damage % 23);
     return 0;
 }

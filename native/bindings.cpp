@@ -9,6 +9,7 @@
 #include "decoder.h"
 #include "documents.h"
 #include "encoder.h"
+#include "learner.h"
 #include "merge_lines.h"
 #include "sentencepiece.h"
 #include "sieve.h"
@@ -208,6 +209,8 @@ public:
         return {places.empty() ? std::move(rows) : rows.replaced(places, given.rows), maker_};
     }
 
+    const Vocabulary& byte_level_vocabulary() const { return bounds_ ? throw py::value_error("the vocabulary is not byte-level") : *vocabulary_; }
+
 private:
     // For SentencePiece, a str of a class that has a true `follows` gets no dummy prefix.
     Item item_of(py::handle object) const {
@@ -302,6 +305,20 @@ py::array_t<uint32_t> split(py::handle text, const std::string& pattern) {
     return py::array_t<uint32_t>(static_cast<py::ssize_t>(offsets.size()), offsets.data());
 }
 
+void count_documents(PieceCounter& counter, const Documents& documents) {
+    std::vector<Text> texts;
+    for (size_t i = 0; i < documents.size(); ++i) texts.push_back(documents.text(i));
+    counter.add(texts);
+}
+
+void count_texts(PieceCounter& counter, const py::object& sequence) {
+    const py::tuple kept(sequence);
+    std::vector<Text> texts;
+    for (const py::handle text : kept) texts.push_back(text_of(text.ptr()));
+    const py::gil_scoped_release released;
+    counter.add(texts);
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_engine, module) {
@@ -321,8 +338,10 @@ PYBIND11_MODULE(_engine, module) {
         .def("framed_uint16", &BoundRows::framed<uint16_t>)
         .def("framed_int32", &BoundRows::framed<int32_t>);
 
-    // Only the tooling uses it. It is a sequence of str.
-    py::class_<Documents>(module, "Documents")
+    // Only the tooling uses it. It is a sequence of str, and as a buffer it is their UTF-8, joined.
+    py::class_<Documents>(module, "Documents", py::buffer_protocol())
+        .def_buffer([](const Documents& self) { return py::buffer_info(static_cast<const uint8_t*>(self.bytes.data()), static_cast<py::ssize_t>(self.bytes.size())); })
+        .def_static("of_text", &read_text, py::call_guard<py::gil_scoped_release>())
         .def_static("of_json_lines", &read_json_lines, py::call_guard<py::gil_scoped_release>())
         .def_static("of_column", &column_documents)
         .def_readonly("line_count", &Documents::line_count)
@@ -349,6 +368,25 @@ PYBIND11_MODULE(_engine, module) {
         .def(py::init<std::vector<IdPair>, Id>())
         .def("add", [](Trainer& self, py::handle text) { self.add(text_of(text.ptr())); })
         .def("learn", &Trainer::learn, py::call_guard<py::gil_scoped_release>());
+
+    // Only the tooling calls these two; engine/learning.py says how.
+    py::class_<PieceCounter>(module, "PieceCounter")
+        .def(py::init([](const std::string& pattern, bool in_parts, size_t own_pieces) {
+                 return std::make_unique<PieceCounter>(known_pattern(pattern), in_parts ? Cutting::kParts : Cutting::kLongPieces, own_pieces);
+             }), "pattern"_a, "in_parts"_a, "own_pieces"_a = PieceCounter::kOwnPieces)
+        .def("add", &count_documents, py::call_guard<py::gil_scoped_release>())
+        .def("add", &count_texts)
+        .def("add_saved", &PieceCounter::add_saved, py::call_guard<py::gil_scoped_release>())
+        .def("save", [](PieceCounter& self) { return py::bytes(self.save()); });
+
+    py::class_<Learner>(module, "Learner")
+        .def(py::init<Id, size_t>())
+        .def("add_ids", [](Learner& self, const Ids& ids, uint64_t count) { self.add(ids, count); })
+        .def("add_pieces", [](Learner& self, PieceCounter& counter, const BoundEncoder* encoder) {
+            self.add(counter, encoder ? &encoder->byte_level_vocabulary() : nullptr);
+        }, py::call_guard<py::gil_scoped_release>())
+        .def("take_best", &Learner::take_best, py::call_guard<py::gil_scoped_release>())
+        .def("merge", &Learner::merge, py::call_guard<py::gil_scoped_release>());
 
     module.def("read_merges", &read_merges);
     module.def("splitter_for", [](const std::vector<std::string>& regexes) { return name_of_splits(regexes); });

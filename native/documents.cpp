@@ -150,6 +150,24 @@ std::optional<Documents> read_json_lines(std::string_view block, std::string_vie
     return documents;
 }
 
+std::optional<Documents> read_text(std::string_view block) {
+    if (!is_utf8(block)) return std::nullopt;
+    Documents documents;
+    uint8_t* out = documents.bytes.room(block.size() + kPadding);
+    for (size_t at = 0, end; at < block.size(); at = end + 1) {
+        end = std::min(block.find("\r\n", at), block.size());
+        out = std::copy_n(reinterpret_cast<const uint8_t*>(block.data()) + at, end - at, out);
+    }
+    std::memset(out, 0, kPadding);
+    documents.bytes.end_at(out);
+    documents.offsets.push_back(documents.bytes.size());
+    documents.lines.push_back(0);
+    dispatch([&](auto isa) {
+        for (const uint8_t* at = documents.bytes.data(); at < out; at += 64) documents.line_count += std::popcount(bytes_equal(at, '\n', isa));
+    });
+    return documents;
+}
+
 std::optional<Documents> read_column(std::span<const int64_t> offsets, std::string_view data) {
     if (offsets.empty() || offsets[0] < 0 || !std::is_sorted(offsets.begin(), offsets.end()) || static_cast<size_t>(offsets.back()) > data.size())
         return std::nullopt;

@@ -27,6 +27,9 @@ struct Documents {
 // Each line is blank, or an object that has `field` once, as a string. NaN and Infinity count as numbers.
 std::optional<Documents> read_json_lines(std::string_view block, std::string_view field);
 
+// Lines of text as one document, with CRLF turned into LF. `line_count` is the number of line ends.
+std::optional<Documents> read_text(std::string_view block);
+
 // An Arrow column of strings with no nulls.
 std::optional<Documents> read_column(std::span<const int64_t> offsets, std::string_view data);
 

@@ -81,6 +81,15 @@ def test_what_is_unusual_is_left_to_python(line):
     assert read(b'{"text": "good"}\n' + line) is None
 
 
+def test_text_is_read_as_python_reads_it():
+    chance = random.Random(2)
+    for _ in range(500):
+        text = "".join(chance.choice(["\r", "\n", "\r\n", "é", "x" * 61]) for _ in range(chance.randrange(12)))
+        documents, right = Documents.of_text(text.encode()), text.replace("\r\n", "\n")
+        assert (list(documents), bytes(documents), documents.line_count) == ([right], right.encode(), text.count("\n"))
+    assert Documents.of_text(b"a\xe9\n") is None
+
+
 def test_a_column():
     data = np.frombuffer("xaéb".encode(), np.uint8)
     assert list(Documents.of_column(np.array([1, 1, 4, 5]), data)) == ["", "aé", "b"]

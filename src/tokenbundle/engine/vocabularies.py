@@ -73,7 +73,7 @@ class ByteLevelVocabulary(Vocabulary):
 
     def __init__(self, tokenizer: Any, splitter: str, normal_form: str | None, adds_space: bool) -> None:
         self._model, self._normalizer = tokenizer.backend_tokenizer.model, tokenizer.backend_tokenizer.normalizer
-        self._splitter, self._prepare = splitter, tokenizer.prepare_text
+        self.splitter, self._prepare = splitter, tokenizer.prepare_text
         self.normal_form, self.adds_space = normal_form, adds_space
 
     @cached_property
@@ -85,16 +85,18 @@ class ByteLevelVocabulary(Vocabulary):
         columns = [list(map(vocab.__getitem__, names)) for names in (lefts, rights, map(add, lefts, rights))]
         merges = np.ascontiguousarray(np.array(columns, np.uint32).T.reshape(-1, 3))
         rule = "library, whole" if model["ignore_merges"] else "library"
-        return native.Encoder(list(map(tokens.get, range(max(tokens) + 1))), merges, rule, self._splitter)
+        return native.Encoder(list(map(tokens.get, range(max(tokens) + 1))), merges, rule, self.splitter)
 
     @cached_property
     def encoder(self) -> Any:
-        encoder = self.bare_encoder
-        if self.adds_space:
-            encoder = _ChangingEncoder(encoder, lambda text: text if text[:1] in ("", " ") else f" {text}")
+        is_plain = not (self.adds_space or self.normal_form)
+        return self.bare_encoder if is_plain else _ChangingEncoder(self.bare_encoder, self.changed)
+
+    def changed(self, text: str) -> str:
+        """The text as the splitter gets it."""
         if self.normal_form:
-            encoder = _ChangingEncoder(encoder, self._to_nfc if self.normal_form == "NFC" else self._normalize)
-        return encoder
+            text = self._to_nfc(text) if self.normal_form == "NFC" else self._normalize(text)
+        return f" {text}" if self.adds_space and text[:1] not in ("", " ") else text
 
     def _normalize(self, text: str) -> str:
         """The library's tables are those of Unicode 9. Text that Python finds normalised needs no call to it."""

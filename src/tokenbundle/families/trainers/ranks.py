@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from itertools import count
 from pathlib import Path
 
+from ...engine.learning import in_parts
 from ...errors import BundleError
 from ...extras import optional_package
 from ...files import write_files
@@ -11,7 +12,6 @@ from ...formats.patterns import NANOCHAT_PATTERN, check_pattern
 from ...formats.ranks import RankVocabulary, checked_ranks
 from ...remote.bundle_chat import SPECIAL_TOKENS
 from ..family import Trainer, TrainingJob
-from .texts import in_parts
 
 
 def _tokens(job: TrainingJob, wanted: int) -> tuple[list[bytes], str]:

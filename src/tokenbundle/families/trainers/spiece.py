@@ -7,10 +7,10 @@ from pathlib import Path
 
 import sentencepiece
 
+from ...engine.learning import in_parts
 from ...errors import BundleError
 from ...formats.basics import MAX_TOKEN_BYTES
 from ..family import Trainer, TrainingJob
-from .texts import in_parts
 
 
 def _learn(job: TrainingJob, folder: Path) -> Path:
