@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+GREETING = "Hello world"
 TEXTS = (
     "",
-    "Hello world",
+    GREETING,
     "The locked door wouldn't open; SHE'LL try what they've tried, and it'ſ 'Tis.",
     "1 12 123 1234 12345 123456789012 3.14159 1,000,000 2025-10-13 x86 ٣٤٥٦ ²³⁴ Ⅷ",
     " a  b   c    d\te\t\tf \tg\xa0h\u3000i\u2028j\x85k\x1cl\x0bm ",

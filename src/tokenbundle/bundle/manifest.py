@@ -44,6 +44,8 @@ class Recorded(TypedDict, total=False):
     """The options that a bundle was packed with."""
 
     pattern: str
+    split: str
+    unk: str
     nfc: bool
     special: list[tuple[str, Annotated[int, msgspec.Meta(ge=0)] | None]]
     bos: str

@@ -19,12 +19,15 @@ def _checked(ids: Any) -> list[int]:
 class ByteStream:
     """For a vocabulary in which a text is its tokens' bytes, joined."""
 
-    def __init__(self, token_data: Sequence[bytes]) -> None:
-        self._data = token_data
+    def __init__(self, token_data: Sequence[bytes], *, drops_first_space: bool = False) -> None:
+        self._data, self._dropped = token_data, b" " * drops_first_space
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
 
     def step(self, token_ids: object) -> str:
-        return self._utf8.decode(b"".join([self._data[i] for i in _checked(token_ids) if i < len(self._data)]))
+        data = b"".join([self._data[i] for i in _checked(token_ids) if i < len(self._data)])
+        if data and self._dropped:
+            data, self._dropped = data.removeprefix(self._dropped), b""
+        return self._utf8.decode(data)
 
     def flush(self) -> str:
         return self._utf8.decode(b"", True)
@@ -70,4 +73,5 @@ class SentencePieceStream:
 def stream_decoder(tokenizer: Any, skip_special_tokens: bool) -> ByteStream | SentencePieceStream:
     if hasattr(tokenizer, "sp_model") and not tokenizer.is_fast:
         return SentencePieceStream(tokenizer, skip_special_tokens)
-    return ByteStream(tokenizer.token_data(skip_special_tokens))
+    drops_first_space = getattr(tokenizer, "drops_first_space", False)
+    return ByteStream(tokenizer.token_data(skip_special_tokens), drops_first_space=drops_first_space)

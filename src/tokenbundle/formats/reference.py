@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from tokenizers import AddedToken, Tokenizer, models, normalizers
 
+from ..probes import GREETING
 from .basics import Added, Item
 
 Result = TypeVar("Result")
@@ -31,6 +32,7 @@ class Reference:
     frame: Frame | None = None  # None where the source's files do not say
     chat: Callable[[Chat], tuple[list[int], list[int]]] | None = None  # ids and mask
     accepted: Callable[[str], str] = str  # a text without the characters that the family refuses
+    example: str = GREETING  # a short text that it accepts, for the card and for checks of a plain call
     unknown_id: int | None = None  # the id for text that the vocabulary lacks
     rules: Any = None  # what decides ids besides the table, as JSON data: a split pattern, merges or scores
     added: Mapping[int, Added] = field(default_factory=dict)  # from configs and options; they are not in the digest

@@ -17,12 +17,15 @@ from ..families.chats.templates import STOCK_CHATS, template_facts
 from ..markup import code_span, plain_markdown
 from ..models.adapters import base_repo
 from ..models.card_examples import card_example, card_examples
+from ..probes import GREETING
 from .card_merging import REVISION
 
 PLACEHOLDER = "path/to/this/bundle"
 _MOST_CONTROLS = 32
 _NEEDS, _STOCK_MODEL_NEEDS = "It needs transformers 4.57 or later", "It needs transformers 5 or later"
 _STOPS = ("<|assistant_end|>", "<|bos|>")
+_PLAIN = re.compile(r"[\w !#-/:-@\[\]^{-~]")
+_EXAMPLE_TEXT = re.compile(rf'(?m)^ids = tokenizer\(("(?:{_PLAIN.pattern}|\\U[0-9a-f]{{8}})*")\)')
 _PEFT_TASKS = {
     "CAUSAL_LM": "ForCausalLM",
     "SEQ_2_SEQ_LM": "ForSeq2SeqLM",
@@ -155,6 +158,11 @@ def _chat_section(source: Source, example: str) -> list[str]:
     return ["## Chat", about, *([example] if has_example else [])]
 
 
+def _quoted(text: str) -> str:
+    """A Python literal, with nothing in it that could end a block of Markdown."""
+    return '"' + "".join(char if _PLAIN.fullmatch(char) else f"\\U{ord(char):08x}" for char in text) + '"'
+
+
 def model_card(source: Source, address: Address | None, *, model: ModelSection | None, manifest: Manifest) -> str:
     repo_id, training = address.repo_id if address else None, manifest.training
 
@@ -174,7 +182,7 @@ def model_card(source: Source, address: Address | None, *, model: ModelSection |
         f"---\nlibrary_name: transformers\n{task}tags:\n{tags}---",
         f"# {code_span(repo_id) if repo_id else source.title}",
         f"A tokenizer of {len(source.tokenizer):,} ids ({source.title}){', with its model' if model else ''}.",
-        block(LOAD_EXAMPLE),
+        block(LOAD_EXAMPLE.replace(json.dumps(GREETING), _quoted(source.reference.example))),
         needs,
         *_frame_advice(source),
     ]
@@ -213,6 +221,7 @@ def _control_tokens(control_ids: Mapping[str, int]) -> str:
 
 def examples_in(readme: str, *, with_model: bool) -> list[str]:
     """Those of our own examples that a card holds, without the line that sets `repo`."""
-    known = [LOAD_EXAMPLE, CHAT_EXAMPLE, *(card_examples() if with_model else ())]
+    loading = (LOAD_EXAMPLE.replace(json.dumps(GREETING), text) for text in _EXAMPLE_TEXT.findall(readme)[:1])
+    known = [*loading, CHAT_EXAMPLE, *(card_examples() if with_model else ())]
     readme = REVISION.sub("", readme)
     return [code for code in known if f'"\n\n{code}```' in readme]

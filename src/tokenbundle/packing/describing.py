@@ -61,7 +61,7 @@ def _manifest(draft: Draft, options: PackOptions, destination: Destination) -> M
     generated = [name for name in hashes if name not in draft.copies.users]
     kept = {name: digest for name, digest in draft.kept.listed.items() if name not in hashes} if draft.kept else {}
     generated += filter(Owners(destination).is_ours, kept)
-    texts = dict.fromkeys(map(reference.accepted, probes.TEXTS))
+    texts = dict.fromkeys(map(reference.accepted, (*probes.TEXTS, reference.example)))
     training = options.training or (earlier and earlier.training)
     return Manifest(
         family=source.family.name,

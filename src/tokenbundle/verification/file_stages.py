@@ -16,6 +16,7 @@ from . import file_checks
 from .comparing import LibraryTokenizer
 from .differences import REBUILD
 from .expectations import Expectations
+from .id_checks import framed_texts
 from .json_file_checks import JsonFile
 from .remote_code import RepoCode, inspect_code
 from .repo import Repo
@@ -128,4 +129,5 @@ def check_tokenizer_json(wanted: Expectations) -> Iterator[Check]:
     yield json_file.check_configs(wanted.stated, {} if isinstance(stated, str) else stated)
     if not wanted.family and {"vocab.json", "merges.txt"} <= set(wanted.repo.names):
         yield json_file.check_older_files(wanted.repo.folder)
-    yield json_file.check_frame(wanted.frame_of_the_file, wanted.source.name if wanted.source else "itself")
+    right = wanted.source.name if wanted.source else "itself"
+    yield json_file.check_frame(framed_texts(wanted.reference), wanted.frame_of_the_file, right)

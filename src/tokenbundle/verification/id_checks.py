@@ -139,21 +139,40 @@ def check_round_trip(reader: Reader, texts: Sequence[str]) -> Check:
     return reader.check("round trip", len(texts), "texts", findings)
 
 
-def check_frame(reader: Reader, frame: Sequence[list[int]] | None, *, promises_bos: bool) -> Check:
+def framed_texts(reference: Reference | None) -> Sequence[str]:
+    """The texts on which a plain call is tried. A table may lack the letters of the usual ones."""
+    if not reference:
+        return FRAMED_TEXTS
+    return [text for text in dict.fromkeys([*FRAMED_TEXTS, reference.example]) if reference.accepted(text) == text]
+
+
+def check_refusals(reader: Reader, reference: Reference, texts: Sequence[str]) -> Check | None:
+    """Text that the source has no ids for must be an error, since a library may drop it without a word."""
+    lacking = [text for text in texts if reference.accepted(text) != text]
+    refused = [text for text, ids in zip(lacking, reference.encode_all(lacking), strict=True) if isinstance(ids, str)]
+    problem = "text that the source has no ids for is no error, so it is dropped or replaced in silence"
+    rows = zip(refused, reader.ordinary(refused), strict=True)
+    findings = [Finding(problem, REBUILD, text, None, ids) for text, ids in rows if isinstance(ids, list)]
+    return reader.check("unknown text", len(refused), "texts", findings[:1]) if refused else None
+
+
+def check_frame(
+    reader: Reader, texts: Sequence[str], frame: Sequence[list[int]] | None, *, promises_bos: bool
+) -> Check:
     """What a plain call puts around a text, in a batch and alone. `promises_bos` is the repo's `add_bos_token`."""
-    bare = reader.ask("encode_each", FRAMED_TEXTS, {"add_special_tokens": False})
+    bare = reader.ask("encode_each", texts, {"add_special_tokens": False})
     bos = reader.facts["special"].get(reader.facts["roles"].get("bos_token")) if promises_bos else None
-    calls = (reader.called(FRAMED_TEXTS), reader.ask("encode_each", FRAMED_TEXTS, {}))
-    findings = [finding for rows in calls for finding in frame_faults(bare, rows, frame, bos)]
-    return reader.check("BOS and EOS", 2 * len(FRAMED_TEXTS), "calls", findings[:1])
+    calls = (reader.called(texts), reader.ask("encode_each", texts, {}))
+    findings = [finding for rows in calls for finding in frame_faults(texts, bare, rows, frame, bos)]
+    return reader.check("BOS and EOS", 2 * len(texts), "calls", findings[:1])
 
 
 def frame_faults(
-    bare: Sequence[Ids], framed: Sequence[Ids], frame: Sequence[list[int]] | None, bos: int | None
+    texts: Sequence[str], bare: Sequence[Ids], framed: Sequence[Ids], frame: Sequence[list[int]] | None, bos: int | None
 ) -> Iterator[Finding]:
-    """`bare` and `framed` are the ids of FRAMED_TEXTS without and with what a call adds."""
+    """`bare` and `framed` are the ids of the texts without and with what a call adds."""
     remedy = "make the post-processor, add_bos_token and add_eos_token add what training did, once"
-    for text, inner, found in zip(FRAMED_TEXTS, bare, framed, strict=True):
+    for text, inner, found in zip(texts, bare, framed, strict=True):
         if isinstance(inner, str) or isinstance(found, str):
             yield mismatch("a plain call fails", "mend the tokenizer's code", text, inner, found, "framing")
             continue

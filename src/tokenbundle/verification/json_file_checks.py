@@ -18,7 +18,7 @@ from ..formats.reference import attempt, cutter
 from ..report import Check, Finding
 from .comparing import Comparison
 from .differences import mismatch
-from .id_checks import FRAMED_TEXTS, PAIR, frame_faults
+from .id_checks import PAIR, frame_faults
 from .part_checks import PartChecks
 from .parts import Parts, of_library
 from .reader import Ids
@@ -126,9 +126,9 @@ class JsonFile:
         self.library.no_padding()
         return "a", plain, padded
 
-    def check_frame(self, frame: Sequence[list[int]] | None, right: str) -> Check:
+    def check_frame(self, texts: Sequence[str], frame: Sequence[list[int]] | None, right: str) -> Check:
         """transformers may replace the file's post-processor with one from its config."""
-        faults = list(frame_faults(self.ordinary(FRAMED_TEXTS), self.called(FRAMED_TEXTS), frame, None))[:1]
+        faults = list(frame_faults(texts, self.ordinary(texts), self.called(texts), frame, None))[:1]
         named = tuple(dataclasses.replace(each, problem=f"in tokenizer.json, {each.problem}") for each in faults)
         # A post-processor puts the same ids around every text.
         return Check(

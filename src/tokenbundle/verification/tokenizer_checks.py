@@ -86,7 +86,11 @@ def check_each(reader: Reader, wanted: Expectations, *, with_chats: bool) -> Ite
     if wanted.declared:
         yield table_checks.check_declared_ids(reader, wanted.declared)
     promises_bos = wanted.repo.config("tokenizer_config.json").get("add_bos_token") is True
-    yield id_checks.check_frame(reader, wanted.frame, promises_bos=promises_bos)
+    yield id_checks.check_frame(reader, id_checks.framed_texts(reference), wanted.frame, promises_bos=promises_bos)
+    if reference and (
+        refusals := id_checks.check_refusals(reader, reference, (*probes.TEXTS, *probes.CHARACTER_TEXTS))
+    ):
+        yield refusals
     if decoding := id_checks.check_added_decoding(reader):
         yield decoding
     if not with_chats:
@@ -119,7 +123,8 @@ def check_copy(reader: Reader, manifest: Manifest, samples: Sequence[Sample]) ->
     for sample in samples:
         usable = sample.only(lambda text: not added.search(text))
         yield id_checks.check_known("probe texts", reader, usable, "ids differ from those of the source")
-    yield id_checks.check_frame(reader, manifest.frame, promises_bos=False)
+    recorded = [probe["text"] for probe in manifest.probes if probe["text"]]  # A table may refuse any other text.
+    yield id_checks.check_frame(reader, recorded[-3:], manifest.frame, promises_bos=False)
 
 
 def _chats(reader: Reader, wanted: Expectations, is_exact: bool) -> list[Case]:
