@@ -161,7 +161,8 @@ def test_tools_and_calls_in_openais_form(any_template, tmp_path, name, suffix):
     file = write_lines(tmp_path / "a.jsonl", *records)
     if suffix == "parquet":
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), file := tmp_path / "a.parquet")
-    tokenbundle.encode(ours.name_or_path, file, chat=True, out=tmp_path / "out", chat_template=tmp_path / "t.jinja")
+    options = {"chat_template": tmp_path / "t.jinja", "ignore": ["tools"] * (name == "deepseekv3")}  # It writes none.
+    tokenbundle.encode(ours.name_or_path, file, chat=True, out=tmp_path / "out", **options)
     chat = openai_chat('{"a": 1}' if name == "deepseekv3" else {"a": 1}, "")
     expected = [
         stock.apply_chat_template(c, t, chat_template=template, return_dict=False)
@@ -188,7 +189,7 @@ def test_chatml_writes_tools_as_text(sources, tmp_path):
     [
         (PLAIN[:1], "no message from the assistant"),
         ([], "no message from the assistant"),
-        (openai_chat("{}", None), "message 1 has tool calls, which the chat template would leave out"),
+        (openai_chat("{}", None), "leaves out text of the field 'tool_calls' of message 1"),
         ([user(None), assistant("a")], "message 0 needs a string"),
         ([*PLAIN, user("a"), {"role": "gpt", "content": "b"}], "message 5 has the role 'gpt'"),
         ([user("a"), "b"], "message 1 is not an object"),

@@ -21,12 +21,12 @@ def documents(folder):
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.parquet"])
 def test_plain_documents_never_become_python_objects(bundles, tmp_path, monkeypatch, name):
-    checked, check = [], reading.Reader._document
-    monkeypatch.setattr(reading.Reader, "_document", lambda self, text: checked.append(text) or check(self, text))
+    checked, check = [], reading.Reader.documents_of
+    monkeypatch.setattr(reading.Reader, "documents_of", lambda self, text: checked.append(text) or check(self, text))
     monkeypatch.setattr(reading, "BLOCK_BYTES", 2000)
     encode(bundles["nanochat"], write_corpus(tmp_path / name), out=tmp_path / "out")
     assert documents(tmp_path / "out") == tiktoken_documents(TEXTS)
-    assert len(checked) < 8 < len(TEXTS)  # The first batch is read beforehand, to catch a wrong --field early.
+    assert len(checked) < 9 < len(TEXTS)  # The first batch is read beforehand, to catch a wrong --field early.
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])

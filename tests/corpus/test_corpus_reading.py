@@ -131,7 +131,7 @@ RECORDS = [{"text": "one"}, {"text": "two"}]
         ("a.jsonl", compressed(json_lines(TEXTS), ".gz"), "gzip"),
         ("a", compressed(json_lines(TEXTS), ".zst"), "zstd"),
         ("a.txt", b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 12\n", "a Git LFS pointer"),
-        ("a.json", json.dumps(RECORDS).encode(), "plain JSON"),
+        ("a.txt", b"ARROW1\0\0", "Arrow"),
         ("a.jsonl", BOM + json.dumps(RECORDS, indent=2).encode(), "plain JSON"),
         ("a.jsonl", json_lines(["one", "two"]).replace(b"\n", b"\r"), "one line, since its lines end with CR"),
         ("a.jsonl.1", json_lines(["one", "two"]), "JSON Lines"),
@@ -157,7 +157,7 @@ def test_files_that_only_resemble_another_format_are_read(tmp_path):
         (tmp_path / name).write_text(text)
         assert read(tmp_path / name) == ([text], [])
     (tmp_path / "a.json").write_text(json.dumps(CHATS[0]))
-    assert read(tmp_path / "a.json", chat=True) == ([(CHATS[0], {})], [])
+    assert read(tmp_path / "a.json", chat=True) == ([(CHATS[0], {}, {}, set())], [])
 
 
 def test_an_endless_line_is_refused_without_reading_on(tmp_path):
@@ -222,12 +222,12 @@ def test_globs_and_urls(tmp_path):
         ("absent.txt", "no such file"),
         ("*.parquet", "no file matches"),
         (".", "holds no .txt"),
-        ("a.csv", "this format is not read"),
+        ("a.xlsx", "this format is not read"),
         ("pipe", "not a regular file"),
     ],
 )
 def test_places_with_nothing_to_read_are_refused(tmp_path, name, message):
-    (tmp_path / "a.csv").write_text("text\none\n")
+    (tmp_path / "a.xlsx").write_text("text\none\n")
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(BundleError, match=message):
         list(read_texts(tmp_path / name))

@@ -162,7 +162,7 @@ def test_chats_that_datasets_saved_give_the_shards_of_their_json_lines(chats, so
     shards = []
     for corpus in through_datasets(chats, tmp_path):
         out = tmp_path / corpus.suffix[1:]
-        assert encode(sources["nanochat"], corpus, out=out, chat=True).documents == len(chats)
+        assert encode(sources["nanochat"], corpus, out=out, chat=True, ignore="name").documents == len(chats)
         shards.append({name: data for name, data in contents(out).items() if name != "manifest.json"})
     assert shards[0] == shards[1]
 

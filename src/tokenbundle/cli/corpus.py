@@ -10,17 +10,18 @@ from itertools import cycle
 from typing import Any
 
 from ..markup import printable
+from ..texts.iterables import PlaceName
 from .sources import add_bundle_options, add_options, add_trust
 from .verifying import describe_verified
 
-_CORPUS = "files, folders or globs of text, JSON Lines (also .gz and .zst) or Parquet; a path or an fsspec URL"
+_CORPUS = "files, folders or globs of text, JSON, CSV (also .gz and .zst), Parquet or Arrow; a path or an fsspec URL"
 _PRINTED_SKIPS = 20
 _BACKGROUNDS = (153, 223, 157, 218, 189, 229)  # pale ones, of the terminal's 256 colours
 _GREYS = (252, 250)
 
 
 def _add_reading(command: argparse.ArgumentParser, **field: Any) -> None:
-    command.add_argument("--field", help="the field or column to read (default: text, or messages for chats)", **field)
+    command.add_argument("--field", help="the field or column to read (default: text; a chat's keys tell)", **field)
     command.add_argument("--skip-bad", action="store_true", help="count and list bad lines, and do not stop at them")
 
 
@@ -30,7 +31,7 @@ def add_commands(commands: Any) -> None:
 
     train = add("train", "learn a vocabulary from a corpus, and write it as a verified bundle")
     train.set_defaults(describe=lambda report: map(printable, _trained(report)))
-    train.add_argument("corpus", metavar="CORPUS", nargs="*", help=_CORPUS)
+    train.add_argument("corpus", metavar="CORPUS", nargs="*", type=PlaceName, help=_CORPUS)
     train.add_argument("--vocab-size", type=int, required=True, metavar="N", help="all ids, control tokens included")
     train.add_argument("--out", required=True, metavar="BUNDLE", help="a new folder")
     train.add_argument(
@@ -58,7 +59,7 @@ def add_commands(commands: Any) -> None:
     show.add_argument("bundles", metavar="BUNDLE", nargs="+", help="a bundle, a source, or any owner/name on the Hub")
     show.add_argument("--text", help="print this text's tokens")
     show.add_argument("--chat", metavar="FILE", help="print conversations, and mark what is trained on")
-    show.add_argument("--corpus", action="extend", nargs="+", default=[], metavar="FILE", help=_CORPUS)
+    show.add_argument("--corpus", action="extend", nargs="+", default=[], metavar="FILE", type=PlaceName, help=_CORPUS)
     show.add_argument("--max-mb", type=float, metavar="MB", help="compare on about this much of each file")
     show.add_argument("--html", metavar="FILE", help="also write it all as one self-contained page")
     _add_reading(show)
@@ -66,7 +67,7 @@ def add_commands(commands: Any) -> None:
     encode = add("encode", "turn a corpus into shards of ids in Megatron's format; run it again to resume")
     encode.set_defaults(describe=lambda report: map(printable, _encoded(report)))
     encode.add_argument("bundle", metavar="BUNDLE", help="a bundle, a source, or hf://owner/name")
-    encode.add_argument("corpus", metavar="CORPUS", nargs="+", help=_CORPUS)
+    encode.add_argument("corpus", metavar="CORPUS", nargs="+", type=PlaceName, help=_CORPUS)
     encode.add_argument("--out", required=True, metavar="DIR", help="a folder, or an fsspec URL")
     encode.add_argument("--chat", action="store_true", help="the documents are conversations; write their masks too")
     encode.add_argument("--lines", action="store_true", help="each line of a text file is a document, not the file")
@@ -75,8 +76,15 @@ def add_commands(commands: Any) -> None:
     encode.add_argument("--threads", type=int, default=0, metavar="N", help="default: one on each core")
     encode.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler's address, or its .json file")
     _add_reading(encode)
-    add_trust(show)
-    add_trust(encode)
+    for command in (show, encode):
+        command.add_argument(
+            "--ignore",
+            action="append",
+            default=[],
+            metavar="FIELD",
+            help="let this field of conversations go, and count it",
+        )
+        add_trust(command)
     for command in (train, show, encode):
         add_options(command)
 
@@ -96,6 +104,15 @@ def _remarks(report: Any) -> Iterator[str]:
         yield from (f"  {line}" for line in report.skipped[:_PRINTED_SKIPS])
         if report.skipped_count > _PRINTED_SKIPS:
             yield f"  and {report.skipped_count - _PRINTED_SKIPS:,} more; --json lists {len(report.skipped):,}."
+
+
+def _chat_counts(report: Any) -> Iterator[str]:
+    for name, count in sorted(report.ignored.items()):
+        yield f"Ignored the field {name!r} in {_count(count, 'conversation')}."
+    if report.removed_reasoning:
+        yield f"The chat template removed earlier reasoning from {_count(report.removed_reasoning, 'conversation')}."
+    if report.typed_markers:
+        yield f"In {_count(report.typed_markers, 'message')}, a special token's spelling stayed text."
 
 
 def _trained(report: Any) -> Iterator[str]:
@@ -122,6 +139,7 @@ def _encoded(report: Any) -> Iterator[str]:
             f"It took {report.seconds:.1f} s: {report.bytes_per_second / 1e6:,.1f} MB/s, "
             f"{report.tokens_per_second:,.0f} tokens/s ({report.engine} engine)."
         )
+    yield from _chat_counts(report)
     yield from _remarks(report)
 
 
@@ -187,6 +205,6 @@ def _shown(report: Any) -> Iterator[str]:
         yield from _token_lines(sample.tokens)
     if report.comparisons:
         yield from _table(report)
-    yield from map(printable, _remarks(report))
+    yield from map(printable, [*_chat_counts(report), *_remarks(report)])
     if report.html:
         yield printable(f"Wrote {report.html}.")

@@ -161,6 +161,12 @@ def parse_special_tokens(text: str, path: Path) -> list[Special]:
 def _in_lines(text: str, path: Path) -> Iterator[Special]:
     for number, line in enumerate(re.split("\r\n|\r|\n", text), 1):
         line = line.strip()
+        if re.match("```|~~~|`.+`,?(=[0-9]+)?$", line):
+            raise BundleError(
+                f"{line[:60]!r} is Markdown, and not a token",
+                "take the fence or the backticks out, or make the file a JSON list.",
+                place=f"{path} line {number}",
+            )
         if re.search(r"[\s\0]|[>\]][,;:][0-9]*$|^[\"'].*[\"'],?$", line):
             raise BundleError(
                 f"{line[:60]!r} is not plainly one token",

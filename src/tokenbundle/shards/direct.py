@@ -5,6 +5,7 @@ from typing import Any
 
 from ..engine.fast_path import FastPath
 from ..engine.vocabularies import native
+from ..families.lost_characters import LostCharacters
 from .manifest import Recipe
 
 _MAX_HEAD_BYTES = 8
@@ -25,6 +26,13 @@ class DirectEncoder:
         usual = self.path.rows(self.tokenizer, [documents[i] for i in places], True, None, threads)
         rows = vocabulary.bare_encoder.encode_documents(documents, places, usual, threads)
         return (rows.framed_uint16 if recipe.dtype == "uint16" else rows.framed_int32)(recipe.prefix, recipe.suffix)
+
+
+def may_lose_text(lost: LostCharacters, documents: Any) -> list[str]:
+    """Those of the engine's `Documents` that need a closer look."""
+    if lost.missing_bytes is None:
+        return list(documents)
+    return [documents[i] for i in documents.doubtful(native.Sieve(list(map(chr, lost.missing_bytes))), False)]
 
 
 def direct_encoder(tokenizer: Any) -> DirectEncoder | None:

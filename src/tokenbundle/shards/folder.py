@@ -29,6 +29,7 @@ UNFINISHED = ".unfinished"
 _RECIPE = f"{UNFINISHED}/recipe.json"
 _OWN_FILE = re.compile(rf"{_RECIPE}|{UNFINISHED}/[0-9a-f]{{16}}/(begun|shard-[0-9]+\.json|[0-9a-f]{{32}}\.part)")
 _OPTIONS = {"field": "--field", "chat": "--chat", "lines": "--lines", "shard_bytes": "--shard-mb", "layout": "--layout"}
+_OPTIONS |= {"ignore": "--ignore"}
 _WRITE_BEHIND_BYTES = 4 << 20
 
 

@@ -40,6 +40,7 @@ class Recipe:
     inputs: list[Input]
     layout: str = "megatron"
     tokenizer_fingerprint: str = ""  # without the markers and the chat template; the first format has none
+    ignore: list[str] = dataclasses.field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ class Shard:
     trained_tokens: int
     skipped_count: int
     skipped: list[str]
+    # For chats. `ChatCounts` says what these count.
+    ignored: dict[str, int] = dataclasses.field(default_factory=dict)
+    removed_reasoning: int = 0
+    typed_markers: int = 0
 
     def file_sizes(self, recipe: Recipe) -> dict[str, int]:
         sizes = {}
@@ -94,13 +99,15 @@ def _is_required(field: dataclasses.Field[Any]) -> bool:
 
 
 def _built(kind: Any, value: Any, key: str) -> Any:
-    """A JSON value as a dataclass, a list of one type, or a plain type. Numbers are counts."""
+    """A JSON value as a dataclass, a list or dict of one type, or a plain type. Numbers are counts."""
     if dataclasses.is_dataclass(kind) and isinstance(kind, type) and type(value) is dict:
         # A field with a default came with a later format.
         fields = [f for f in dataclasses.fields(kind) if f.name in value or _is_required(f)]
         return kind(**{f.name: _built(f.type, value.get(f.name), f.name) for f in fields})
     if getattr(kind, "__origin__", None) is list and type(value) is list:
         return [_built(kind.__args__[0], item, key) for item in value]
+    if getattr(kind, "__origin__", None) is dict and type(value) is dict:
+        return {name: _built(kind.__args__[1], item, key) for name, item in value.items()}
     if type(value) is not kind or (kind is int and not 0 <= value < 1 << 62):
         raise ValueError(f"its {key!r} is missing or malformed")
     return value

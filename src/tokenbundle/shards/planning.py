@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ..texts.json_arrays import is_plain_json
 from ..texts.mislabels import mislabel
 from ..texts.places import CorpusFile, explained
-from ..texts.reading import BLOCK_BYTES, Span, parquet_file
+from ..texts.reading import BLOCK_BYTES, Span
+from ..texts.tables import parquet_file
 from .manifest import Input
 
 T = TypeVar("T")
@@ -59,15 +61,15 @@ def _row_group_spans(file: CorpusFile, stored: Any, shard_bytes: int) -> list[tu
 
 
 def survey(file: CorpusFile, shard_bytes: int, lines: bool, advance: Callable[[int], Any]) -> Survey:
-    """Hashes a file, and cuts it at line ends or between row groups. A compressed file cannot be cut."""
+    """Hashes a file, and cuts it at line ends or between row groups. Other formats, and gzip, cannot be cut."""
     by_line = not file.compression and (file.format == "jsonl" or (file.format == "text" and lines))
     digest, spans = hashlib.sha256(), []
     at, line, start, first_line = 0, 1, 0, 1
     with explained(file, "check the path."), file.open() as stored:
         while block := stored.read(BLOCK_BYTES):
             digest.update(block)
-            if by_line and not at and mislabel(file, block, by_line=True):
-                by_line = False  # It is refused or skipped as a whole.
+            if by_line and not at and (is_plain_json(file, block) or mislabel(file, block, by_line=True)):
+                by_line = False  # It is read, refused or skipped as a whole.
             counted = 0
             while by_line and (end := block.find(b"\n", max(start + shard_bytes - 1 - at, 0)) + 1):
                 line += block.count(b"\n", counted, end)

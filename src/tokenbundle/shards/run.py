@@ -4,6 +4,8 @@ import dataclasses
 import hashlib
 import os
 import time
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +18,12 @@ from ..errors import BundleError
 from ..families import Keywords, Options, Source
 from ..families.chats.conversations import ChatEncoder, chat_encoder
 from ..families.chats.template_tags import without_added_tags
+from ..families.lost_characters import lost_characters
 from ..hub.fetching import AnySource, name_of, opened
-from ..texts.places import CorpusFile, Location, Place, Places, explained, find_files
+from ..texts.chats import ignored_names
+from ..texts.places import CorpusFile, Location, Place, Places, as_list, explained, find_files
 from ..texts.reading import MAX_LISTED, Span, bytes_of
-from ..texts.samples import first_texts
+from ..texts.samples import first_texts, holds_chats
 from ..verification import SourceOptions
 from . import planning
 from .folder import ShardFolder
@@ -52,6 +56,9 @@ class EncodeReport:
     skipped_count: int
     skipped: tuple[str, ...]
     notes: tuple[str, ...]
+    ignored: dict[str, int]  # for each field that was let go, the conversations that had text in it
+    removed_reasoning: int  # conversations from which the template took earlier reasoning
+    typed_markers: int  # messages in which a special token's spelling stayed text
 
 
 def _frame(source: Source, given: Options, recorded: Options, name: str) -> tuple[list[int], list[int]]:
@@ -169,6 +176,7 @@ def encode(
     chat: bool = False,
     lines: bool = False,
     skip_bad: bool = False,
+    ignore: str | Iterable[str] = (),
     shard_mb: float = 64,
     layout: str = "megatron",
     threads: int = 0,
@@ -179,23 +187,30 @@ def encode(
 ) -> EncodeReport:
     """Writes the corpus as shards in OUT, or finishes what the same call began there.
 
-    `field` is "text" by default, and "messages" with `chat`. A shard takes about `shard_mb` of the files as stored.
+    The corpus is files, or an iterable of texts or records. `field` is "text" by default; the keys of a conversation
+    tell its form. `ignore` names fields of conversations that may go. A shard takes about `shard_mb` of the files.
     """
     threads, shard_bytes = _thread_count(threads, scheduler), bytes_of(shard_mb, "--shard-mb")
     if layout not in HEADER_BYTES:
         raise BundleError(f"--layout is {layout!r}", f"give {' or '.join(HEADER_BYTES)}.")
-    if chat and layout == "llm.c":
-        raise BundleError("llm.c's layout has no mask, so the prompts would be trained on", "leave --layout out.")
     if out == "":
         raise BundleError("--out is empty", "write . for the current folder.")
     notes: list[str] = []
-    files, location = find_files(corpus, notes), Location.of(out)
+    files, location, ignore = find_files(as_list(corpus), notes), Location.of(out), ignored_names(ignore)
+    if scheduler and files[0].spool:
+        raise BundleError("a cluster's workers cannot read an iterable", "save it where they can, and name the files.")
+    if not chat and (chat := holds_chats(files[0], field, ignore)):
+        notes.append("The records are conversations, so they were encoded as with --chat.")
+    if ignore and not chat:
+        raise BundleError("--ignore is for the fields of conversations", "pass --chat, or leave it out.")
+    if chat and layout == "llm.c":
+        raise BundleError("llm.c's layout has no mask, so the prompts would be trained on", "leave --layout out.")
     given, name = Options.of(options), name_of(bundle)
     reading = SourceOptions(given, trust_remote_code, sample=lambda: first_texts(() if chat else files, field))
     source, recorded = opened(bundle, reading, token)
     engine = source.tokenizer.engine
     notes += [remark for remark in source.remarks if remark.startswith("Warning")]
-    chats = chat_encoder(source, name) if chat else None
+    chats = chat_encoder(source, name, ignore) if chat else None
     if engine == "native":
         source.tokenizer.derived.accelerator.native_encoder(source.tokenizer).reset_cache(
             threads * _CACHE_ENTRIES_FOR_A_THREAD
@@ -219,13 +234,23 @@ def encode(
         lines=lines,
         shard_bytes=shard_bytes,
         layout=layout,
+        ignore=ignore,
         inputs=[],
     )
     # The likely mistakes are caught before the whole corpus has been hashed.
-    job = Job(source.tokenizer, ShardFolder(location, recipe), skip_bad, chats)
+    job = Job(
+        source.tokenizer,
+        ShardFolder(location, recipe),
+        skip_bad,
+        chats,
+        None if chat else lost_characters(source.tokenizer),
+    )
     job.folder.check(recipe, inputs=False)
     with closing(reader_for(recipe, skip_bad).batches(Span(files[0]))) as batches:
         next(batches, None)
+    if spool := files[0].spool:  # The caller's generator runs on the caller's thread.
+        spool.fill()
+        files = [dataclasses.replace(files[0], size_bytes=spool.size_bytes)]
 
     started = time.perf_counter()
     with (
@@ -252,4 +277,7 @@ def encode(
         skipped_count=sum(shard.skipped_count for shard in outcome.shards),
         skipped=tuple([line for shard in outcome.shards for line in shard.skipped][:MAX_LISTED]),
         notes=tuple(notes),
+        ignored=dict(sum((Counter(shard.ignored) for shard in shards), Counter[str]())),
+        removed_reasoning=sum(shard.removed_reasoning for shard in shards),
+        typed_markers=sum(shard.typed_markers for shard in shards),
     )

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..families.chats.conversations import ChatEncoder
+from ..families.chats.conversations import ChatCounts, ChatEncoder
+from ..families.lost_characters import LostCharacters
 from ..texts.reading import Batch, Reader, Span
-from .direct import DirectEncoder, direct_encoder
+from .direct import DirectEncoder, direct_encoder, may_lose_text
 from .folder import ShardFolder
 from .indexed import DTYPES, index_bytes, llm_c_header
 from .manifest import Recipe, Shard, streams
@@ -24,23 +25,33 @@ class Job:
     folder: ShardFolder
     skip_bad: bool
     chats: ChatEncoder | None = None
+    lost: LostCharacters | None = None
 
 
-Encoded = tuple[list[Any], Any]  # the flat ids, for chats the flat masks too; and each document's length
+class Encoded(NamedTuple):
+    arrays: list[Any]  # the flat ids, and for chats the flat masks
+    lengths: Any  # of each document
+    counts: ChatCounts | None = None
+
+
 Encode = Callable[[Sequence[Any], int], Encoded]  # of documents, on some threads
 
 
 def reader_for(recipe: Recipe, skip_bad: bool, *, packed: bool = False) -> Reader:
-    return Reader(field=recipe.field, chat=recipe.chat, lines=recipe.lines, skip_bad=skip_bad, packed=packed)
+    return Reader(
+        field=recipe.field, chat=recipe.chat, lines=recipe.lines, skip_bad=skip_bad, packed=packed, ignore=recipe.ignore
+    )
 
 
 def _encode_texts(
-    tokenizer: Any, direct: DirectEncoder | None, recipe: Recipe, texts: Sequence[str], threads: int
+    job: Job, direct: DirectEncoder | None, recipe: Recipe, texts: Sequence[str], threads: int
 ) -> Encoded:
+    if job.lost:
+        job.lost.refuse(texts if isinstance(texts, list) else may_lose_text(job.lost, texts))
     if direct and not isinstance(texts, list):
         framed, lengths = direct.encode(texts, recipe, threads)
-        return [framed], lengths[lengths > 0]
-    ids, offsets = tokenizer.encode_arrays(texts, threads)
+        return Encoded([framed], lengths[lengths > 0])
+    ids, offsets = job.tokenizer.encode_arrays(texts, threads)
     frame = [*recipe.prefix, *recipe.suffix]
     lengths = np.diff(offsets) + len(frame)
     ends = np.cumsum(lengths)
@@ -50,13 +61,13 @@ def _encode_texts(
     for marker, at in zip(frame, places, strict=True):
         framed[at], is_text[at] = marker, False
     framed[is_text] = ids.astype(framed.dtype)
-    return [framed], lengths[lengths > 0]
+    return Encoded([framed], lengths[lengths > 0])
 
 
 def _encode_chats(encoder: ChatEncoder, recipe: Recipe, chats: Sequence[Any], threads: int) -> Encoded:
-    rows, masks = encoder.rows(chats, must_train=True)
+    rows, masks, counts = encoder.rows(chats, must_train=True)
     ids, offsets = rows.arrays()
-    return [ids.astype(DTYPES[recipe.dtype]), masks.arrays()[0].astype(np.uint8)], np.diff(offsets)
+    return Encoded([ids.astype(DTYPES[recipe.dtype]), masks.arrays()[0].astype(np.uint8)], np.diff(offsets), counts)
 
 
 def _encode_batch(encode: Encode, reader: Reader, batch: Batch, threads: int) -> Encoded:
@@ -69,14 +80,14 @@ def _encode_batch(encode: Encode, reader: Reader, batch: Batch, threads: int) ->
             encode([document], 1)
             good.append(document)
         except ValueError as error:
-            reader.reject(batch.file, line, str(error).rstrip(".")[:300])
+            reader.refuse(batch.file, line, error, unit=batch.unit)
     return encode(good, threads)
 
 
 def write_shard(job: Job, item: tuple[str, Sequence[Span]], threads: int, advance: Callable[[int], Any]) -> Shard:
     (name, spans), folder, recipe = item, job.folder, job.folder.recipe
     direct = None if recipe.chat else direct_encoder(job.tokenizer)
-    encode: Encode = partial(_encode_texts, job.tokenizer, direct, recipe)
+    encode: Encode = partial(_encode_texts, job, direct, recipe)
     if job.chats:
         encode = partial(_encode_chats, job.chats, recipe)
     reader = reader_for(recipe, job.skip_bad, packed=direct is not None)
@@ -85,16 +96,25 @@ def write_shard(job: Job, item: tuple[str, Sequence[Span]], threads: int, advanc
         if (shard := folder.finished(name)) and (job.skip_bad or not shard.skipped_count):
             return shard
         drafts = [stack.enter_context(folder.draft(stream.header_bytes)) for stream in streams(recipe)]
-        length_arrays, trained = [np.zeros(0, np.int32)], 0
+        length_arrays, trained, counts = [np.zeros(0, np.int32)], 0, ChatCounts()
         for batch in (batch for span in spans for batch in reader.batches(span, advance)):
-            arrays, batch_lengths = _encode_batch(encode, reader, batch, threads)
+            arrays, batch_lengths, batch_counts = _encode_batch(encode, reader, batch, threads)
+            counts.add(batch_counts or ChatCounts())
             for draft, array in zip(drafts, arrays, strict=True):
                 draft.append(array.view(np.uint8).data)
             length_arrays.append(batch_lengths.astype(np.int32))
             trained += int(np.count_nonzero(arrays[1])) if recipe.chat else len(arrays[0])
         lengths = np.concatenate(length_arrays)
         shard = Shard(
-            name, len(lengths), int(lengths.sum(dtype=np.int64)), trained, reader.skipped_count, reader.skipped
+            name,
+            len(lengths),
+            int(lengths.sum(dtype=np.int64)),
+            trained,
+            reader.skipped_count,
+            reader.skipped,
+            dict(counts.ignored),
+            counts.removed_reasoning,
+            counts.typed_markers,
         )
         folder.write_receipt(shard)
         # The ids' index comes last: whoever finds it finds a whole shard.

@@ -1,7 +1,6 @@
 """`show`: a text's or a chat's tokens, and tokenizers side by side on a corpus."""
 
 import dataclasses
-import json
 import math
 import os
 import uuid
@@ -19,10 +18,12 @@ from typing_extensions import Unpack
 
 from ..errors import BundleError
 from ..families import Keywords, Options
+from ..families.chats.conversations import ChatCounts
 from ..hub.fetching import AnySource
 from ..markup import printable
+from ..texts.chats import ignored_names
 from ..texts.places import CorpusFile, Place, Places, as_list, explained, find_files
-from ..texts.reading import MAX_DOCUMENT_BYTES, Reader, Span, bytes_of
+from ..texts.reading import Reader, Span, bytes_of, unit_of
 from ..texts.samples import first_texts
 from ..verification import SourceOptions
 from .views import View, label, open_view
@@ -85,6 +86,10 @@ class ShowReport:
     skipped_count: int
     skipped: tuple[str, ...]
     notes: tuple[str, ...]
+    # As in `encode`'s report, of the conversations that are shown, added up over the tokenizers.
+    ignored: dict[str, int]
+    removed_reasoning: int
+    typed_markers: int
 
 
 def _views(sources: list[AnySource], options: SourceOptions, token: str | None) -> list[View]:
@@ -121,51 +126,31 @@ def _text_samples(views: list[View], text: str) -> list[Sample]:
     return samples
 
 
-def _conversations(file: CorpusFile, reader: Reader) -> Iterator[tuple[str, int, Any]]:
-    """From one JSON value on any number of lines, which is a conversation or a list of them; or from a corpus."""
-    value = None
-    if file.suffix == ".json" and not file.compression and file.size_bytes <= MAX_DOCUMENT_BYTES:
-        with explained(file, "check the path."), file.open() as stored:
-            try:
-                value = json.loads(stored.read())
-            except json.JSONDecodeError as error:
-                if error.msg != "Extra data":  # That is JSON Lines.
-                    raise BundleError(
-                        f"not JSON ({error.msg})", "mend it.", place=f"{file} line {error.lineno}"
-                    ) from error
-            except (ValueError, RecursionError):
-                pass  # The reader says where.
-    if value is None:
-        unit = "row" if file.format == "parquet" else "line"
-        for batch in reader.batches(Span(file)):
-            yield from ((unit, line, chat) for line, chat in zip(batch.lines, batch.documents, strict=True))
-        return
-    first = value[0] if isinstance(value, list) and value else None
-    several = isinstance(first, list) or (isinstance(first, dict) and reader.field in first)
-    for number, record in enumerate(value if several else [value], 1):
-        try:
-            yield "conversation", number, reader.field_of(record)
-        except ValueError as error:
-            reader.reject(file, number, str(error), unit="conversation")
+def _conversations(files: list[CorpusFile], reader: Reader) -> Iterator[tuple[CorpusFile, str, int, Any]]:
+    for batch in (batch for file in files for batch in reader.batches(Span(file))):
+        for line, chat in zip(batch.lines, batch.documents, strict=True):
+            yield batch.file, batch.unit or unit_of(batch.file), line, chat
 
 
-def _chat_samples(views: list[View], chat: Place, reader: Reader, notes: list[str]) -> list[Sample]:
-    encoders = [view.chats() for view in views]
-    found = ((file, *chat) for file in find_files(chat, notes) for chat in _conversations(file, reader))
-    samples = []
+def _chat_samples(
+    views: list[View], chat: Places, reader: Reader, notes: list[str], counts: ChatCounts
+) -> list[Sample]:
+    encoders, files = [view.chats(reader.ignore) for view in views], find_files(as_list(chat), notes)
+    found, samples = _conversations(files, reader), []
     for file, unit, number, conversation in islice(found, MAX_CHATS):
-        title = f"{file.name} {unit} {number}"
         try:
-            rows = [encoder.rows([conversation], must_train=False) for encoder in encoders]
-            for view, (ids, mask) in zip(views, rows, strict=True):
-                samples.append(Sample(view.name, title, _tokens(view, ids.lists([], [])[0], mask.lists([], [])[0])))
+            encoded = [encoder.rows([conversation], must_train=False) for encoder in encoders]
         except ValueError as error:
-            reader.reject(file, number, str(error).rstrip("."), unit=unit)
+            reader.refuse(file, number, error, unit=unit)
+            continue
+        for view, (ids, masks, more) in zip(views, encoded, strict=True):
+            samples.append(Sample(view.name, f"{file.name} {unit} {number}", _tokens(view, ids.rows[0], masks.rows[0])))
+            counts.add(more)
     with suppress(BundleError):
         if next(found, None):
             notes.append(f"Only the first {MAX_CHATS} conversations are shown.")
     if not samples:
-        raise BundleError("it holds no conversation", "check the file and --field.", place=chat)
+        raise BundleError("it holds no conversation", "check the file and --field.", place=files[0])
     return samples
 
 
@@ -250,11 +235,12 @@ def show(
     bundles: AnySource | Sequence[AnySource],
     *,
     text: str | None = None,
-    chat: Place | None = None,
+    chat: Places | None = None,
     corpus: Places = (),
     field: str | None = None,
     max_mb: float | None = None,
     skip_bad: bool = False,
+    ignore: str | Iterable[str] = (),
     html: Place | None = None,
     trust_remote_code: bool = False,
     token: str | None = None,
@@ -272,11 +258,11 @@ def show(
     notes: list[str] = []
     files = find_files(corpus, notes) if corpus else []
     views = _views(sources, SourceOptions(given, trust_remote_code, sample=lambda: first_texts(files, field)), token)
-    chats = Reader(field=field, chat=True, skip_bad=skip_bad)
+    chats, counts = Reader(field=field, chat=True, skip_bad=skip_bad, ignore=ignored_names(ignore)), ChatCounts()
     texts = Reader(field=field, in_parts=True, skip_bad=skip_bad)
 
     samples = [] if text is None else _text_samples(views, text)
-    samples += [] if chat is None else _chat_samples(views, chat, chats, notes)
+    samples += [] if chat is None else _chat_samples(views, chat, chats, notes, counts)
     comparisons = _comparisons(views, files, texts, max_bytes) if files else []
     for row in comparisons:
         for view, score in zip(views, row.scores, strict=True):
@@ -292,6 +278,9 @@ def show(
         skipped_count=chats.skipped_count + texts.skipped_count,
         skipped=(*chats.skipped, *texts.skipped),
         notes=tuple(notes),
+        ignored=dict(counts.ignored),
+        removed_reasoning=counts.removed_reasoning,
+        typed_markers=counts.typed_markers,
     )
     if page:
         _write_page(report, page)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from ..bundle.names import STOCK_FILE
 from ..errors import BundleError
 from ..families import Options, Source, read_source
 from ..families.chats.conversations import ChatEncoder, chat_encoder
+from ..families.lost_characters import lost_characters
 from ..hub import SCHEME, remote_name
 from ..hub.fetching import AnySource, local_source, name_of
 from ..markup import printable
@@ -26,7 +27,9 @@ class View:
     data: Callable[[int], bytes]  # what a token stands for
     control_ids: frozenset[int]
     unknown_id: int | None  # the id for text that the vocabulary lacks
-    chats: Callable[[], ChatEncoder]  # raises BundleError if it has no chat template
+    chats: Callable[
+        [Collection[str]], ChatEncoder
+    ]  # with fields to ignore; raises BundleError if it has no chat template
 
 
 def label(data: bytes) -> str:
@@ -39,6 +42,13 @@ def _of_source(name: str, source: Source) -> View:
     tokenizer, reference = source.tokenizer, source.reference
     is_byte_level = source.family.auto_name or "ByteLevel" in repr(tokenizer.backend_tokenizer.decoder)
 
+    lost = lost_characters(tokenizer)
+
+    def ids(texts: list[str]) -> np.ndarray:
+        if lost:
+            lost.refuse(texts)
+        return np.asarray(tokenizer.encode_arrays(texts)[0])
+
     def data(token_id: int) -> bytes:
         spelling: str = tokenizer.convert_ids_to_tokens(token_id)
         if is_byte_level:
@@ -50,11 +60,11 @@ def _of_source(name: str, source: Source) -> View:
     return View(
         name,
         len(tokenizer),
-        lambda texts: tokenizer.encode_arrays(texts)[0],
+        ids,
         data,
         frozenset(i for i, token in reference.all_added().items() if token.special),
         reference.unknown_id,
-        lambda: chat_encoder(source, name),
+        lambda ignore: chat_encoder(source, name, ignore),
     )
 
 

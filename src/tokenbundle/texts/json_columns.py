@@ -1,4 +1,4 @@
-"""Arrow's JSON type, at any depth of a Parquet column. `datasets` uses it for values whose shape differs between rows.
+"""Arrow's JSON type, at any depth of a column. `datasets` uses it for values whose shape differs between rows.
 
 `datasets` stores a string there without quotes if it happens to be JSON itself, so that the answer "42" looks like a
 number. A message's content can only be a string or a list of parts, which settles nearly all such cases.
@@ -8,6 +8,8 @@ import json
 import re
 from collections.abc import Callable
 from typing import Any
+
+from .chats import without_nulls
 
 Decoder = Callable[[Any], Any]
 _STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
@@ -47,3 +49,9 @@ def json_decoder(kind: Any, *, by_datasets: bool, field: str = "") -> Decoder | 
                 lambda row: row | {name: decode(row[name]) for name, decode in fields.items() if name in row}
             )
     return None
+
+
+def record_decoder(schema: Any, *, by_datasets: bool) -> Decoder:
+    """What turns a row, as pyarrow gives it, into the record that it was made from."""
+    decoders = {each.name: json_decoder(each.type, by_datasets=by_datasets) or (lambda value: value) for each in schema}
+    return lambda row: {name: decoders[name](without_nulls(value)) for name, value in row.items()}

@@ -12,10 +12,10 @@ _STARTS = (
     (rb"\x1f\x8b", "gzip", "end its name with .gz"),
     (rb"\x28\xb5\x2f\xfd", "zstd", "end its name with .zst"),
     (rb"PAR1\x15", "Parquet", "end its name with .parquet"),
+    (rb"ARROW1\0\0|\xff{4}", "Arrow", "end its name with .arrow"),
     (rb"version https://git-lfs\.github\.com/spec/", "a Git LFS pointer", "run `git lfs pull`"),
 )
 _INDENTED_JSON = rb"\s*[\[{][ \t\r]*\n[ \t]+[\[{\"]"
-_ARRAY_OF_OBJECTS = rb"\s*\[\s*\{"  # as a conversation's line also begins
 
 
 def mislabel(file: CorpusFile, start: bytes, *, by_line: bool, text_field: str | None = None) -> tuple[str, str] | None:
@@ -27,9 +27,8 @@ def mislabel(file: CorpusFile, start: bytes, *, by_line: bool, text_field: str |
     if by_line and b"\n" not in start and start.count(b"\r") > 1:
         return "one line, since its lines end with CR alone", "save it with LF or CRLF"
     if file.format == "jsonl":
-        is_array = file.suffix == ".json" and text_field is not None and re.match(_ARRAY_OF_OBJECTS, start)
-        if is_array or re.match(_INDENTED_JSON, start):
-            return "plain JSON, not JSON Lines", "put each record on a line (for an array: jq -c '.[]')"
+        if file.suffix != ".json" and re.match(_INDENTED_JSON, start):
+            return "plain JSON, not JSON Lines", "end its name with .json"
     elif file.format == "text" and file.suffix not in TEXT_SUFFIXES and start.startswith(b"{"):
         with suppress(ValueError, RecursionError):
             if text_field in json.loads(start.partition(b"\n")[0]):

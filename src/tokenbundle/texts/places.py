@@ -2,6 +2,7 @@
 
 import glob
 import io
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -16,14 +17,21 @@ from fsspec.implementations.local import LocalFileSystem
 
 from ..errors import BundleError, causes
 from ..redaction import plain_url, reason
+from .iterables import NAME, Spool, SpoolReader, places_or_spool
 
 Place = str | os.PathLike[str]
-Places = Place | Iterable[Place]
+Places = Place | Iterable[Any]  # or, in place of files, the texts or records themselves
 
 _COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
-_FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".parquet": "parquet", ".pq": "parquet"}
+_FORMATS = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".arrow", ".arrows", ".feather"), "arrow"),
+    **dict.fromkeys((".csv", ".tsv"), "csv"),
+}
+TABLE_FORMATS = ("parquet", "arrow")
 TEXT_SUFFIXES = (".txt", ".text", ".md", ".rst")
-_UNREAD_SUFFIXES = (".csv", ".tsv", ".arrow", ".xlsx", ".zip", ".tar", ".tgz", ".bz2", ".xz", ".pdf")
+_UNREAD_SUFFIXES = (".xlsx", ".zip", ".tar", ".tgz", ".bz2", ".xz", ".pdf")
 
 
 @dataclass(frozen=True)
@@ -101,9 +109,10 @@ def explained(where: object, remedy: str) -> Iterator[None]:
 class CorpusFile:
     location: Location
     size_bytes: int
+    spool: Spool | None = None  # for an iterable, which has no location and no known size
 
     def __str__(self) -> str:
-        return str(self.location)
+        return NAME if self.spool else str(self.location)
 
     @property
     def name(self) -> str:
@@ -120,10 +129,12 @@ class CorpusFile:
 
     @property
     def format(self) -> str:
-        return _FORMATS.get(self.suffix, "text")
+        return "jsonl" if self.spool else _FORMATS.get(self.suffix, "text")
 
     def open(self) -> Any:
         """The bytes as they are stored."""
+        if self.spool:
+            return SpoolReader(self.spool)
         with explained(self, "check the path."):
             file = self.location.fs.open(self.location.path, "rb")
         return file if self.location.is_local else _FromStore(self, file)
@@ -165,13 +176,43 @@ class _FromStore(io.RawIOBase):
         self._file.close()
 
 
-def _is_data(file: CorpusFile) -> bool:
-    """Data sets come with a README, a licence and some plain `.json` about themselves."""
-    if file.suffix == ".json":
-        return file.compression is not None
+def _data_rank(file: CorpusFile) -> int | None:
+    """A folder gives its files of the lowest rank. Beside a data set, a CSV or plain JSON file is often about it."""
+    if file.suffix == ".json" and not file.compression:
+        return None if file.name in ("dataset_info.json", "dataset_infos.json", "state.json") else 2
     if file.suffix in TEXT_SUFFIXES:
-        return not re.fullmatch(r"(readme|licen[cs]e)\.\w+", file.name.lower())
-    return file.suffix in _FORMATS
+        return None if re.fullmatch(r"(readme|licen[cs]e)\.\w+", file.name.lower()) else 0
+    if file.format == "arrow":
+        return None if file.name.startswith("cache-") else 1  # `map` leaves those beside a saved data set.
+    return {"jsonl": 0, "parquet": 0, "csv": 1}.get(file.format)
+
+
+def _names_in(index: Location, key: str) -> list[str]:
+    """The splits or the files that one of `datasets`' own JSON files lists. Another file of that name lists none."""
+    if not index.fs.isfile(index.path):
+        return []
+    try:
+        found = json.loads(index.fs.cat_file(index.path))
+    except ValueError:
+        return []
+    listed = found.get(key, []) if isinstance(found, dict) else []
+    return [each["filename"] if isinstance(each, dict) else each for each in listed]
+
+
+def _saved_dataset(folder: Location) -> list[CorpusFile]:
+    """The files of what `save_to_disk` wrote, or none if this is another kind of folder."""
+    if len(splits := _names_in(folder / "dataset_dict.json", "splits")) > 1:
+        raise BundleError(
+            f"it holds the splits {', '.join(splits)}",
+            f"name those to read, such as {folder / splits[0]}.",
+            place=folder,
+        )
+    folder = folder / splits[0] if splits else folder
+    files = []
+    for name in _names_in(folder / "state.json", "_data_files"):
+        with explained(location := folder / PurePosixPath(name).name, "save the data set again."):
+            files.append(CorpusFile(location, location.fs.size(location.path)))
+    return files
 
 
 def _listed(fs: Any, found: dict[str, dict[str, Any]]) -> list[CorpusFile]:
@@ -185,11 +226,15 @@ def _files_at(location: Location, notes: list[str]) -> list[CorpusFile]:
     if fs.isfile(path):
         return [CorpusFile(location, fs.size(path) or 0)]
     if fs.isdir(path):
+        if files := _saved_dataset(location):
+            return files
         found = fs.find(path, detail=True)
         visible = {name: info for name, info in found.items() if "/." not in name[len(path) :]}
-        if not (files := [file for file in _listed(fs, visible) if _is_data(file)]):
+        ranked = [(rank, file) for file in _listed(fs, visible) if (rank := _data_rank(file)) is not None]
+        lowest = min((rank for rank, _ in ranked), default=None)
+        if not (files := [file for rank, file in ranked if rank == lowest]):
             raise BundleError(
-                "it holds no .txt, .md, .jsonl or .parquet file",
+                "it holds no .txt, .md, .jsonl, .json, .csv, .parquet or .arrow file",
                 "name other text with a glob, such as 'folder/**/*.py'.",
                 place=location,
             )
@@ -209,14 +254,23 @@ def _files_at(location: Location, notes: list[str]) -> list[CorpusFile]:
     raise BundleError("no such file or folder", "check the path.", place=location)
 
 
-def as_list(places: Places) -> list[Place]:
-    return [places] if isinstance(places, str | os.PathLike) else list(places)
+def as_list(places: Places) -> list[Any]:
+    """The places. An iterable of texts or records becomes one `CorpusFile`, which `find_files` takes for a place."""
+    if isinstance(places, str | os.PathLike):
+        return [places]
+    found = places_or_spool(places)
+    return [CorpusFile(Location(None, ""), 0, found)] if isinstance(found, Spool) else found
 
 
 def find_files(places: Places, notes: list[str] | None = None) -> list[CorpusFile]:
     """The files in the order given, with those of a folder or a glob sorted by path. `notes` gets what was left out."""
     files = []
-    for place in as_list(places):
+    for place in [places] if isinstance(places, str | os.PathLike) else places:
+        if isinstance(place, CorpusFile):
+            files.append(place)
+            continue
+        if not isinstance(place, str | os.PathLike):
+            raise BundleError("the corpus mixes paths and records", "give only the one or the other.")
         if not os.fspath(place):
             raise BundleError("a corpus has an empty name", "give a file, a folder or a glob.")
         location = Location.of(place)
@@ -225,6 +279,6 @@ def find_files(places: Places, notes: list[str] | None = None) -> list[CorpusFil
     if not files:
         raise BundleError("no corpus was named", "give files, folders or globs.")
     for file in files:
-        if file.suffix in _UNREAD_SUFFIXES or (file.compression and file.format == "parquet"):
+        if file.suffix in _UNREAD_SUFFIXES or (file.compression and file.format in TABLE_FORMATS):
             raise BundleError("this format is not read", "convert it to text, JSON Lines or Parquet.", place=file)
     return files

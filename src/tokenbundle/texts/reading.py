@@ -1,4 +1,4 @@
-"""The one corpus reader: text, JSON Lines and Parquet, streamed in batches that know their lines.
+"""The one corpus reader: text, JSON, CSV, Parquet and Arrow, streamed in batches that know their lines.
 
 JSON Lines are parsed line by line: each must stand or fall alone and keep its number, and pyarrow's JSON reader takes
 or refuses a whole block. orjson is two to four times as fast at it as the standard library.
@@ -8,10 +8,10 @@ import codecs
 import gzip
 import io
 import json
+import re
 import sys
 import zlib
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -20,17 +20,24 @@ import orjson
 
 from ..errors import BundleError
 from ..extras import optional_package
-from .chats import FIELDS, Conversation, without_nulls
-from .json_columns import Decoder, json_decoder
+from .chat_texts import texts_in
+from .chats import DEFAULT_FIELD, Conversation, conversation_of, has_chat, is_message
+from .csv_rows import csv_rows
+from .json_arrays import is_plain_json, json_records
+from .json_columns import record_decoder
 from .mislabels import mislabel
 from .packed import packed_column, packed_json_lines
-from .places import CorpusFile, Places, explained, find_files
+from .places import TABLE_FORMATS, CorpusFile, Places, explained, find_files
+from .records import BadRecord, cause_of, json_type, missing_field, remedy_for, some_names
+from .tables import arrow_rows, parquet_rows
 
 MAX_DOCUMENT_BYTES = 64_000_000  # War and Peace has 3.3 MB.
 BLOCK_BYTES = 1 << 20
 MAX_LISTED = 1000
 
 _BLANK = object()
+_RECORDS_IN_A_BATCH = 1024
+_MAY_BE_READ = re.compile("string|json|bool")  # in the name of a column's type
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,7 @@ class Batch:
     file: CorpusFile
     documents: Sequence[Any]  # each a str or, for chats, a `Conversation`
     lines: Sequence[int]  # where each one starts
+    unit: str = ""  # what those count, if the file's format does not say
 
 
 def bytes_of(megabytes: float, option: str) -> int:
@@ -60,21 +68,8 @@ def _too_long() -> str:
     return f"over the limit of {MAX_DOCUMENT_BYTES / 1e6:g} MB for one document"
 
 
-@contextmanager
-def parquet_file(file: CorpusFile, stored: Any) -> Iterator[Any]:
-    pyarrow = optional_package("pyarrow", "corpus")
-    try:
-        yield optional_package("pyarrow.parquet", "corpus").ParquetFile(
-            stored,
-            buffer_size=BLOCK_BYTES,
-            pre_buffer=False,
-            page_checksum_verification=True,
-            arrow_extensions_enabled=True,
-        )
-    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
-        raise BundleError(
-            f"cut off, damaged or not Parquet ({str(error).strip()})", "fetch it again.", place=file
-        ) from error
+def unit_of(file: CorpusFile) -> str:
+    return "record" if file.spool else "row" if file.format in TABLE_FORMATS else "line"
 
 
 def _decompressed(file: CorpusFile, stored: Any) -> tuple[Any, tuple[type[Exception], ...]]:
@@ -142,25 +137,33 @@ def _json_line(data: bytes) -> Any:
     return line if line is _BLANK else json.JSONDecoder().decode(line)
 
 
-def _cause(error: Exception) -> str:
-    if isinstance(error, UnicodeDecodeError):
-        return f"not UTF-8 (byte {error.object[error.start]:#04x})"
-    if isinstance(error, json.JSONDecodeError):
-        return f"not one JSON value on one line ({error.msg.removesuffix(' at')} at column {error.pos + 1})"
-    return "JSON that is nested too deeply" if isinstance(error, RecursionError) else str(error).rstrip(".")
+def _whole_texts(file: CorpusFile, chunks: Iterable[bytes]) -> Iterator[str]:
+    """For the formats in which a record may take several lines, so that one bad line cannot be skipped."""
+    decoder, line = codecs.getincrementaldecoder("utf-8-sig")(), 1
+    try:
+        for chunk in chunks:
+            yield decoder.decode(chunk)
+            line += chunk.count(b"\n")
+        decoder.decode(b"", final=True)
+    except UnicodeDecodeError as error:
+        line += error.object.count(b"\n", 0, error.start)
+        raise BundleError(cause_of(error), f"{remedy_for(error)}.", place=f"{file} line {line}") from error
 
 
-def _json_type(value: Any) -> str:
-    names = {dict: "an object", list: "a list", str: "a string", bool: "a boolean", type(None): "null"}
-    return names.get(type(value), "a number" if isinstance(value, int | float) else f"a {type(value).__name__}")
+def _short_blocks(file: CorpusFile, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    for block in _blocks(chunks):
+        if block is None:
+            raise BundleError(f"a line is {_too_long()}", "cut it up.", place=file)
+        yield block
 
 
 class Reader:
     """Reads documents, and keeps count of the bad ones. One thread uses it at a time.
 
     A text file is one document, or with `lines` one for each line that is not blank. With `in_parts`, for callers
-    that do not care where documents end, it comes in parts of whole lines, and so may have any size. With `packed`,
-    which is for texts and needs the engine, a batch's documents are the engine's `Documents` where that is possible.
+    that do not care where documents end, it comes in parts of whole lines, and so may have any size; and a
+    conversation gives its messages' texts. With `packed`, which is for texts and needs the engine, a batch's documents
+    are the engine's `Documents` where that is possible. `ignore` names the fields of a chat that are not read.
     """
 
     def __init__(
@@ -172,43 +175,76 @@ class Reader:
         in_parts: bool = False,
         skip_bad: bool = False,
         packed: bool = False,
+        ignore: Collection[str] = (),
     ) -> None:
-        self.field = ("messages" if chat else "text") if field is None else field
+        self.field = (DEFAULT_FIELD if chat else "text") if field is None else field
         self._chat, self._lines, self._in_parts, self._skip_bad = chat, lines, in_parts, skip_bad
-        self._packed = packed
+        self._packed, self.ignore = packed, ignore
         self.skipped_count = 0
         self.skipped: list[str] = []  # the first MAX_LISTED
 
     def reject(self, file: CorpusFile, line: int, cause: str, remedy: str = "mend it", *, unit: str = "") -> None:
-        message = f"{file} {unit or ('row' if file.format == 'parquet' else 'line')} {line}: {cause}"
+        message = f"{file} {unit or unit_of(file)} {line}: {cause}"
         if not self._skip_bad:
             raise BundleError(f"{message}", f"{remedy}, or pass --skip-bad.")
         self.skipped_count += 1
         if len(self.skipped) < MAX_LISTED:
             self.skipped.append(message)
 
+    def refuse(self, file: CorpusFile, line: int, error: Exception, *, unit: str = "") -> None:
+        self.reject(file, line, cause_of(error), remedy_for(error), unit=unit)
+
     def batches(self, span: Span, advance: Callable[[int], Any] | None = None) -> Generator[Batch, None, None]:
         """`advance` is told how many more bytes of the stored file have been dealt with."""
         file, advance = span.file, advance or (lambda _: None)
         if self._chat and file.format == "text":
-            raise BundleError("conversations are read from JSON Lines or Parquet", "name it .jsonl.", place=file)
+            raise BundleError("a text file holds no conversations", "if it is JSON Lines, name it .jsonl.", place=file)
         with explained(file, "check the path."), file.open() as stored:
-            if file.format == "parquet":
-                yield from self._row_batches(span, stored, advance)
+            if file.format in TABLE_FORMATS:
+                yield from self._table_batches(span, stored, advance)
                 return
-            chunks = _chunks(span, stored)
-            first, by_line = next(chunks, b""), file.format == "jsonl" or self._lines
-            text_field = None if self._chat else self.field
-            if not span.start and (found := mislabel(file, first, by_line=by_line, text_field=text_field)):
-                self.reject(file, 1, f"the whole file is {found[0]}", found[1])
-                return
-            blocks = _blocks(chain([first], chunks))
             told = span.start
-            for batch in self._line_batches(span, blocks) if by_line else self._text_batches(file, blocks):
+            for batch in self._stream_batches(span, _chunks(span, stored)):
                 yield batch
                 at = max(file.size_bytes if stored.closed else stored.tell(), told)
                 advance(at - told)
                 told = at
+
+    def _stream_batches(self, span: Span, chunks: Iterator[bytes]) -> Iterable[Batch]:
+        file, first = span.file, next(chunks, b"")
+        chunks, is_json = chain([first], chunks), not span.start and is_plain_json(file, first)
+        by_line = not is_json and (file.format == "jsonl" or (file.format == "text" and self._lines))
+        text_field = None if self._chat else self.field
+        if not span.start and (found := mislabel(file, first, by_line=by_line, text_field=text_field)):
+            self.reject(file, 1, f"the whole file is {found[0]}", found[1])
+            return []
+        if is_json:
+            records = json_records(file, _whole_texts(file, chunks), MAX_DOCUMENT_BYTES)
+            return self._record_batches(file, enumerate(records, 1), "record")
+        if file.format == "csv":
+            rows = csv_rows(file, _whole_texts(file, _short_blocks(file, chunks)), MAX_DOCUMENT_BYTES)
+            return self._record_batches(file, rows)
+        return self._line_batches(span, _blocks(chunks)) if by_line else self._text_batches(file, _blocks(chunks))
+
+    def _record_batches(self, file: CorpusFile, records: Iterable[tuple[int, Any]], unit: str = "") -> Iterator[Batch]:
+        documents: list[Any] = []
+        numbers: list[int] = []
+        size = 0
+        for number, record in records:
+            try:
+                if isinstance(record, ValueError):
+                    raise record
+                found = self.documents_of(record)
+                size += sum(len(repr(each) if self._chat else each) for each in found)
+            except (ValueError, RecursionError) as error:
+                self.refuse(file, number, error, unit=unit)
+                continue
+            documents += found
+            numbers += [number] * len(found)
+            if size >= BLOCK_BYTES or len(documents) >= _RECORDS_IN_A_BATCH:
+                yield Batch(file, documents, numbers, unit)
+                documents, numbers, size = [], [], 0
+        yield Batch(file, documents, numbers, unit)
 
     def _line_batches(self, span: Span, blocks: Iterator[bytes | None]) -> Iterator[Batch]:
         file, number, is_json = span.file, span.first_line - 1, span.file.format == "jsonl"
@@ -221,35 +257,44 @@ class Reader:
                 yield Batch(file, packed, packed.lines() + number + 1)
                 number += packed.line_count
                 continue
-            documents, lines = [], []
+            documents: list[Any] = []
+            lines: list[int] = []
             for data in io.BytesIO(block):
                 number += 1
                 try:
                     if (value := _json_line(data) if is_json else _text_line(data)) is _BLANK:
                         continue
-                    document = self.field_of(value) if is_json else value
+                    found = self.documents_of(value) if is_json else [value]
                 except (ValueError, RecursionError) as error:
-                    self.reject(file, number, _cause(error), _remedy(error))
+                    self.refuse(file, number, error)
                     continue
-                documents.append(document)
-                lines.append(number)
+                documents += found
+                lines += [number] * len(found)
             yield Batch(file, documents, lines)
 
-    def field_of(self, record: Any) -> Any:
+    def documents_of(self, record: Any) -> list[Any]:
+        """One document, but for a conversation that gives its texts."""
+        if self._chat:
+            return [conversation_of(record, self.field, self.ignore)]
+        value = record.get(self.field) if type(record) is dict else record
+        if type(record) is dict and isinstance(value, str | bytes):
+            return [value if isinstance(value, str) else value.decode()]
+        if chat_field := self._chat_field(record, value):
+            if not self._in_parts:
+                raise BadRecord("it is a conversation, not a text", "pass --chat")
+            return _texts_of(conversation_of(record, chat_field))
         if type(record) is not dict:
-            if self._chat and type(record) is list:  # as in nanochat's own conversation files
-                return Conversation(record, {})
-            raise ValueError(f"{_json_type(record)}, not an object with the field {self.field!r}")
+            raise ValueError(f"{json_type(record)}, not an object with the field {self.field!r}")
         if self.field not in record:
-            raise _MissingField(f"no field {self.field!r} (it has {_some(list(record))})")
-        return self._document(record)
+            raise missing_field(self.field, record)
+        raise ValueError(f"the field {self.field!r} is {json_type(value)}, not a string")
 
-    def _document(self, record: dict[str, Any]) -> Any:
-        value, kind = record[self.field], list if self._chat else str
-        if not isinstance(record[self.field], kind):
-            wanted = "a list of messages" if self._chat else "a string"
-            raise ValueError(f"the field {self.field!r} is {_json_type(value)}, not {wanted}")
-        return Conversation(value, {name: record[name] for name in FIELDS if name in record}) if self._chat else value
+    def _chat_field(self, record: Any, value: Any) -> str | None:
+        """The field that has a conversation, in a record that was to have a text."""
+        if isinstance(value, list) and value and is_message(value[0]):
+            return self.field
+        is_chat = self.field == "text" and type(record) is dict and value is None and has_chat(record)
+        return DEFAULT_FIELD if is_chat else None
 
     def _text_batches(self, file: CorpusFile, blocks: Iterator[bytes | None]) -> Iterator[Batch]:
         """A fault spoils the whole document. In parts, it spoils only its line."""
@@ -284,74 +329,61 @@ class Reader:
             try:
                 good.append(data.decode())
             except UnicodeDecodeError as error:
-                self.reject(file, number, _cause(error), _remedy(error))
+                self.refuse(file, number, error)
                 if not self._in_parts:
                     break
         return "".join(good).replace("\r\n", "\n")
 
-    def _row_batches(self, span: Span, stored: Any, advance: Callable[[int], Any]) -> Iterator[Batch]:
-        file, number = span.file, span.first_line
-        with parquet_file(file, stored) as table:
-            if self.field not in (columns := table.schema_arrow.names):
-                raise BundleError(f"no column {self.field!r} (it has {_some(columns)})", "set --field.", place=file)
-            schema = table.schema_arrow
-            names = [self.field, *(name for name in FIELDS if self._chat and name in columns and name != self.field)]
+    def _columns(self, file: CorpusFile, schema: Any) -> list[str]:
+        """Those to read. Of a chat, that is each one that may hold text."""
+        names = schema.names
+        has_form = self.field in ("text", DEFAULT_FIELD) and has_chat(names)
+        if self.field not in names and not has_form:
+            raise BundleError(f"no column {self.field!r} (it has {some_names(names)})", "set --field.", place=file)
+        if self.field in names and not self._chat and not schema.field(names.index(self.field)).type.num_fields:
+            return [self.field]
+        return [each.name for each in schema if each.name == self.field or _MAY_BE_READ.search(str(each.type))]
+
+    def _table_batches(self, span: Span, stored: Any, advance: Callable[[int], Any]) -> Iterator[Batch]:
+        file, number, by_datasets = span.file, span.first_line, False
+
+        def choose(schema: Any) -> list[str]:
+            nonlocal by_datasets
             by_datasets = b"huggingface" in (schema.metadata or {})
-            decoders = {
-                name: json_decoder(schema.field(columns.index(name)).type, by_datasets=by_datasets) for name in names
-            }
-            for index in range(table.num_row_groups)[span.start : span.end]:
-                group = table.metadata.row_group(index)
-                if group.num_rows <= 0:
-                    continue
-                # A dictionary can make a row group look far smaller than its text, hence the bound on rows.
-                size = min(max(group.num_rows * BLOCK_BYTES // max(group.total_byte_size, 1), 1), 1024)
-                end = number + group.num_rows
-                for rows in table.iter_batches(size, [index], names, use_threads=False):
-                    yield self._rows(file, number, rows, decoders)
-                    number += len(rows)
-                    advance(file.size_bytes * len(rows) // max(table.metadata.num_rows, 1))
-                if number != end:  # pyarrow passes over a page whose header is damaged.
-                    raise OSError(f"row group {index} does not hold the {group.num_rows:,} rows that it declares")
+            return self._columns(file, schema)
 
-    def _rows(self, file: CorpusFile, first_row: int, table: Any, decoders: dict[str, Decoder | None]) -> Batch:
-        is_large, columns = table.nbytes > MAX_DOCUMENT_BYTES, table.schema.names
-        is_plain = self._packed and not decoders[self.field] and not is_large
-        if is_plain and (packed := packed_column(table.column(0))) is not None:
-            return Batch(file, packed, range(first_row, first_row + len(packed)))
-        documents, rows = [], []
-        cells_by_row = zip(*(table.column(columns.index(name)) for name in decoders), strict=True)
-        for number, cells in enumerate(cells_by_row, first_row):
-            try:
-                value = self._document(dict(zip(decoders, map(_cell, cells, decoders.values()), strict=True)))
-                if is_large and len(str(value).encode()) > MAX_DOCUMENT_BYTES:
-                    raise ValueError(_too_long())
-            except (ValueError, OverflowError, RecursionError) as error:
-                self.reject(file, number, _cause(error), _remedy(error))
-                continue
-            documents.append(value)
-            rows.append(number)
-        return Batch(file, documents, rows)
+        if file.format == "parquet":
+            tables = parquet_rows(file, stored, slice(span.start, span.end), choose)
+        else:
+            tables = arrow_rows(file, stored, choose)
+        for table, size_bytes in tables:
+            is_plain = self._packed and table.schema.names == [self.field] and table.nbytes <= MAX_DOCUMENT_BYTES
+            if is_plain and (packed := packed_column(table.column(0))) is not None:
+                yield Batch(file, packed, range(number, number + len(packed)))
+            else:
+                yield from self._record_batches(file, enumerate(_table_records(table, by_datasets), number))
+            number += len(table)
+            advance(size_bytes)
 
 
-def _cell(cell: Any, decode: Decoder | None) -> Any:
-    value = without_nulls(cell.as_py())
-    value = decode(value) if decode else value
-    return value.decode() if type(value) is bytes else value
+def _texts_of(chat: Conversation) -> list[str]:
+    return list(texts_in({"messages": chat.messages, **chat.variables}).values())
 
 
-class _MissingField(ValueError):
-    pass
-
-
-def _remedy(error: Exception) -> str:
-    if isinstance(error, UnicodeDecodeError):
-        return "save the file as UTF-8"
-    return "set --field" if isinstance(error, _MissingField) else "mend it"
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:8]) + " and more" * (len(names) > 8) or "none"
+def _table_records(table: Any, by_datasets: bool) -> Iterator[Any]:
+    """Each row as a record, or what is wrong with it."""
+    decode, names = record_decoder(table.schema, by_datasets=by_datasets), table.schema.names
+    is_large = table.nbytes > MAX_DOCUMENT_BYTES
+    for cells in zip(*table.columns, strict=True):
+        try:
+            record = decode({name: cell.as_py() for name, cell in zip(names, cells, strict=True)})
+            if is_large and sum(len(str(value).encode()) for value in record.values()) > MAX_DOCUMENT_BYTES:
+                raise ValueError(_too_long())
+        except ValueError as error:
+            record = error
+        except (OverflowError, RecursionError) as error:
+            record = ValueError(cause_of(error))
+        yield record
 
 
 def read_texts(places: Places, *, field: str = "text") -> Iterator[str]:

@@ -1,8 +1,10 @@
 """The first texts of a corpus, for a check that is too slow for all of it."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import islice
 
+from ..errors import BundleError
 from .places import CorpusFile
 from .reading import Reader, Span
 
@@ -20,3 +22,15 @@ def first_texts(files: Sequence[CorpusFile], field: str | None) -> list[str]:
                 if (left := left - len(text) - 1) <= 0:
                     break
     return texts
+
+
+def holds_chats(file: CorpusFile, field: str | None, ignore: Sequence[str]) -> bool:
+    """Whether the first records are all conversations, and not all have a text."""
+
+    def is_read(*, chat: bool) -> bool:
+        reader = Reader(field=field, chat=chat, ignore=ignore)
+        with suppress(BundleError), closing(reader.batches(Span(file))) as batches:
+            return any(batch.documents for batch in islice(batches, 1))
+        return False
+
+    return is_read(chat=True) and not is_read(chat=False)
