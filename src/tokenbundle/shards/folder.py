@@ -179,7 +179,8 @@ class Draft:
         self._folder, self._path = folder, (folder / name).path
         self._is_spooled = header_bytes > 0 and not folder.is_local  # A store cannot go back to a file's start.
         self.file: Any = tempfile.TemporaryFile() if self._is_spooled else folder.fs.open(self._path, "wb")  # noqa: SIM115
-        self.file.write(bytes(header_bytes))
+        if header_bytes:
+            self.file.write(bytes(header_bytes))
         self._syncer = ThreadPoolExecutor(1)
         self._syncing: Future[None] | None = None
         self._held_bytes = 0
