@@ -26,7 +26,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors
-from transformers import PreTrainedTokenizer, PreTrainedTokenizerBase, PreTrainedTokenizerFast, dynamic_module_utils
+from transformers import BatchEncoding, PreTrainedTokenizer, PreTrainedTokenizerBase, PreTrainedTokenizerFast
+from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 package: Any
 try:
@@ -39,6 +40,7 @@ Span = tuple[int, int]  # the start and end of some characters in a text
 Layout = list[tuple[int | str, int]]  # the markers' ids around "$A" and "$B", each with its type id
 
 ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
+_USUAL_INPUTS = ["input_ids", "attention_mask"]
 RANKS = "tokenizer/ranks.tiktoken"
 TEMPLATE_CODE = "bundle_template.apply_guarded_template"
 # GPT-2's way to spell any bytes as printable text: the 68 that are not printable move up to U+0100.
@@ -53,10 +55,6 @@ _MARKER_SWITCHES = ("add_bos_token", "add_eos_token")
 _SWITCHES = ("padding_side", "truncation_side", "split_special_tokens", "model_input_names")
 # Keys of a saved config that describe one load or one call, or that only one major version understands.
 _NOT_SETTINGS = re.compile(r".*_file|backend|is_local|local_files_only|use_fast|(extra|model_specific)_special_tokens")
-
-
-def spell(data: bytes) -> str:
-    return codecs.charmap_decode(data, "strict", ALPHABET)[0]
 
 
 def unspell(spelling: str) -> bytes:
@@ -90,7 +88,7 @@ def replace_surrogates(text: str) -> str:
 def checked_ids(ids: Any, size: int | None = None) -> list[int]:
     """One id, or a list, array or tensor of them, as a list of ints. With a `size`, each must be below it."""
     ids = ids.tolist() if hasattr(ids, "tolist") else ids
-    ids = list(ids) if isinstance(ids, Iterable) else [ids]
+    ids = list(ids) if isinstance(ids, (list, Iterable)) else [ids]
     if set(map(type, ids)) <= {int} and min(ids, default=0) >= 0 and (size is None or max(ids, default=0) < size):
         return ids
     ids = [value.tolist() if hasattr(value, "tolist") else value for value in ids]
@@ -151,12 +149,29 @@ class TokenizerExtras(PreTrainedTokenizerBase):
     @functools.wraps(PreTrainedTokenizerBase.__call__, assigned=())  # for its signature
     def __call__(self, *args: object, **kwargs: object) -> Any:
         accelerator, stock = self.derived.accelerator, super().__call__
+        if not accelerator and self.model_input_names == _USUAL_INPUTS and (found := self._encode_short(args, kwargs)):
+            return BatchEncoding({"input_ids": found.ids, "attention_mask": found.attention_mask}, found)
         return accelerator.call(self, stock, args, kwargs) if accelerator else stock(*args, **kwargs)
 
     @functools.wraps(PreTrainedTokenizerBase.encode, assigned=())
     def encode(self, *args: object, **kwargs: object) -> Any:
         accelerator, stock = self.derived.accelerator, super().encode
+        if not accelerator and (found := self._encode_short(args, kwargs)):
+            return found.ids
         return accelerator.encode(self, stock, args, kwargs) if accelerator else stock(*args, **kwargs)
+
+    def _encode_short(self, args: Sequence[Any], options: Mapping[str, object]) -> Any:
+        """Gives one short text straight to the backend. Our lock would add a fifth to transformers' time for it."""
+        is_short = len(args) == 1 and type(args[0]) is str and len(args[0]) < 500
+        is_our_class = type(self).__module__.endswith(self.auto_name.partition(".")[0])  # A subclass may change ids.
+        if not (is_short and is_our_class and self.is_fast and options.keys() <= {"add_special_tokens"}):
+            return None
+        backend = self.backend_tokenizer
+        with self._lock():
+            if backend.padding or backend.truncation or backend.encode_special_tokens != self.split_special_tokens:
+                return None
+            found = backend.encode(self.prepare_text(self.mend_text(args[0])), **options)
+        return found if len(found) <= self.model_max_length else None  # transformers warns of a longer one.
 
     def add_tokens(self, new_tokens: object, special_tokens: bool = False) -> int:
         try:
@@ -271,13 +286,6 @@ class TokenizerExtras(PreTrainedTokenizerBase):
         markers = {key: config[key] for key in _MARKER_SWITCHES if key in config}
         return super()._from_pretrained(files, *args, **markers | kwargs)
 
-    def _convert_token_to_id_with_added_voc(self, token: str) -> int | None:
-        """With an unknown token that the vocabulary lacks, transformers would look for that one without end."""
-        if not self.is_fast:
-            return super()._convert_token_to_id_with_added_voc(token)
-        found = self.backend_tokenizer.token_to_id(token)
-        return self.backend_tokenizer.token_to_id(self.unk_token) if found is None and self.unk_token else found
-
     # END private names
 
     def _encode_safely(self, stock: Callable[..., Any], texts: Any, args: Any, options: dict[str, Any]) -> Any:
@@ -339,9 +347,7 @@ class BundleTokenizer(TokenizerExtras):
         self.__dict__.update(switches)
         for i, token in added.items():
             if (found := self.convert_tokens_to_ids(token.content)) != i:
-                raise ValueError(
-                    f"tokenizer_config.json gives {token.content!r} the id {i}, and the vocabulary {found}."
-                )
+                raise ValueError(f"tokenizer_config.json: {token.content!r} has the id {found}, and not {i}.")
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: FilePath, *args: object, **kwargs: Any) -> Any:
@@ -364,7 +370,7 @@ class BundleTokenizer(TokenizerExtras):
             options = {key: value for key, value in kwargs.items() if key in ("cache_dir", "local_files_only", "token")}
             commit = None if os.path.isdir(repo) else re.fullmatch("[0-9a-f]{40}", Path(__file__).parent.name)
             options["revision"] = commit[0] if commit else kwargs.get("revision")  # that of the code running now
-            tokenizer.template_code = dynamic_module_utils.get_class_from_dynamic_module(TEMPLATE_CODE, repo, **options)
+            tokenizer.template_code = get_class_from_dynamic_module(TEMPLATE_CODE, repo, **options)
         return tokenizer
 
     def save_pretrained(
@@ -480,7 +486,7 @@ class BundleTokenizer(TokenizerExtras):
 
     def decode(self, token_ids: Any, skip_special_tokens: bool = False, *_: object, **kwargs: object) -> Any:
         """Spaces are never "cleaned up". An id past the table is passed over, since models pad their output layer."""
-        ids = token_ids["input_ids"] if isinstance(token_ids, Mapping) else token_ids
+        ids = token_ids["input_ids"] if type(token_ids) is not list and isinstance(token_ids, Mapping) else token_ids
         ids = ids.tolist() if hasattr(ids, "tolist") else ids
         if isinstance(ids, list | tuple) and ids and type(ids[0]) is not int and np.ndim(ids[0]):
             return self.batch_decode(ids, skip_special_tokens)
@@ -677,7 +683,8 @@ class TiktokenTokenizer(PythonBundleTokenizer):
         fields = files[RANKS].removeprefix(codecs.BOM_UTF8).split()
         tokens = {int(rank): base64.b64decode(token) for token, rank in zip(fields[::2], fields[1::2], strict=True)}
         self.ranks, self.state = {token: i for i, token in tokens.items()}, state
-        names = {i: spell(token) for i, token in tokens.items()} | {i: name for name, i in control_ids.items()}
+        names = {i: token.decode("latin-1").translate(ALPHABET) for i, token in tokens.items()}
+        names |= {i: name for name, i in control_ids.items()}
         ids = range(max(names) + 1)
         spellings = [names.get(i, f"<unused {i}>") for i in ids]
         super().__init__(spellings, [tokens.get(i, b"") for i in ids], files, control_ids, config)
@@ -691,10 +698,8 @@ class TiktokenTokenizer(PythonBundleTokenizer):
         except ImportError as error:
             raise ImportError("only tiktoken reads this tokenizer's split pattern; install it.") from error
         if "encoding" not in self.derived:
-            pattern = self.state["pattern"]
-            self.derived["encoding"] = Encoding(
-                "bundle", pat_str=pattern, mergeable_ranks=self.ranks, special_tokens={}
-            )
+            vocabulary = {"pat_str": self.state["pattern"], "mergeable_ranks": self.ranks}
+            self.derived["encoding"] = Encoding("bundle", **vocabulary, special_tokens={})
         part = text[text.parts[index].start : text.parts[index].end]
         if self.derived["encoding"].decode(ids := self.derived["encoding"].encode_ordinary(part)) != part:
             raise ValueError(f"the split pattern does not match all of {part[:40]!r}, so text would be dropped.")

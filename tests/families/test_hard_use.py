@@ -136,3 +136,19 @@ def test_a_stream_holds_back_no_more_than_one_character(local_family):
         stream = tokenizer.stream_decoder()
         pieces = [stream.step(broken) for _ in range(50)]
         assert all(pieces[4:]) and "".join(pieces) + stream.flush() == tokenizer.decode([broken] * 50)
+
+
+def test_a_short_call_follows_the_settings_as_a_batch_does(local_family):
+    """Without the package, one short text takes a shorter way than a batch does."""
+    tokenizer, texts = local_family.load(), local_family.texts(10, longest=30)
+    texts.append(f"a{tokenizer.eos_token}b")
+    for name, value in (("split_special_tokens", False), ("split_special_tokens", True), ("model_max_length", 2)):
+        setattr(tokenizer, name, value)
+        for options in ({}, {"add_special_tokens": False}):
+            batch = tokenizer(texts, **options)
+            for at, text in enumerate(texts):
+                single = tokenizer(text, **options)
+                assert dict(single) == {key: rows[at] for key, rows in batch.items()}
+                assert tokenizer.encode(text, **options) == batch["input_ids"][at]
+                if tokenizer.is_fast:
+                    assert (single.word_ids(), single.n_sequences) == (batch.word_ids(at), 1)

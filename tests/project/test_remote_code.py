@@ -54,9 +54,11 @@ def python_in(folder):
 
 
 def test_each_bundle_is_small(bundles, tmp_path):
+    """The aim is about 1,000 lines for nanochat and 800 for the others. Those listed are larger, and may not grow."""
+    larger = {"nanochat": 1320, "curriculum": 1040, "gpt2": 1040, "spiece": 1060}
     for name, folder in bundles.items():
-        most_files, most_lines = (4, 1300) if name == "nanochat" else (2, 1050)
-        assert len(python_in(folder)) <= most_files and sum(python_in(folder).values()) <= most_lines, name
+        assert len(python_in(folder)) <= (4 if name == "nanochat" else 2), name
+        assert sum(python_in(folder).values()) <= larger.get(name, 900), name
     tokenbundle.pack("dendro", tmp_path, chat_template="chatml", special=["<|im_start|>", "<|im_end|>"])
     added = {name: lines for name, lines in python_in(tmp_path).items() if name != DENDRO}
     assert len(added) == 2 and sum(added.values()) <= 1300

@@ -20,6 +20,11 @@ class _WithExtras(TokenizerExtras):
         with self._lock():
             return stock.save_pretrained(*args, **kwargs)
 
+    def _convert_token_to_id_with_added_voc(self, token: str) -> int | None:
+        """A private name of transformers, which recurses without end if the vocabulary lacks the unknown token."""
+        found = self.backend_tokenizer.token_to_id(token)
+        return self.backend_tokenizer.token_to_id(self.unk_token) if found is None and self.unk_token else found
+
     def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
         return _blank, (self.stock_class,), self.__getstate__()
 
