@@ -163,6 +163,20 @@ def _quoted(text: str) -> str:
     return '"' + "".join(char if _PLAIN.fullmatch(char) else f"\\U{ord(char):08x}" for char in text) + '"'
 
 
+def _base_model(training: Mapping[str, Any] | None, size: int) -> tuple[str, list[str]]:
+    """The metadata and the paragraphs for a bundle that `extend` or `trim` made."""
+    if not isinstance(record := (training or {}).get("resized"), dict):
+        return "", []
+    base, old_size = str(record.get("base")), record.get("base_vocab_size")
+    text = f"It was made from {code_span(base)}"
+    if type(old_size) is int and old_size < size:
+        text += f" with `tokenbundle extend`. The first {old_size:,} ids are those of that base."
+    else:
+        text += " with `tokenbundle trim`. `id_map.json` lists the id that each token has in that base."
+    text += " When it was made, the model needed more training." if record.get("needs_training") else ""
+    return yaml.safe_dump({"base_model": base}) if record.get("base_is_repo") else "", [text]
+
+
 def model_card(source: Source, address: Address | None, *, model: ModelSection | None, manifest: Manifest) -> str:
     repo_id, training = address.repo_id if address else None, manifest.training
 
@@ -178,10 +192,12 @@ def model_card(source: Source, address: Address | None, *, model: ModelSection |
         needs += " The tokenizer has no remote code, so `trust_remote_code` can be left out."
     elif STOCK_FILE in manifest.files:
         needs += " Plain text gets the same ids with no remote code, from `tokenizer.json`."
+    base_metadata, about_base = _base_model(training, len(source.tokenizer))
     paragraphs = [
-        f"---\nlibrary_name: transformers\n{task}tags:\n{tags}---",
+        f"---\n{base_metadata}library_name: transformers\n{task}tags:\n{tags}---",
         f"# {code_span(repo_id) if repo_id else source.title}",
         f"A tokenizer of {len(source.tokenizer):,} ids ({source.title}){', with its model' if model else ''}.",
+        *about_base,
         block(LOAD_EXAMPLE.replace(json.dumps(GREETING), _quoted(source.reference.example))),
         needs,
         *_frame_advice(source),

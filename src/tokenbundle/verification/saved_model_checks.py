@@ -77,7 +77,7 @@ def _base_of(model: SavedModel) -> Path | None:
     return adapters.base_folder(model.adapter) if model.adapter is not None and not model.config else None
 
 
-def _foreign_code(model: SavedModel) -> list[str]:
+def foreign_code(model: SavedModel) -> list[str]:
     """What loading the model with trust might run, and is not ours."""
     foreign = [name for name in inspect_code(Repo.local(model.folder)).foreign if name != ADAPTER_CONFIG]
     for _, kind in named_files.named_classes(model.folder, model.files):
@@ -100,7 +100,7 @@ def _cause_not_to_run(model: SavedModel, options: VerifyOptions) -> LeftOut | No
         return left_out("torch is not installed")
     if not fits_in_memory(size := sum(path.stat().st_size for path in weights)):
         return left_out(f"its {size / 1e9:,.1f} GB of weights do not fit in the free memory")
-    if (foreign := _foreign_code(model)) and not options.trust_remote_code:
+    if (foreign := foreign_code(model)) and not options.trust_remote_code:
         return left_out(f"it has code that is not ours ({', '.join(foreign[:_MOST_NAMED])}); pass --trust-remote-code")
     return None
 
@@ -109,7 +109,7 @@ def _side(model: SavedModel, options: VerifyOptions) -> dict[str, Any]:
     """Without the user's consent, trust is given only to a folder that needs it for code of ours."""
     configs = [model.config, read_json(base / CONFIG) if (base := _base_of(model)) else {}]
     needs_trust = inspect_code(Repo.local(model.folder)).has_tokenizer_code or any("auto_map" in c for c in configs)
-    trust = options.trust_remote_code or (needs_trust and not _foreign_code(model))
+    trust = options.trust_remote_code or (needs_trust and not foreign_code(model))
     return {"folder": str(model.folder.absolute()), "trust": trust}
 
 
@@ -120,7 +120,7 @@ def _has_same_tokenizer(source: SavedModel, manifest: Manifest | None, options: 
     recorded = Options() if bundle_family(source.folder) else Options.of_manifest(manifest)
     # transformers cannot load a vocabulary file that has no config, such as a pickle or a rank file.
     is_saved = any((source.folder / name).is_file() for name in ("tokenizer_config.json", "tokenizer.json"))
-    may_load = options.trust_remote_code or not _foreign_code(source)
+    may_load = options.trust_remote_code or not foreign_code(source)
     return is_saved and may_load and options.source == recorded == Options()
 
 
@@ -161,7 +161,7 @@ def _failure(response: Mapping[str, Any], source: SavedModel, model: SavedModel)
     if response["failed"] == "bundle":
         problem = f"the source's model runs, and the repo's does not: {error}"
         remedy = "pass --include for each file that the model reads and that was left behind"
-    elif response["is_of_this_machine"] or (_foreign_code(source) and not response["is_about_a_file"]):
+    elif response["is_of_this_machine"] or (foreign_code(source) and not response["is_about_a_file"]):
         yield left_out(error.rstrip("."))  # A model's own code may have been written for another transformers.
         return
     else:
