@@ -30,8 +30,10 @@ def files(tmp_path, monkeypatch):
 
 def test_the_examples_run(unverified):
     variables = {}
-    for page in ("training.md", "comparing.md", "shards.md"):
+    for page in ("training.md", "comparing.md", "shards.md", "loading.md"):
         for language, code in blocks(page, "sh|python"):
+            if "dataset" in code and page == "loading.md":  # `test_corpus_trainers.py` runs those.
+                continue
             for large, small in SMALLER.items():
                 code = code.replace(large, small)
             if language == "python":

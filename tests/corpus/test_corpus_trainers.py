@@ -1,5 +1,6 @@
 """Real trainers on packed rows: the loss is that of the conversations run one at a time."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -90,3 +91,19 @@ def test_sft_trainer(shards, bundles, tmp_path, name):
     trainer = SFTTrainer(model, config, train_dataset=rows, eval_dataset=rows, processing_class=tokenizer)
     assert trainer.evaluate()["eval_loss"] == expected
     assert trainer.train().training_loss == expected
+
+
+@pytest.mark.trl
+@pytest.mark.slow
+def test_the_manuals_examples_run(bundles, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    bundle, page = bundles["nanochat"], (Path(__file__).parents[2] / "docs/loading.md").read_text("utf-8")
+    tokenbundle.encode(bundle, write_corpus(tmp_path / "a.jsonl"), out="data")
+    report = tokenbundle.encode(
+        bundle, write_corpus(tmp_path / "b.jsonl", CHATS, "messages"), out="chat-data", chat=True
+    )
+    tokenizer = tokenbundle.load(bundle)
+    names = {"model": tiny_model("sdpa", len(tokenizer)), "tokenizer": tokenizer, "SETTINGS": SETTINGS}
+    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(code.replace("2048", "128").replace("0.01", "0.2").replace('("run"', '("run", **SETTINGS'), names)
+    assert names["trainer"].state.global_step == 1 and names["dataset"].documents > report.documents

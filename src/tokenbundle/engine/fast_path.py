@@ -7,12 +7,10 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-from transformers import PreTrainedTokenizerBase
 
-from ..formats.basics import Added, Item
-from .added_tokens import TokenFinder
 from .encodings import BackendCopy, ClassCopy, Shape
 from .results import LazyBatch, UnpaddedBatch, strategies, warn_if_too_long
+from .rows import RowEncoder
 from .vocabularies import Vocabulary
 
 PLAIN_OPTIONS = {"add_special_tokens", "split_special_tokens", "verbose"}
@@ -35,52 +33,14 @@ def splits_special_tokens(tokenizer: Any, options: Mapping[str, Any]) -> bool:
     return bool(tokenizer.split_special_tokens if asked is None else asked)
 
 
-class FastPath:
+class FastPath(RowEncoder):
     """A snapshot of a tokenizer's added tokens and markers. When either changes, a new snapshot is needed."""
 
     def __init__(self, tokenizer: Any, vocabulary: Vocabulary) -> None:
-        self.vocabulary = vocabulary
         self.copy = BackendCopy(tokenizer) if tokenizer.is_fast else ClassCopy(tokenizer)
+        super().__init__(vocabulary, self.copy.tokens_to_find)
         items = [item for item, _ in self.copy.layout]
         self._markers: Any = items[: items.index("$A")], items[items.index("$A") + 1 :]
-        self._finders: dict[bool, TokenFinder] = {}
-
-    def finder(self, as_text: bool) -> TokenFinder:
-        if as_text not in self._finders:
-            tokens = {i: Added.of(token) for i, token in self.copy.tokens_to_find.items()}
-            self._finders[as_text] = TokenFinder(tokens, as_text=as_text, normal_form=self.vocabulary.normal_form)
-        return self._finders[as_text]
-
-    def _cut(self, tokenizer: Any, text: str, as_text: bool) -> Sequence[Item]:
-        items = self.finder(as_text).cut(text)
-        if items is None or (items != [text] and not self.vocabulary.separates_parts):
-            options = {"add_special_tokens": False, "split_special_tokens": as_text, "verbose": False}
-            return PreTrainedTokenizerBase.__call__(tokenizer, text, **options)["input_ids"]
-        return items
-
-    def rows(
-        self, tokenizer: Any, texts: Sequence[str], as_text: bool, limit: int | None = None, threads: int = 0
-    ) -> Any:
-        """One row for each text, with no markers around it. A row may be cut short once it has `limit` ids."""
-        try:
-            return self._rows(tokenizer, texts, as_text, limit, threads)
-        except UnicodeError:
-            pass  # Outside this block, the engine's error is not chained to the class's.
-        return self._rows(tokenizer, list(map(tokenizer.mend_text, texts)), as_text, limit, threads)
-
-    def _rows(self, tokenizer: Any, texts: Sequence[str], as_text: bool, limit: int | None, threads: int) -> Any:
-        if not (marked := set(self.finder(as_text).candidates(texts))):
-            return self.vocabulary.encoder.encode_rows(texts, limit, threads)
-        items: list[Item] = []
-        ends = []
-        for at, text in enumerate(texts):
-            if at in marked:
-                text.isascii() or text.encode()  # A surrogate's position counts from the start of the whole text.
-            items += self._cut(tokenizer, text, as_text) if at in marked else [text]
-            ends.append(len(items))
-        rows = self.vocabulary.encoder.encode_rows(items, limit, threads)
-        rows.join(ends)
-        return rows
 
     def markers(self, add_special_tokens: object) -> tuple[list[int], list[int]]:
         return self._markers if add_special_tokens else _NO_MARKERS

@@ -68,24 +68,36 @@ class _ChangingEncoder:
         return self._encoder.encode_rows(changed, limit, threads)
 
 
+def token_list(vocab: Mapping[str, int]) -> list[bytes | None]:
+    """The bytes of each id. An id that is unused, or that is not spelled as bytes, has None."""
+    tokens = dict(zip(vocab.values(), map(unspell, vocab), strict=True))
+    return list(map(tokens.get, range(max(tokens) + 1)))
+
+
+def model_encoder(model: Mapping[str, Any], tokens: list[bytes | None], splitter: str) -> Any:
+    """The engine's encoder for the `model` of a `tokenizer.json`. Older files write a merge as one string."""
+    vocab, pairs = model["vocab"], model["merges"]
+    halves = " ".join(pairs).split(" ") if pairs and type(pairs[0]) is str else list(chain.from_iterable(pairs))
+    lefts, rights = halves[::2], halves[1::2]
+    columns = [list(map(vocab.__getitem__, names)) for names in (lefts, rights, map(add, lefts, rights))]
+    merges = np.ascontiguousarray(np.array(columns, np.uint32).T.reshape(-1, 3))
+    return native.Encoder(tokens, merges, "library, whole" if model.get("ignore_merges") else "library", splitter)
+
+
 class ByteLevelVocabulary(Vocabulary):
     """The vocabulary of a `tokenizers` backend. Its encoder is built when it is first used."""
 
-    def __init__(self, tokenizer: Any, splitter: str, normal_form: str | None, adds_space: bool) -> None:
-        self._model, self._normalizer = tokenizer.backend_tokenizer.model, tokenizer.backend_tokenizer.normalizer
-        self.splitter, self._prepare = splitter, tokenizer.prepare_text
+    def __init__(
+        self, backend: Any, prepare: Callable[[str], str], splitter: str, normal_form: str | None, adds_space: bool
+    ) -> None:
+        self._model, self._normalizer = backend.model, backend.normalizer
+        self.splitter, self._prepare = splitter, prepare
         self.normal_form, self.adds_space = normal_form, adds_space
 
     @cached_property
     def bare_encoder(self) -> Any:
         model = orjson.loads(self._model.__getstate__())
-        vocab, halves = model["vocab"], list(chain.from_iterable(model["merges"]))
-        tokens = dict(zip(vocab.values(), map(unspell, vocab), strict=True))
-        lefts, rights = halves[::2], halves[1::2]
-        columns = [list(map(vocab.__getitem__, names)) for names in (lefts, rights, map(add, lefts, rights))]
-        merges = np.ascontiguousarray(np.array(columns, np.uint32).T.reshape(-1, 3))
-        rule = "library, whole" if model["ignore_merges"] else "library"
-        return native.Encoder(list(map(tokens.get, range(max(tokens) + 1))), merges, rule, self.splitter)
+        return model_encoder(model, token_list(model["vocab"]), self.splitter)
 
     @cached_property
     def encoder(self) -> Any:
@@ -141,8 +153,8 @@ def _splitter_name(steps: Sequence[Mapping[str, Any]]) -> str | None:
     return native.splitter_for(patterns) if patterns else None
 
 
-def _of_backend(tokenizer: Any) -> Vocabulary | None:
-    backend = tokenizer.backend_tokenizer
+def of_backend(backend: Any, prepare: Callable[[str], str]) -> ByteLevelVocabulary | None:
+    """None unless the engine knows all its stages. `prepare` is for a text that is about to be normalised."""
     model = backend.model
     if type(model).__name__ != "BPE" or backend.pre_tokenizer is None or model.dropout:
         return None
@@ -155,7 +167,7 @@ def _of_backend(tokenizer: Any) -> Vocabulary | None:
     steps = steps_of(orjson.loads(backend.pre_tokenizer.__getstate__()))
     if len(forms) > 1 or not set(forms) <= set(_NORMAL_FORMS) or not (steps and (name := _splitter_name(steps))):
         return None
-    return ByteLevelVocabulary(tokenizer, name, forms[0] if forms else None, steps[-1]["add_prefix_space"])
+    return ByteLevelVocabulary(backend, prepare, name, forms[0] if forms else None, steps[-1]["add_prefix_space"])
 
 
 def vocabulary_of(tokenizer: Any, forced: str) -> Vocabulary | None:
@@ -166,7 +178,8 @@ def vocabulary_of(tokenizer: Any, forced: str) -> Vocabulary | None:
         found = native.sentencepiece_encoder(model.serialized_model_proto()) if has_engine else None
         encoder = found or PortableEncoder(model.encode, releases_gil=True)
         return Vocabulary(encoder, is_native=bool(found), separates_parts=False)
-    if has_engine and tokenizer.is_fast and (vocabulary := _of_backend(tokenizer)):
+    backend = tokenizer.backend_tokenizer if tokenizer.is_fast else None
+    if has_engine and backend and (vocabulary := of_backend(backend, tokenizer.prepare_text)):
         return vocabulary
     if has_engine and hasattr(tokenizer, "merges") and not tokenizer.is_fast:
         merges = np.array(tokenizer.merges, np.uint32).reshape(-1, 3)

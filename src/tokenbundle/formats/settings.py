@@ -90,7 +90,7 @@ def _added(token: Mapping[str, Any]) -> Added:
     return Added(token["content"], **flags, normalized=bool(token.get("normalized", not special)), special=special)
 
 
-def _special_names(config: Mapping[str, Any]) -> set[object]:
+def special_names(config: Mapping[str, Any]) -> set[object]:
     extra = config.get("extra_special_tokens") or ()
     tokens = [*map(config.get, ROLES), *(config.get("additional_special_tokens") or ())]
     return set(map(content_of, [*tokens, *(extra.values() if isinstance(extra, dict) else extra)]))
@@ -99,7 +99,7 @@ def _special_names(config: Mapping[str, Any]) -> set[object]:
 def listed_tokens(folder: Path) -> Iterator[tuple[str, int, Added]]:
     """Each file that lists an added token, with the id and the token. The last word on a token's flags comes last."""
     config = json_in(folder, TOKENIZER_CONFIG)
-    special = _special_names(config) | _special_names(json_in(folder, SPECIAL_TOKENS_MAP))
+    special = special_names(config) | special_names(json_in(folder, SPECIAL_TOKENS_MAP))
     named = ({"id": i, "content": name} for name, i in json_in(folder, ADDED_TOKENS).items())
     decoded = ({"id": int(key), **token} for key, token in (config.get("added_tokens_decoder") or {}).items())
     in_file = json_in(folder, STOCK_FILE).get("added_tokens") or ()

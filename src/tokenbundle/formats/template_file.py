@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ..errors import BundleError
 from ..files import read_bounded
-from ..remote.bundle_tracing import compiled_template
 
 MAX_TEMPLATE_BYTES = 1 << 20
 _BUILT_IN = {"chatml": Path(__file__).with_name("chatml.jinja")}
@@ -19,6 +18,8 @@ def template_text(data: bytes) -> str:
 
 
 def read_template(name: str | os.PathLike[str]) -> str:
+    from ..remote.bundle_tracing import compiled_template  # Most commands have no use for Jinja, which loads slowly.
+
     path = (_BUILT_IN.get(name) if isinstance(name, str) else None) or Path(name).expanduser()
     if re.search("{[{%]", str(name)) or not os.path.isfile(path):
         shown = str(name).partition("\n")[0][:200]
