@@ -1,73 +1,106 @@
-"""Times the curriculum trainer beside rustbpe on real text, from texts in memory to 32,768 ids.
+"""Times the learning of 32,768 ids with GPT-2's pattern beside gigabpe, and gives the peak memory. Linux only.
 
-    python benchmarks/training.py [--mb 100]
+    python benchmarks/training.py [--mb 139] [--times 10] [--rounds 1] [--rustbpe]
 
-rustbpe has all the cores, and the curriculum trainer uses one. It exits with 1 if the curriculum trainer takes over
-twice as long, or if its merges are not those that rustbpe learns from the same pieces.
+Each figure is one new process on all cores, from its start to its exit. First both only learn, from one text file. Then
+the whole `train` command, with its verification, is set against gigabpe's bare call, on that file many times over.
+It exits with 1 if a target is missed, or with --rustbpe if the tokens differ from rustbpe's.
 """
 
 import argparse
+import os
 import random
-import resource
+import statistics
+import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
-from typing import Any
+from pathlib import Path
 
 import corpora
-import rustbpe
+from measuring import against, in_child, print_table
 
-from tokenbundle.families.trainers.curriculum import FIXED_IDS, learn_stage
-from tokenbundle.formats.curriculum_rules import pieces
-from tokenbundle.formats.patterns import NANOCHAT_PATTERN
+SIZE, TARGET = 32_768, 2
+GIGABPE = f"import sys, gigabpe; gigabpe.train_bpe(sys.argv[1:], vocab_size={SIZE}, pretokenizer='bytelevel')"
+# What `train` runs between its start-up and the packing.
+LEARN = f"""
+import sys
+from tokenbundle.engine.learning import CountedPieces, Learner, Splitting, tokens_with
+from tokenbundle.texts.places import find_files
+from tokenbundle.training.corpus import Reading, TrainingCorpus
+corpus = TrainingCorpus(find_files(sys.argv[1:]), Reading())
+merges = Learner(CountedPieces(corpus.counted(Splitting("gpt2", in_parts=True))), 256, {SIZE - 256}).merges()
+print(tokens_with([bytes([byte]) for byte in range(256)], merges))
+"""
+RUSTBPE = f"""
+import sys, rustbpe
+from tokenbundle.engine.learning import in_parts
+from tokenbundle.formats.patterns import GPT2_PATTERN
+from tokenbundle.texts import read_texts
+trainer = rustbpe.Tokenizer()
+trainer.train_from_iterator(in_parts(read_texts(sys.argv[1:])), {SIZE}, pattern=GPT2_PATTERN)
+print([bytes(token) for token, _ in trainer.get_mergeable_ranks()])
+"""
 
-MERGES = 32_768 - FIXED_IDS
-WHOLE_RUNS = r"\s*\S+|\s+"  # the curriculum format's pieces, but for its cut at 256 bytes
+
+def write_text(path: Path, mb: float) -> None:
+    documents = [text for texts in corpora.CORPORA.values() for text in texts()]
+    random.Random(0).shuffle(documents)
+    path.write_text("\n".join(corpora.take(documents, mb)), "utf-8")
 
 
-def timed(name: str, work: Callable[[], Any]) -> tuple[float, Any]:
+def run(*arguments: object) -> tuple[float, float, bytes]:
+    """Seconds, the peak MB of the largest process, and the output."""
     started = time.perf_counter()
-    result = work()
-    print(f"{name}: {(seconds := time.perf_counter() - started):.1f} s", flush=True)
-    return seconds, result
-
-
-def rustbpe_tokens(texts: list[str], pattern: str) -> list[bytes]:
-    trainer = rustbpe.Tokenizer()
-    trainer.train_from_iterator(iter(texts), 256 + MERGES, pattern=pattern)
-    return [bytes(token) for token, _ in trainer.get_mergeable_ranks()][256:]
-
-
-def tokens_of(merges: list[tuple[int, int]]) -> list[bytes]:
-    tokens = [bytes([byte]) for byte in range(256)] + [b""] * (FIXED_IDS - 256)
-    for left, right in merges:
-        tokens.append(tokens[left] + tokens[right])
-    return tokens[FIXED_IDS:]
-
-
-def is_cut(text: str) -> bool:
-    """Whether the format cuts one of the text's runs, which rustbpe's pattern would keep whole."""
-    long_runs = (run for run in text.split(" ") if len(run) > 64 and len(run.encode()) > 256)
-    return any(not piece[0].isspace() for run in long_runs for piece in list(pieces(run))[1:])
+    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"failed: {arguments}\n{output.decode()}")
+    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6, output
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.split("\n")[0])
-    parser.add_argument("--mb", type=float, default=100)
-    documents = [text for texts in corpora.CORPORA.values() for text in texts() if not is_cut(text)]
-    random.Random(0).shuffle(documents)
-    texts = corpora.take(documents, parser.parse_args().mb)
-    print(f"{sum(len(text.encode()) for text in texts) / 1e6:.1f} MB in {len(texts):,} documents")
-
-    ours, merges = timed("curriculum trainer", lambda: learn_stage(texts, [], MERGES))
-    print(
-        f"peak memory so far, with the texts: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6:.0f} MB"
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--mb", type=float, default=139, help="or as much as the corpora have")
+    parser.add_argument("--times", type=int, default=10, help="copies of the text for the whole command")
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--rustbpe", action="store_true", help="time rustbpe too, and compare its tokens")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        text = Path(scratch, "text.txt")
+        in_child(lambda: write_text(text, options.mb))  # A child's peak would start from this process's.
+        mb, copies = text.stat().st_size / 1e6, [text] * options.times
+        command = ["-m", "tokenbundle", "train", *copies, "--vocab-size", SIZE, "--pattern", "gpt2", "--out"]
+        run("-m", "compileall", "-q", Path(__file__).parents[1] / "src")  # as an install does
+        rounds = [
+            [
+                run("-c", LEARN, text),
+                run("-c", GIGABPE, text),
+                run(*command, Path(scratch, str(number))),
+                run("-c", GIGABPE, *copies),
+            ]
+            for number in range(options.rounds)
+        ]
+        reference = run("-c", RUSTBPE, text) if options.rustbpe else None
+    learn, peer, whole, peer_on_copies = (
+        [statistics.median(each[at] for each in runs) for at in (0, 1)] for runs in zip(*rounds, strict=True)
     )
-    usual, _ = timed("rustbpe, nanochat's pattern", lambda: rustbpe_tokens(texts, NANOCHAT_PATTERN))
-    alike, tokens = timed("rustbpe, the same pieces", lambda: rustbpe_tokens(texts, WHOLE_RUNS))
-    same = tokens_of(merges) == tokens
-    print(f"{ours / usual:.2f} and {ours / alike:.2f} of rustbpe's time; {'the same' if same else 'OTHER'} merges")
-    return 0 if same and ours <= 2 * min(usual, alike) else 1
+    ratios = peer[0] / learn[0], peer_on_copies[0] / whole[0]
+    print_table(
+        ["", "Seconds", "Peak MB", "gigabpe, seconds", "gigabpe, peak MB", "Speed"],
+        [
+            [f"learning from {mb:,.0f} MB", *learn, *peer, against(ratios[0], TARGET)],
+            [f"`train` on {mb * options.times:,.0f} MB", *whole, *peer_on_copies, against(ratios[1], TARGET)],
+        ],
+    )
+    print(rounds[-1][2][2].decode(), end="")
+    if learn[1] > peer[1]:
+        print("Learning takes more memory than in gigabpe: **miss**")
+    if reference:
+        is_same = reference[2] == rounds[0][0][2]
+        print(f"rustbpe: {reference[0]:.1f} s, {reference[1]:.0f} MB, {'the same' if is_same else 'OTHER'} tokens")
+    return int(min(ratios) < TARGET or learn[1] > peer[1] or (reference is not None and not is_same))
 
 
 if __name__ == "__main__":

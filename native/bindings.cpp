@@ -13,7 +13,6 @@
 #include "merge_lines.h"
 #include "sentencepiece.h"
 #include "sieve.h"
-#include "trainer.h"
 
 namespace py = pybind11;
 using namespace py::literals;
@@ -362,12 +361,6 @@ PYBIND11_MODULE(_engine, module) {
     py::class_<Decoder>(module, "Decoder")
         .def(py::init([](const py::list& tokens) { return Decoder(views_of(tokens)); }))
         .def("decode", &decode);
-
-    // Only the tooling calls it, from one thread at a time.
-    py::class_<Trainer>(module, "Trainer")
-        .def(py::init<std::vector<IdPair>, Id>())
-        .def("add", [](Trainer& self, py::handle text) { self.add(text_of(text.ptr())); })
-        .def("learn", &Trainer::learn, py::call_guard<py::gil_scoped_release>());
 
     // Only the tooling calls these two; engine/learning.py says how.
     py::class_<PieceCounter>(module, "PieceCounter")

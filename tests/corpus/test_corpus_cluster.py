@@ -13,8 +13,11 @@ import distributed
 import pytest
 from corpus_files import CHATS, TEXTS, json_lines, tiktoken_documents, write_corpus
 from folders import contents
+from rustbpe_reference import odd_texts, rustbpe_tokens
 
-from tokenbundle import BundleError, Shards, encode
+from tokenbundle import BundleError, Shards, encode, train
+from tokenbundle.formats.patterns import PATTERNS
+from tokenbundle.formats.rank_reference import read_ranks
 from tokenbundle.shards import runners
 
 pytestmark = [pytest.mark.one_line, pytest.mark.slow]
@@ -61,6 +64,34 @@ def test_a_workers_bad_line_reaches_the_user(cluster, tmp_path):
     call = {"out": tmp_path / "out", "shard_mb": 0.01, "scheduler": cluster["file"]}
     with pytest.raises(BundleError, match=f"^{bad} line {len(TEXTS) + 1}: not one JSON value"):
         encode("dendro", [write_corpus(tmp_path / "a.jsonl"), bad], **call)
+
+
+@pytest.mark.parametrize("name", PATTERNS)
+def test_workers_count_the_pieces_for_rustbpes_merges(name, cluster, tmp_path, unverified):
+    odd = odd_texts(len(name))
+    for file, texts in (
+        ("a.jsonl", TEXTS),
+        ("b.parquet", odd[:200]),
+        ("c.jsonl.zst", odd[200:]),
+        ("d.jsonl", TEXTS[:9]),
+    ):
+        write_corpus(tmp_path / "corpus" / file, texts)
+    call = {"corpus": tmp_path / "corpus", "vocab_size": 1000, "pattern": name, "family": "bpe"}
+    train(**call, out=tmp_path / "cluster", scheduler=cluster["address"])
+    ranks = read_ranks(tmp_path / "cluster/tokenizer/ranks.tiktoken")
+    assert list(ranks) == rustbpe_tokens([*TEXTS, *odd, *TEXTS[:9]], PATTERNS[name], 1000)
+
+
+def test_the_cluster_trains_the_bundle_that_threads_do(cluster, tmp_path, unverified):
+    corpus = [write_corpus(tmp_path / f"{n}.jsonl", TEXTS[n::8]) for n in range(8)]
+    corpus[3].write_bytes(corpus[3].read_bytes() + b"{\n")
+    for name, options in {"whole": {}, "start": {"max_mb": 0.02, "family": "curriculum"}}.items():
+        call = {"corpus": corpus, "vocab_size": 500, "skip_bad": True, **options}
+        train(**call, out=tmp_path / "threads" / name)
+        train(**call, out=tmp_path / "cluster" / name, scheduler=cluster["file"])
+    assert contents(tmp_path / "cluster") == contents(tmp_path / "threads")
+    with pytest.raises(BundleError, match=f"^{corpus[3]} line .*: not one JSON value"):
+        train(corpus, vocab_size=500, out=tmp_path / "out", scheduler=cluster["file"])
 
 
 def test_a_folder_that_workers_do_not_share_is_refused(cluster, tmp_path):

@@ -51,13 +51,19 @@ def plain_merges(texts, earlier, count):
     return merges[len(earlier) :]
 
 
+def learn_stage(texts, earlier, count):
+    counter = learning.SPLITTING.counter()
+    counter.add(texts)
+    return learning.stage_learner(counter, earlier, count).merges()
+
+
 def recorded(bundle):
     return json.loads((bundle / "tokenbundle.json").read_bytes())["training"]
 
 
 def test_a_worked_example():
     # aa is in both pieces, twice over. Then ab, (aa)a and " (aa)" are level but for their ids.
-    assert learning.learn_stage(["aaab aaac"], [], 3) == [(97, 97), (257, 97), (32, 258)]
+    assert learn_stage(["aaab aaac"], [], 3) == [(97, 97), (257, 97), (32, 258)]
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -67,7 +73,7 @@ def test_stages_equal_a_plain_reference(seed):
         alphabet = rng.choice(["ab", "aaab ", "abc \n", "aé中🦉 \u3000\x1c", "a" * 300 + " b"])
         texts = ["".join(rng.choices(alphabet, k=rng.randint(0, 400))) for _ in range(rng.randint(1, 3))]
         count = rng.choice([1, 10, 40])
-        learned = learning.learn_stage(texts, earlier, count)
+        learned = learn_stage(texts, earlier, count)
         assert learned == plain_merges(texts, earlier, count)
         earlier += learned
 
@@ -77,16 +83,17 @@ def test_one_stage_equals_rustbpe_on_the_same_pieces():
     trainer = vocabularies.rustbpe.Tokenizer()
     trainer.train_from_iterator(pieces(text), 2256, pattern=r"[\s\S]+")
     tokens = [*vocabularies.BYTES, None]
-    for left, right in learning.learn_stage([text], [], 2000):
+    for left, right in learn_stage([text], [], 2000):
         tokens.append(tokens[left] + tokens[right])
     assert tokens[257:] == [bytes(token) for token, _ in trainer.get_mergeable_ranks()][256:]
 
 
 @pytest.mark.slow
 def test_nanochat_has_rustbpes_ranks_and_records_its_corpus(tmp_path, capsys):
-    corpus, out = write_corpus(tmp_path / "docs.parquet", vocabularies.DOCUMENTS), tmp_path / "bundle"
-    assert main(["train", str(corpus), "--vocab-size", "909", "--out", str(out)]) == 0
-    assert f"Verified {out} against tiktoken" in capsys.readouterr().out
+    corpus, out = write_corpus(tmp_path / "docs.parquet", vocabularies.DOCUMENTS), tmp_path / "bundles/909"
+    assert main(["train", str(corpus), "--vocab-size", "909,300", "--out", str(out.parent)]) == 0
+    printed = capsys.readouterr().out
+    assert all(f"Verified {out.parent / size} against tiktoken" in printed for size in ("300", "909"))
     vocabulary = read_rank_folder(out / "tokenizer")
     assert vocabulary.ranks == vocabularies.trained_ranks() and vocabulary.pattern == vocabularies.NANOCHAT_PATTERN
     assert vocabulary.control_ids == dict(zip(vocabularies.CONTROLS, range(900, 909), strict=True))

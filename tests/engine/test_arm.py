@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_each_pattern_gives_the_references_ids(tmp_path):
-    left_out = ("bindings", "counter", "learner", "trainer", "sentencepiece")
+    left_out = ("bindings", "counter", "learner", "sentencepiece")
     sources = [path for path in sorted(ROOT.glob("native/*.cpp")) if path.stem not in left_out]
     compiler = ["aarch64-linux-gnu-g++", "-std=c++20", "-O1", "-static", "-o", tmp_path / "driver"]
     subprocess.run([*compiler, Path(__file__).with_name("driver.cpp"), *sources], check=True)

@@ -25,6 +25,11 @@ def _add_reading(command: argparse.ArgumentParser, **field: Any) -> None:
     command.add_argument("--skip-bad", action="store_true", help="count and list bad lines, and do not stop at them")
 
 
+def sizes(text: str) -> list[int]:
+    """argparse names this function in its error."""
+    return [int(size) for size in text.split(",")]
+
+
 def add_commands(commands: Any) -> None:
     def add(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary)
@@ -32,7 +37,14 @@ def add_commands(commands: Any) -> None:
     train = add("train", "learn a vocabulary from a corpus, and write it as a verified bundle")
     train.set_defaults(describe=lambda report: map(printable, _trained(report)))
     train.add_argument("corpus", metavar="CORPUS", nargs="*", type=PlaceName, help=_CORPUS)
-    train.add_argument("--vocab-size", type=int, required=True, metavar="N", help="all ids, control tokens included")
+    train.add_argument(
+        "--vocab-size",
+        type=sizes,
+        action="extend",
+        required=True,
+        metavar="N[,N...]",
+        help="all ids, control tokens included; each of several sizes goes into BUNDLE/N",
+    )
     train.add_argument("--out", required=True, metavar="BUNDLE", help="a new folder")
     train.add_argument(
         "--family",
@@ -74,7 +86,8 @@ def add_commands(commands: Any) -> None:
     encode.add_argument("--shard-mb", type=float, default=64, metavar="MB", help="input for a shard (default: 64)")
     encode.add_argument("--layout", default="megatron", help="megatron, or llm.c for it and modded-nanogpt")
     encode.add_argument("--threads", type=int, default=0, metavar="N", help="default: one on each core")
-    encode.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler's address, or its .json file")
+    for command in (train, encode):
+        command.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler's address, or its .json file")
     _add_reading(encode)
     for command in (show, encode):
         command.add_argument(
@@ -116,14 +129,18 @@ def _chat_counts(report: Any) -> Iterator[str]:
 
 
 def _trained(report: Any) -> Iterator[str]:
+    learned = " and ".join(f"{bundle.vocab_size:,}" for bundle in report.bundles)
     yield (
-        f"Learned {report.vocab_size:,} ids ({report.family}) from {_size(report.text_bytes)} of text in "
+        f"Learned {learned} ids ({report.family}) from {_size(report.text_bytes)} of text in "
         f"{_count(report.files, 'file')}, in {report.seconds:.1f} s."
     )
-    yield from (f"  {stage.name}: ids {stage.first_id:,} to {stage.last_id:,}" for stage in report.stages)
+    for bundle in report.bundles:
+        yield from (f"  {stage.name}: ids {stage.first_id:,} to {stage.last_id:,}" for stage in bundle.stages)
     yield from _remarks(report)
-    lines = list(describe_verified(report.verified))
-    yield from lines[-1:] if report.ok else [*lines, "Nothing was written."]
+    if report.ok:
+        yield from (list(describe_verified(bundle.verified))[-1] for bundle in report.bundles)
+    else:
+        yield from [*describe_verified(report.verified), "Nothing was written."]
 
 
 def _encoded(report: Any) -> Iterator[str]:

@@ -4,6 +4,7 @@ A merge takes the most frequent pair, and of equal pairs the one with the lowest
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -57,10 +58,17 @@ class Splitting:
 
     splitter: str  # the engine's name for the pattern
     in_parts: bool = False  # Texts are first cut into the parts that the function of this name gives.
+    nfc: bool = False
 
     def counter(self) -> Any:
         """Any number of threads may `add` to it: a list of str, or the engine's `Documents`."""
         return _engine().PieceCounter(self.splitter, self.in_parts)
+
+    def normalised(self, texts: Any) -> Any:
+        """`Documents` become strings only if NFC may change one of them."""
+        if not self.nfc or not (isinstance(texts, list) or texts.doubtful(native.Sieve([]), True)):
+            return texts
+        return [unicodedata.normalize("NFC", text) for text in texts]
 
 
 @dataclass(frozen=True)
@@ -95,6 +103,14 @@ class Learner:
                 self._learner.merge()
                 merges.append(pair)
         return merges
+
+
+def tokens_with(tokens: Sequence[bytes], merges: Iterable[Pair]) -> list[bytes]:
+    """The tokens by id, and then those that the merges make."""
+    tokens = list(tokens)
+    for left, right in merges:
+        tokens.append(tokens[left] + tokens[right])
+    return tokens
 
 
 def pieces_in(texts: Iterable[str], vocabulary: ByteLevelVocabulary) -> CountedPieces:

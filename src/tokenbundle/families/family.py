@@ -1,17 +1,18 @@
 """A family is one record. Nothing outside this package knows a family by its name."""
 
-import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
+from ..engine.learning import Splitting
 from ..errors import BundleError
 from ..files import write_files
 from ..formats.reference import Reference
 from .options import Options
 
 Marker = Literal["bos", "eos"]
+ENGINE_LIBRARY = "tokenbundle"  # the library of a trainer that runs on the engine
 
 
 @dataclass(frozen=True)
@@ -46,24 +47,30 @@ class Stage:
     last_id: int
 
 
+class Corpus(Protocol):
+    """A stage's text. It can be read once, in either way."""
+
+    def texts(self) -> Iterator[str]: ...
+
+    def counted(self, splitting: Splitting) -> Any:
+        """The engine's counter, with all pieces in it."""
+
+
 @dataclass(frozen=True)
 class TrainingJob:
-    """What a trainer is to learn. One that takes no stages gets a single one."""
+    """One vocabulary that a trainer is to learn. A trainer that takes no stages gets a single one."""
 
     vocab_size: int  # without the `new_tokens`
-    stages: Sequence[tuple[Stage, Iterable[str]]]  # each with its texts, which can be read once
+    stages: Sequence[tuple[Stage, Corpus]]
+    folder: Path  # an empty one, for the family's own files
     unigram: bool = False
     options: Options = field(default_factory=Options)
     new_tokens: Sequence[str] = ()  # the control tokens that the options add to the family's own
 
     @property
-    def texts(self) -> Iterable[str]:
-        ((_, texts),) = self.stages
-        return texts
-
-    @property
-    def normal_texts(self) -> Iterable[str]:
-        return (unicodedata.normalize("NFC", text) for text in self.texts) if self.options.nfc else self.texts
+    def corpus(self) -> Corpus:
+        ((_, corpus),) = self.stages
+        return corpus
 
     def too_few(self, lacking: int) -> BundleError:
         most = self.vocab_size + len(self.new_tokens) - lacking
@@ -72,10 +79,9 @@ class TrainingJob:
 
 @dataclass(frozen=True)
 class Trainer:
-    library: str  # the package that does the learning
-    learn: Callable[
-        [TrainingJob, Path], Path
-    ]  # writes the family's own files into a folder, and gives the source to pack
+    library: Callable[[Options], str]  # the package that does the learning
+    # The jobs share their corpora and options, and rise in size. For each it gives the source to pack.
+    learn: Callable[[Sequence[TrainingJob]], list[Path]]
     control_tokens: Sequence[str]  # those that it always has
     takes_stages: bool = False
     takes_pattern: bool = False

@@ -27,7 +27,7 @@ class Runner(Protocol):
     def run(self, label: str, task: Task, shared: Any, items: Sequence[Any], sizes: Sequence[int]) -> list[Any]: ...
 
 
-def _progress(label: str, sizes: Sequence[int]) -> Any:
+def progress_bar(label: str, sizes: Sequence[int]) -> Any:
     return tqdm(desc=label, total=sum(sizes), unit="B", unit_scale=True, disable=None, leave=False)
 
 
@@ -56,7 +56,7 @@ class Threads:
                     last_wanted = min(last_wanted, index)
                 raise
 
-        with _progress(label, sizes) as progress, ThreadPoolExecutor(self._count) as pool:
+        with progress_bar(label, sizes) as progress, ThreadPoolExecutor(self._count) as pool:
             try:
                 return list(pool.map(run_item, range(len(items))))
             finally:
@@ -75,23 +75,28 @@ class Cluster:
         self._client, self._address = client, address
 
     def run(self, label: str, task: Task, shared: Any, items: Sequence[Any], sizes: Sequence[int]) -> list[Any]:
+        results = dict(self.as_finished(label, task, shared, items, sizes))
+        return [results[index] for index in range(len(items))]
+
+    def as_finished(
+        self, label: str, task: Task, shared: Any, items: Sequence[Any], sizes: Sequence[int]
+    ) -> Iterator[tuple[int, Any]]:
+        """Each item's index and result, for results that are too large to hold together."""
         distributed, client = optional_package("distributed", "cluster"), self._client
         if not items:
-            return []
+            return
         # Scattered data would die with its worker. The result of a task is made again.
         loaded = client.submit(pickle.loads, pickle.dumps(shared), pure=False)
         futures = [client.submit(_on_worker, task, loaded, item, pure=False) for item in items]
         indexes = {future.key: index for index, future in enumerate(futures)}
         finished = distributed.as_completed(futures, loop=client.loop)
         del futures  # A result that is still held is worked out again if its worker dies.
-        results: list[Any] = [None] * len(items)
-        with _progress(label, sizes) as progress:
+        with progress_bar(label, sizes) as progress:
             for future in finished:
                 index = indexes[future.key]
-                results[index] = self._result(future)
+                yield index, self._result(future)
                 future.release()
                 progress.update(sizes[index])
-        return results
 
     def _result(self, future: Any) -> Any:
         try:

@@ -1,6 +1,6 @@
 """Blocks of documents as the engine's `Documents`: a sequence of str that is held as UTF-8 in one buffer.
 
-Both functions need the engine. They give None for a block with anything unusual in it, which is then read in Python.
+The functions need the engine. They give None for a block with anything unusual in it, which is then read in Python.
 """
 
 from typing import Any
@@ -14,6 +14,12 @@ def packed_json_lines(block: bytes, field: str) -> Any:
     from .._engine import Documents
 
     return Documents.of_json_lines(block, field.encode(errors="surrogatepass"))
+
+
+def packed_text(block: bytes) -> Any:
+    from .._engine import Documents
+
+    return Documents.of_text(block)
 
 
 def packed_column(column: Any) -> Any:

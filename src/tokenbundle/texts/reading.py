@@ -26,7 +26,7 @@ from .csv_rows import csv_rows
 from .json_arrays import is_plain_json, json_records
 from .json_columns import record_decoder
 from .mislabels import mislabel
-from .packed import packed_column, packed_json_lines
+from .packed import packed_column, packed_json_lines, packed_text
 from .places import TABLE_FORMATS, CorpusFile, Places, explained, find_files
 from .records import BadRecord, cause_of, json_type, missing_field, remedy_for, some_names
 from .tables import arrow_rows, parquet_rows
@@ -308,8 +308,13 @@ class Reader:
                 self.reject(file, number, _too_long(), "cut it up")
                 number += 1
                 continue
+            block = block.removeprefix(codecs.BOM_UTF8) if number == 1 else block
+            if self._packed and self._in_parts and block and (packed := packed_text(block)) is not None:
+                yield Batch(file, packed, [number])
+                number += packed.line_count
+                continue
             faults = self.skipped_count
-            text = self._decoded(file, number, block.removeprefix(codecs.BOM_UTF8) if number == 1 else block)
+            text = self._decoded(file, number, block)
             if not self._in_parts:
                 if self.skipped_count > faults:
                     return

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import sentencepiece
@@ -13,13 +13,19 @@ from ...formats.basics import MAX_TOKEN_BYTES
 from ..family import Trainer, TrainingJob
 
 
-def _learn(job: TrainingJob, folder: Path) -> Path:
+def _learn(jobs: Sequence[TrainingJob]) -> list[Path]:
+    """The library keeps nothing from one size for the next, so the texts are held for them all."""
+    texts = jobs[0].corpus.texts() if len(jobs) == 1 else list(jobs[0].corpus.texts())
+    return [_learn_one(job, texts) for job in jobs]
+
+
+def _learn_one(job: TrainingJob, texts: Iterable[str]) -> Path:
     """A lossless model: no normalisation, spaces kept, and bytes for what it does not know."""
     failures: list[BaseException] = []
 
     def sentences() -> Iterator[str]:
         try:
-            yield from (line for part in in_parts(job.texts) for line in part.split("\n") if line)
+            yield from (line for part in in_parts(texts) for line in part.split("\n") if line)
         except (BundleError, KeyboardInterrupt) as error:  # The library would turn it into an error of its own.
             failures.append(error)
             raise
@@ -43,8 +49,8 @@ def _learn(job: TrainingJob, folder: Path) -> Path:
             raise BundleError(_refusal(str(error), len(job.new_tokens))) from error
     if failures:
         raise failures[0]
-    (folder / "tokenizer.model").write_bytes(model.getvalue())
-    return folder / "tokenizer.model"
+    (job.folder / "tokenizer.model").write_bytes(model.getvalue())
+    return job.folder / "tokenizer.model"
 
 
 def _refusal(message: str, new_tokens: int) -> str:
@@ -55,4 +61,4 @@ def _refusal(message: str, new_tokens: int) -> str:
     return f"sentencepiece cannot train on this corpus: {message.strip()}"
 
 
-TRAINER = Trainer("sentencepiece", _learn, ("<unk>", "<s>", "</s>"), takes_unigram=True)
+TRAINER = Trainer(lambda _: "sentencepiece", _learn, ("<unk>", "<s>", "</s>"), takes_unigram=True)
