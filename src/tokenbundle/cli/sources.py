@@ -4,7 +4,7 @@ import argparse
 
 SOURCE = (
     "a folder that transformers saved, a tokenizer.json, a rank file, a Tekken, minbpe or SentencePiece file, a "
-    "tokenizer.pkl or nanochat directory, a bundle, hf://owner/name, or the word dendro or character"
+    "tokenizer.pkl or nanochat directory, a plain table, a bundle, hf://owner/name, or the word dendro or character"
 )
 
 
@@ -13,8 +13,11 @@ def add_options(command: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--pattern",
         metavar="NAME|REGEX",
-        help="how a rank file's text is split: gpt2, nanochat, cl100k, llama3, qwen, o200k, tekken, kimi",
+        help="how a rank file's text is split: gpt2, nanochat, cl100k, llama3, qwen, o200k, tekken, kimi; "
+        "or the regex whose matches are a table's tokens",
     )
+    group.add_argument("--split", metavar="RULE", help="how a table's text is cut: characters, bytes, words, longest")
+    group.add_argument("--unk", metavar="TOKEN", help="a table's token for unknown text, which is otherwise an error")
     group.add_argument("--nfc", action="store_true", help="ranks: bring text to NFC before it is split")
     group.add_argument(
         "--special", action="append", metavar="TOKEN[=ID]", help="a control token; with no id, the next after the table"

@@ -11,7 +11,7 @@ from ..files import read_json, write_json
 from ..formats import settings
 from ..formats.saved import VOCABULARY_FILES
 from .family import Family
-from .finding import built_in_family, bundle_family, family_of, read_source
+from .finding import built_in_family, bundle_family, family_of, file_family, read_source
 
 
 def input_files(source: str | os.PathLike[str]) -> tuple[Path, list[str]] | None:
@@ -19,8 +19,8 @@ def input_files(source: str | os.PathLike[str]) -> tuple[Path, list[str]] | None
     if built_in_family(source):
         return None
     path = Path(source).expanduser()
-    family = family_of(path)
-    if not path.is_dir() and not family.reads_neighbours:
+    family = family_of(path) if path.is_dir() else file_family(path)
+    if not family or not (path.is_dir() or family.reads_neighbours):
         return None
     folder = path if path.is_dir() else path.parent
     names = [*vocabulary_files(folder, family), *settings.file_names(folder), *VOCABULARY_FILES, CONFIG, MANIFEST]

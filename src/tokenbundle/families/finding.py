@@ -12,23 +12,23 @@ from ..bundle.names import STOCK_FILE, TEMPLATE, TOKENIZER_CONFIG
 from ..engine.vocabularies import EngineChoiceError, forced_path
 from ..errors import BundleError
 from ..files import sha256
-from ..formats import bpe_files, settings, tekken_folder, tokenizer_json
+from ..formats import bpe_files, settings, table_files, tekken_folder, tokenizer_json
 from ..formats.basics import Added
 from ..formats.reference import Reference, frame_of
-from . import bpe, character, curriculum, dendro, nanochat, spiece, stock
+from . import bpe, character, curriculum, dendro, nanochat, spiece, stock, table
 from .chats.template_tags import add_tags
 from .family import Family, Source
 from .markers import with_options
 from .options import Options
 
 # The first that fits a folder takes it.
-FAMILIES = [each.FAMILY for each in (nanochat, dendro, character, curriculum, spiece, bpe, stock)]
+FAMILIES = [each.FAMILY for each in (nanochat, dendro, character, curriculum, spiece, table, bpe, stock)]
 NO_OPTIONS = Options()
 _ONLY_WEIGHTS = (
     "a checkpoint has no tokenizer; give the nanochat directory, which holds tokenizer/tokenizer.pkl, "
     "and choose with --stage, --tag and --step."
 )
-_KINDS = "a tokenizer.json, a rank file, a SentencePiece model, a tokenizer.pkl, or vocab.json with merges.txt"
+_KINDS = "a tokenizer.json, a rank file, a SentencePiece model, a tokenizer.pkl, a table, or vocab.json with merges.txt"
 
 
 def bundle_family(folder: Path) -> Family | None:
@@ -51,16 +51,16 @@ def _latest_inside(folder: Path, is_wanted: Callable[[Path], object]) -> Path | 
     return next(filter(is_wanted, inner), None)
 
 
-def _file_family(file: Path) -> Family | None:
+def file_family(file: Path) -> Family | None:
     """The content decides before the name, except for a file that goes with its neighbours, as `merges.txt` does."""
     families = [family for family in FAMILIES if family.owns(file)]
     for family in families:
         if family.reads_neighbours and all((file.parent / name).is_file() for name in family.files):
             return family
-    return bpe.FAMILY if bpe.FAMILY in families else next(iter(families), None)
+    return next((family for family in (table.FAMILY, bpe.FAMILY, *families) if family in families), None)
 
 
-def family_of(path: Path) -> Family:
+def family_of(path: Path, options: Options = NO_OPTIONS) -> Family:
     if path.is_dir():
         if family := _folder_family(path):
             return family
@@ -86,8 +86,10 @@ def family_of(path: Path) -> Family:
         raise BundleError(
             "no such file or folder", "give a path, hf://owner/name, 'dendro' or 'character'.", place=path
         )
-    if family := _file_family(path):
+    if family := file_family(path):
         return family
+    if (options.split or options.pattern) and table_files.likely_form(path):
+        return table.FAMILY
     if path.match("model_*.pt"):
         raise BundleError(_ONLY_WEIGHTS, place=path)
     if path.is_file() and not path.stat().st_size:
@@ -146,10 +148,12 @@ def _has_users_template(folder: Path | None) -> bool:
 
 def _read(source: str | os.PathLike[str], options: Options) -> Source:
     if (family := built_in_family(source)) and family.built_in:
+        table.refuse_rule_for(family, options, source)
         return family.built_in()
     path = Path(source).expanduser()
     try:
-        family = family_of(path)
+        family = family_of(path, options)
+        table.refuse_rule_for(family, options, source)
         settings.check_markers(path)
         found: Source = family.read(path, options)
         if forced_path():
@@ -217,7 +221,8 @@ def read_reference(
     if both != options:
         with suppress(BundleError):  # If they do not fit this source, the comparison shows where it differs.
             return read_source(source, both).reference
-    return with_options(_read(source, dataclasses.replace(options, pattern=both.pattern)), options, source).reference
+    with_rule = dataclasses.replace(options, pattern=both.pattern, split=both.split, unk=both.unk)
+    return with_options(_read(source, with_rule), options, source).reference
 
 
 def _stock_file(path: Path) -> Path | None:

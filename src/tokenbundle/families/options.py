@@ -14,6 +14,7 @@ from ..errors import BundleError
 from ..files import read_bounded
 from ..formats.basics import MAX_IDS, MAX_TOKEN_BYTES
 from ..formats.patterns import pattern_of
+from ..formats.tables import CHOICE, SPLITS
 from ..formats.template_file import read_template
 
 Special = tuple[str, int | None]  # a control token, and its id if one is given
@@ -22,6 +23,8 @@ _WITH_ID = re.compile(r"(.+)=([0-9]{1,18})", re.DOTALL)
 
 class TokenKeywords(TypedDict, total=False):
     pattern: str | None
+    split: str | None
+    unk: str | None
     nfc: bool
     special: str | Iterable[str] | Mapping[str, int | None] | None
     special_tokens: str | os.PathLike[str] | None
@@ -43,6 +46,8 @@ class Keywords(TokenKeywords, total=False):
 @dataclass(frozen=True)
 class Options:
     pattern: str | None = None  # a name or a regex
+    split: str | None = None  # These two are for a plain table.
+    unk: str | None = None
     nfc: bool = False
     special: Mapping[str, int | None] = field(default_factory=dict)
     bos: str | None = None
@@ -70,6 +75,8 @@ class Options:
         options = Options(special=_checked(tokens, "--special", special), **given)
         if options.pattern is not None:
             pattern_of(options.pattern)
+        if options.split is not None and (options.split not in SPLITS or options.pattern is not None):
+            raise BundleError(f"--split {options.split!r}: a table has one rule", f"pass either {CHOICE}.")
         return options
 
     @staticmethod
