@@ -107,6 +107,8 @@ def test_a_file_of_control_tokens(name, text, ranks, tmp_path):
     [
         (b"<a>\n<b> 901\n", "line 2: .* not plainly one token"),
         (b"<a>,900\n", "line 1: .* not plainly one token"),
+        (b"```text\n<a>\n```\n", "line 1: .* is Markdown"),
+        (b"<a>\n`<b>`\n", "line 2: .* is Markdown"),
         (b"\n", "lists no token"),
         ("<a>".encode("utf-16"), "not UTF-8"),
         (b'{"<a>": 900, "<a>": 901}', "given twice"),

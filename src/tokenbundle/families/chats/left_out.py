@@ -109,9 +109,10 @@ def _names(chat: dict[str, Any], path: Path) -> list[str]:
 
 def _refusal(chat: dict[str, Any], texts: Mapping[Path, str], missing: Collection[Path], path: Path) -> BadRecord:
     """It names the outermost field of which nothing is written, or else the innermost."""
-    depth, names = 3 if path[0] == "messages" else 1, _names(chat, path)
-    is_whole = all(other in missing for other in texts if other[:depth] == path[:depth])
-    name = names[0] if is_whole else names[-1]
+    names, start = _names(chat, path), 2 if path[0] == "messages" else 0
+    depths = [at + 1 for at, key in enumerate(path) if at >= start and isinstance(key, str)]
+    written = {other[:depth] for other in texts if other not in missing for depth in depths}
+    name = next((name for name, depth in zip(names, depths, strict=True) if path[:depth] not in written), names[-1])
     where = "" if name == names[0] else f" in {names[0]!r}"
     if path[0] == "messages":
         where += f" of message {path[1]}, whose role is {chat['messages'][path[1]]['role'][:40]!r}"
