@@ -55,7 +55,7 @@ class Child:
 
     @property
     def pipes(self) -> tuple[IO[bytes], IO[bytes]]:
-        """To it, and from it."""
+        """The pipe to the script, and the pipe from it."""
         assert self.process.stdin and self.process.stdout
         return self.process.stdin, self.process.stdout
 
@@ -63,7 +63,7 @@ class Child:
         kill_group(self.process.pid)
 
     def failure(self) -> BundleError:
-        """For a process that has closed its output."""
+        """The error to raise once the process has closed its output."""
         try:
             status = self.process.wait(_SECONDS_TO_END)
         except subprocess.TimeoutExpired:
@@ -75,7 +75,7 @@ class Fork:
     """A copy of a child that waits to be copied. It starts with all that the child has imported.
 
     The child gets four descriptors over the socket that is its input: the copy's input, output and error output, and a
-    socket. On that it reports the copy's exit status, and it kills the copy when that is shut.
+    socket. The child reports the copy's exit status on that socket, and kills the copy when the socket is shut down.
     """
 
     def __init__(self, parent: Child, line: socket.socket) -> None:
@@ -117,7 +117,8 @@ def _failure(python: str, status: int | None, log: bytes) -> BundleError:
     lines = [line for line in log.decode("utf-8", "replace").splitlines() if line.strip()]
     lines = [line for line in lines if "RUST_BACKTRACE" not in line]
     if status >= 0:
-        return BundleError(f"{start} ended with status {status}: {reason(lines[-1]) if lines else 'no message'}.")
+        said = reason(lines[-1]) if lines else "no message"
+        return BundleError(f"{start} ended with status {status}: {said}", "mend that and run it again.")
     if status == -signal.SIGKILL:
         return BundleError(f"{start} was killed, as happens when memory runs out", "free some and run it again.")
     last_words = f", after: {reason(lines[-1])}" if lines else ""

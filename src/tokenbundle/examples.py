@@ -31,12 +31,7 @@ class TrainingExample:
     target_ids: tuple[int, ...]
 
     def record(self) -> dict[str, Any]:
-        return {
-            "id": self.id,
-            "group_id": self.group_id,
-            "input_ids": list(self.input_ids),
-            "target_ids": list(self.target_ids),
-        }
+        return vars(self) | {"input_ids": list(self.input_ids), "target_ids": list(self.target_ids)}
 
 
 @functools.cache
@@ -47,7 +42,7 @@ def _characters() -> Any:
 
 
 def _role_id(tokenizer: Any, role: str) -> int | None:
-    """From a transformers class, or from the Megatron-style one, which has other names and -1 for none."""
+    """A marker's id. The Megatron-style class has other attribute names, and -1 for a marker that it lacks."""
     found = getattr(tokenizer, f"{role}_token_id", getattr(tokenizer, f"{role}_id", None))
     return None if found is None or found < 0 else found
 

@@ -26,6 +26,14 @@ def read_bounded(path: Path) -> bytes:
         raise BundleError(f"{error.strerror}", "check the path.", place=path) from error
 
 
+def decoded(data: bytes, place: object) -> str:
+    """A file's text, with any BOM still in it."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        raise BundleError(f"byte {error.start} is not UTF-8", "save the file as UTF-8.", place=place) from error
+
+
 def read_json(path: Path) -> dict[str, Any]:
     """The JSON object in a file."""
     try:

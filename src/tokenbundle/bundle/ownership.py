@@ -72,7 +72,7 @@ class Owners:
 
 
 def plan_files(owners: Owners, hashes: Mapping[str, str], *, replaceable: Collection[str] = ()) -> Plan:
-    """Puts files with these hashes in place. Of the user's files, only those in `replaceable` may give way."""
+    """Puts files with these hashes in place. A user's file is replaced only if it is in `replaceable`."""
     place, written, replaced = owners.place, {}, []
     for name, digest in hashes.items():
         if (found := place.sha256(name)) == digest:
@@ -80,13 +80,13 @@ def plan_files(owners: Owners, hashes: Mapping[str, str], *, replaceable: Collec
         if obstacle := place.obstacle(name):
             raise BundleError(f"{obstacle}", "move it, or choose another place.")
         if found and name not in replaceable and not owners.is_ours(name):
-            raise BundleError(_clash(place, name))
+            raise _clash(place, name)
         written[name] = digest
         replaced += [name] if found else []
     return Plan(written, tuple(replaced))
 
 
-def _clash(place: Destination, name: str) -> str:
+def _clash(place: Destination, name: str) -> BundleError:
     manifest, cause = place.manifest, "pack did not write this file"
     if manifest and name in manifest.files:
         if place.sha256(name) != manifest.files[name]:
@@ -95,14 +95,15 @@ def _clash(place: Destination, name: str) -> str:
             cause = f"this older {MANIFEST} does not say whether the file is yours"
         else:
             cause = "this file is yours"
-    return f"{place.place_of(name)}: {cause}, and it would be replaced; name another folder, or move the file."
+    remedy = "name another folder, or move the file."
+    return BundleError(f"{cause}, and it would be replaced", remedy, place=place.place_of(name))
 
 
 def plan_bundle(owners: Owners, offer: Manifest, card: str, rules: Rules) -> BundlePlan:
     """Puts a bundle in the place of any earlier one. `card` is the hash of the bundle's README."""
     place, earlier = owners.place, owners.place.manifest
     hashes = {**offer.files, README: card}
-    # A card, and the config.json of a bundle with no model, give way to whatever the user has under that name.
+    # Our card, and our config.json for a bundle with no model, are not written if the user has a file of that name.
     giving_way = [] if README in rules.replaceable else [README]
     giving_way += [CONFIG] if CONFIG in (offer.generated or ()) and not has_model(hashes) else []
     kept = {*rules.kept, *(name for name in giving_way if owners.is_theirs(name) or place.obstacle(name))}
@@ -132,7 +133,7 @@ def plan_bundle(owners: Owners, offer: Manifest, card: str, rules: Rules) -> Bun
 
 
 def with_manifest(plan: BundlePlan, place: Destination, digest: str) -> BundlePlan:
-    """Adds the manifest's own file, as the last to be written. One that can be read as a manifest is ours."""
+    """Adds the manifest's own file, as the last to be written. A valid manifest that is there counts as ours."""
     own = plan_files(Owners(place), {MANIFEST: digest}, replaceable=[MANIFEST] if place.manifest else ())
     files = plan.files
     both = Plan({**files.written, **own.written}, files.replaced + own.replaced, files.removed)

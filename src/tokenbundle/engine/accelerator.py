@@ -1,4 +1,4 @@
-"""What a tokenizer holds when the package is installed. It takes over the common calls, and leaves all others."""
+"""Runs a tokenizer's common calls on the engine when the package is installed. The class handles all other calls."""
 
 import copy
 import functools
@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from .encodings import Shape
 from .fast_path import OPTIONS, PLAIN_OPTIONS, FastPath, splits_special_tokens
 from .results import LazyBatch, strategies
-from .vocabularies import Vocabulary, forced_path, native, vocabulary_of
+from .vocabularies import Kind, Vocabulary, forced_path, kind_of, native, vocabulary_of
 
-# A subclass with one of these may give other ids than the engine would.
+# A subclass that overrides one of these methods may give other ids than the engine would.
 _HOOKS = {"_encode_plus", "_batch_encode_plus", "_tokenize", "tokenize", "prepare_for_tokenization", "encode_part"}
 _STOCK_HOOKS = {"__call__", "encode", "_switch_to_input_mode"}
 _PATH = "fast path"  # its key in the tokenizer's cache, which `add_tokens` empties
@@ -35,6 +35,12 @@ def _is_known(tokenizer_class: type) -> bool:
 
 def _state(stage: Any) -> bytes | None:
     return None if stage is None else stage.__getstate__()
+
+
+def _next_id(backend: Any) -> int:
+    """The id that the next added token will get. The whole vocabulary is slow to read, and needed only with gaps."""
+    found = max([backend.get_vocab_size(False) - 1, *backend.get_added_tokens_decoder()]) + 1
+    return found if backend.id_to_token(found) is None else max(backend.get_vocab().values()) + 1
 
 
 class _CachedPath(NamedTuple):
@@ -76,7 +82,7 @@ class Accelerator:
                 vocabulary_of(tokenizer, self._forced) if _is_known(tokenizer.__class__) else None,
             )
         path = FastPath(tokenizer, self._vocabulary[1]) if self._vocabulary[1] else None
-        next_id = max(tokenizer.get_vocab().values()) + 1 if backend else 0
+        next_id = _next_id(backend) if backend else 0
         tokenizer.derived[_PATH] = _CachedPath(vocabulary, markers, next_id, path)
         return path
 
@@ -129,7 +135,8 @@ class Accelerator:
         return rows.lists(*path.markers(adds_markers))
 
     def decode(self, tokenizer: Any, ids: object, skip_special_tokens: bool) -> str | None:
-        if not native or self._forced == "portable" or type(ids) is not list or hasattr(tokenizer, "sp_model"):
+        has_engine = native and self._forced != "portable"
+        if not has_engine or type(ids) is not list or kind_of(tokenizer.__class__) is Kind.SENTENCEPIECE:
             return None
         if tokenizer.is_fast and type(tokenizer.backend_tokenizer.decoder).__name__ != "ByteLevel":
             return None
@@ -147,7 +154,7 @@ def _argument_names() -> list[str]:
 
 
 def _with_encodings(tokenizer: Any, path: FastPath, stock: Callable[..., Any], options: dict[str, Any]) -> Any:
-    """Any call of one of our Python classes, with the offsets and word ids that transformers gives only fast ones."""
+    """Calls one of our Python classes, and adds the offsets and word ids that only fast classes usually have."""
     wants_offsets = options.pop("return_offsets_mapping", False)
     result, text, pair = stock(**options), options.get("text"), options.get("text_pair")
     if text is None:

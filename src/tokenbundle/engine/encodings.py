@@ -9,8 +9,9 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tokenizers import Encoding, Tokenizer, decoders, models
+from tokenizers import Encoding, Tokenizer, decoders
 
+from ..formats.reference import marker_layout
 from .results import encoding_of
 
 
@@ -37,11 +38,7 @@ class BackendCopy:
         self._parts = backend.model, backend.normalizer, backend.pre_tokenizer, backend.post_processor
         self._prepare, self._mend = tokenizer.prepare_text, tokenizer.mend_text
         self.tokens_to_find = dict(sorted(backend.get_added_tokens_decoder().items()))
-        probe = Tokenizer(models.WordLevel({"$A": 0}, "$A"))
-        probe.post_processor = backend.post_processor
-        found = probe.encode("$A")
-        columns = zip(found.ids, found.special_tokens_mask, found.type_ids, strict=True)
-        self.layout = [(i if is_marker else "$A", type_id) for i, is_marker, type_id in columns]
+        self.layout = marker_layout(backend, pair=False)
         trims = backend.post_processor is not None and b'"trim_offsets":true' in backend.post_processor.__getstate__()
         self.has_plain_offsets = not trims and isinstance(backend.decoder, decoders.ByteLevel)
 
@@ -78,7 +75,7 @@ class ClassCopy:
         self.tokens_to_find, self.layout = tokenizer.tokens_to_find(), tokenizer.marker_layout(False)
 
     def _tokens(self, side: Any, sequence: int, as_text: bool) -> list[_Token]:
-        """A side is a text or a list of words. In a text, a word is a run of other characters with the space before."""
+        """`side` is a text or a list of words. In a text, a word is a run of non-space with the spaces before it."""
         tokens = []
         for number, text in enumerate([side] if isinstance(side, str) else side):
             text = self._tokenizer.cut(text, as_text)

@@ -4,16 +4,13 @@ import codecs
 from collections.abc import Sequence
 from typing import Any
 
+from .vocabularies import Kind, kind_of
 
-def _checked(ids: Any) -> list[int]:
-    ids = ids.tolist() if hasattr(ids, "tolist") else ids
-    values = [
-        each.tolist() if hasattr(each, "tolist") else each for each in (ids if hasattr(ids, "__iter__") else [ids])
-    ]
-    for position, value in enumerate(values):
-        if type(value) is not int or value < 0:
-            raise ValueError(f"{value!r} at position {position} is not an id of this vocabulary.")
-    return values
+
+def _checked(ids: object) -> list[int]:
+    from ..remote.bundle_base import checked_ids  # That module imports this one, through the hook.
+
+    return checked_ids(ids)
 
 
 class ByteStream:
@@ -59,8 +56,8 @@ class SentencePieceStream:
     def _text(self, ids: list[int]) -> str:
         decode = self._tokenizer.decode
         text = decode(self._context + ids)[len(decode(self._context)) :]
-        # Behind an added token the library starts afresh. Once a run has given text, any plain piece is context
-        # enough. Until then the run is spaces, and its last two pieces will do.
+        # Decoding starts afresh behind an added token. If the ids since then have given text, any plain piece serves
+        # as the next context. If not, they are all spaces, and the last two of them serve.
         ids = self._context + ids
         start = max((at for at, i in enumerate(ids) if i in self._added), default=0)
         opener = ids[start : start + 1] if ids and ids[start] in self._added else []
@@ -71,7 +68,7 @@ class SentencePieceStream:
 
 
 def stream_decoder(tokenizer: Any, skip_special_tokens: bool) -> ByteStream | SentencePieceStream:
-    if hasattr(tokenizer, "sp_model") and not tokenizer.is_fast:
+    if kind_of(tokenizer.__class__) is Kind.SENTENCEPIECE:
         return SentencePieceStream(tokenizer, skip_special_tokens)
     drops_first_space = getattr(tokenizer, "drops_first_space", False)
     return ByteStream(tokenizer.token_data(skip_special_tokens), drops_first_space=drops_first_space)

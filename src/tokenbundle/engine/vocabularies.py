@@ -3,7 +3,8 @@
 import os
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from enum import Enum
+from functools import cache, cached_property
 from itertools import chain
 from operator import add
 from typing import Any
@@ -42,7 +43,7 @@ def forced_path() -> str:
 
 
 class Vocabulary:
-    """Ordinary text to ids. `encoder` has the interface of the engine's `Encoder`, and raises `UnicodeError` too."""
+    """Ordinary text to ids. `encoder` has the interface of the engine's `Encoder`."""
 
     is_native = True
     normal_form: str | None = None
@@ -128,7 +129,7 @@ class ByteLevelVocabulary(Vocabulary):
 
 
 def _digit_pattern() -> str:
-    """The library's regexes know Unicode 16, but its `Digits` that of its compiler, which may have 13 more."""
+    """The library's regexes follow Unicode 16. Its `Digits` follows its compiler, which may know 13 more digits."""
     from tokenizers.pre_tokenizers import Digits
 
     knows_17 = len(Digits(individual_digits=True).pre_tokenize_str("\U00011de0" * 2)) == 2
@@ -136,7 +137,7 @@ def _digit_pattern() -> str:
 
 
 def _splitter_name(steps: Sequence[Mapping[str, Any]]) -> str | None:
-    """The engine's name for the splitting, leaving a prefix space aside."""
+    """The engine's name for this pre-tokenizer, or None if it has none. A prefix space is handled elsewhere."""
     *splits, last = steps
     if last["type"] != "ByteLevel" or (splits and last["add_prefix_space"]):
         return None
@@ -170,10 +171,26 @@ def of_backend(backend: Any, prepare: Callable[[str], str]) -> ByteLevelVocabula
     return ByteLevelVocabulary(backend, prepare, name, forms[0] if forms else None, steps[-1]["add_prefix_space"])
 
 
+class Kind(Enum):
+    """How a tokenizer works out its ids. Each value is the name of a base class, which published bundles keep."""
+
+    SENTENCEPIECE = "SPieceHFTokenizer"
+    ORDERED_MERGES = "CurriculumTokenizer"
+    RANKS = "TiktokenTokenizer"
+    OUR_BACKEND = "FastBundleTokenizer"
+    OTHER = "object"
+
+
+@cache
+def kind_of(tokenizer_class: type) -> Kind:
+    names = {each.__name__ for each in tokenizer_class.__mro__}
+    return next(kind for kind in Kind if kind.value in names)
+
+
 def vocabulary_of(tokenizer: Any, forced: str) -> Vocabulary | None:
     """None if the class itself is the fastest way to its ids."""
-    has_engine = native is not None and forced != "portable"
-    if hasattr(tokenizer, "sp_model") and not tokenizer.is_fast:
+    has_engine, kind = native is not None and forced != "portable", kind_of(tokenizer.__class__)
+    if kind is Kind.SENTENCEPIECE:
         model = tokenizer.sp_model
         found = native.sentencepiece_encoder(model.serialized_model_proto()) if has_engine else None
         encoder = found or PortableEncoder(model.encode, releases_gil=True)
@@ -181,13 +198,13 @@ def vocabulary_of(tokenizer: Any, forced: str) -> Vocabulary | None:
     backend = tokenizer.backend_tokenizer if tokenizer.is_fast else None
     if has_engine and backend and (vocabulary := of_backend(backend, tokenizer.prepare_text)):
         return vocabulary
-    if has_engine and hasattr(tokenizer, "merges") and not tokenizer.is_fast:
+    if has_engine and kind is Kind.ORDERED_MERGES:
         merges = np.array(tokenizer.merges, np.uint32).reshape(-1, 3)
         return Vocabulary(native.Encoder(tokenizer.tokens, merges, "order", "curriculum"))
-    is_ranks = hasattr(tokenizer, "ranks")
-    if forced == "native" and (is_ranks or hasattr(tokenizer, "control_ids") and tokenizer.is_fast):
-        raise EngineChoiceError(f"{ENGINE_VARIABLE} is 'native', but the engine does not know this split pattern.")
-    if tokenizer.is_fast:
+    if forced == "native" and kind in (Kind.RANKS, Kind.OUR_BACKEND):
+        cause = f"{ENGINE_VARIABLE} is 'native', but the engine does not know this split pattern"
+        raise EngineChoiceError(cause, "unset the variable.")
+    if backend:
         return None
-    encoder = PortableEncoder(tokenizer.encode_whole, releases_gil=is_ranks)
-    return Vocabulary(encoder, is_native=False, separates_parts=not is_ranks)
+    encoder = PortableEncoder(tokenizer.encode_whole, releases_gil=kind is Kind.RANKS)
+    return Vocabulary(encoder, is_native=False, separates_parts=kind is not Kind.RANKS)

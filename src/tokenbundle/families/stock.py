@@ -117,7 +117,7 @@ def _with_template(files: dict[str, bytes], template: str | None) -> dict[str, b
     """Puts the template that was asked for, or else the folder's only one, into its own file and into the config."""
     others = {name: data for name, data in files.items() if not name.endswith(".jinja")}
     if template is None and files.keys() - others.keys() == {TEMPLATE}:
-        template = template_text(files[TEMPLATE])
+        template = template_text(files[TEMPLATE], TEMPLATE)
     config = json.loads(files[TOKENIZER_CONFIG])
     if template is None:
         return files

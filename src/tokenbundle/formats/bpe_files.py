@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from ..files import decoded
 from .basics import MAX_IDS, MAX_TOKEN_BYTES, spell
 from .patterns import BYTES_ONLY, MAX_PATTERN_CHARS, check_pattern, library_pattern, pre_tokenizer_of
 from .ranks import RankVocabulary, checked_ranks
@@ -28,7 +29,7 @@ TEKKEN_ROLES = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "
 
 
 def form_of(path: Path) -> Form | None:
-    """JSON is Tekken or a `tokenizer.json`."""
+    """The form "json" stands for both a Tekken file and a `tokenizer.json`."""
     if not path.is_file():
         return None
     with path.open("rb") as file:
@@ -91,7 +92,7 @@ def parse_tekken(content: dict[str, Any], path: Path) -> RankVocabulary:
 
 
 def tekken_ranks(content: dict[str, Any]) -> dict[bytes, int]:
-    """For the reference: the same, as mistral-common builds it for tiktoken, from a file that has been accepted."""
+    """The ranks for the reference, built as mistral-common builds them. `parse_tekken` has checked the file."""
     size, first = content["config"]["default_vocab_size"], content["config"]["default_num_special_tokens"]
     return {base64.b64decode(entry["token_bytes"]): entry["rank"] + first for entry in content["vocab"][: size - first]}
 
@@ -103,10 +104,7 @@ class Minbpe(NamedTuple):
 
 
 def parse_minbpe(data: bytes, path: Path) -> Minbpe:
-    try:
-        lines = re.split("\r\n|\r|\n", data.decode("utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path}: byte {error.start} is not UTF-8; save the file as UTF-8.") from error
+    lines = re.split("\r\n|\r|\n", decoded(data, path).removeprefix("\ufeff"))
     rows = [(number, line.rstrip()) for number, line in enumerate(lines, 1) if line.strip()]
     if len(rows) < 2 or rows[0][1].strip() != "minbpe v1":
         raise ValueError(f"{path} line 1: not a whole file of the version `minbpe v1`; {_COPY_AGAIN}")

@@ -16,12 +16,11 @@ Description = dict[str, Any]
 
 
 def is_byte_level(description: Description) -> bool:
-    steps = steps_of(description["pre_tokenizer"]) if description.get("pre_tokenizer") else []
-    return [step["type"] for step in steps].count("ByteLevel") == 1
+    return [step["type"] for step in steps_of(description.get("pre_tokenizer"))].count("ByteLevel") == 1
 
 
 def has_prefix_space(pre_tokenizer: Mapping[str, Any] | None) -> bool:
-    return pre_tokenizer is not None and any(step.get("add_prefix_space") for step in steps_of(pre_tokenizer))
+    return any(step.get("add_prefix_space") for step in steps_of(pre_tokenizer))
 
 
 def is_plain_gpt2(description: Description) -> bool:
@@ -42,7 +41,7 @@ def missing_bytes_note(library: Tokenizer) -> Iterator[str]:
 
 
 def pairs_of(description: Description) -> list[tuple[str, ...]]:
-    """Of a repeated pair the library takes the last."""
+    """The merges in order. If a pair is listed twice, the library uses the later one."""
     pairs = [tuple(pair.split(" ") if isinstance(pair, str) else pair) for pair in description["model"]["merges"]]
     return list(dict.fromkeys(reversed(pairs)))[::-1]
 

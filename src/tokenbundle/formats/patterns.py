@@ -1,4 +1,4 @@
-"""Split patterns: those that have names, trying any other, and restating one for the `tokenizers` library."""
+"""The split patterns that have names, a check for any other, and their translation for the `tokenizers` library."""
 
 import re
 from collections.abc import Mapping
@@ -81,10 +81,11 @@ def pre_tokenizer_of(pattern: str) -> dict[str, Any]:
     return {"type": "Sequence", "pretokenizers": [split, BYTES_ONLY]}
 
 
-def steps_of(pre_tokenizer: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    if pre_tokenizer["type"] != "Sequence":
-        return [pre_tokenizer]
-    return [step for inner in pre_tokenizer["pretokenizers"] for step in steps_of(inner)]
+def steps_of(stage: Mapping[str, Any] | None, key: str = "pretokenizers") -> list[Any]:
+    """A stage of a `tokenizer.json` as a flat list. `key` is the name under which its sequences list their steps."""
+    if stage and stage["type"] == "Sequence":
+        return [step for inner in stage[key] for step in steps_of(inner, key)]
+    return [stage] if stage else []
 
 
 def patterns_of(pre_tokenizer: Mapping[str, Any]) -> list[str] | None:

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from .basics import MAX_IDS, Added, spell
 from .patterns import BYTES_ONLY, library_pattern, pre_tokenizer_of
 from .ranks import RankVocabulary
+from .tokenizer_json import with_added_tokens
 
 _SHORT_BYTES = 32
 _NO_RANK = MAX_IDS
 
 
-def _last_merge(token: bytes, ranks: Mapping[bytes, int]) -> tuple[bytes, bytes] | None:
+def last_merge(token: bytes, ranks: Mapping[bytes, int]) -> tuple[bytes, bytes] | None:
     """Merges the token's bytes as tiktoken would, until two parts are left. None if merging stops before that."""
     if len(token) > _SHORT_BYTES:
         return _last_merge_of_long(token, ranks)
@@ -59,25 +60,21 @@ def _last_merge_of_long(token: bytes, ranks: Mapping[bytes, int]) -> tuple[bytes
 def tokenizer_json_of(
     vocabulary: RankVocabulary, normal_form: str | None = None, tokens: Mapping[int, Added] | None = None
 ) -> str | None:
-    """None if `tokenizers` may read the split pattern in another way. `tokens` has any added ones with other flags."""
+    """None if `tokenizers` may read the split pattern in another way. `tokens` gives added tokens' flags."""
     ranks, pattern, control_ids = vocabulary
     if (restated := library_pattern(pattern)) is None:
         return None
     by_rank = sorted(ranks, key=ranks.__getitem__)
-    pairs = filter(None, (_last_merge(token, ranks) for token in by_rank))
+    pairs = filter(None, (last_merge(token, ranks) for token in by_rank))
     merges = [(spell(left), spell(right)) for left, right in pairs]
     vocab = {spell(token): ranks[token] for token in by_rank}
     # tiktoken gives a piece that is a token as that token, even if no merge reaches it.
     has_unreached_tokens = 256 + len(merges) + ("" in vocab) < len(vocab)
-    added = dict(sorted(control_ids.items(), key=lambda item: item[1]))
-    # `tokenizers` numbers added tokens on from the model's own, so ids with gaps must be in the model.
-    if list(added.values()) != list(range(len(vocab), len(vocab) + len(added))):
-        vocab |= added
+    added = {i: (tokens or {}).get(i, Added(name)) for name, i in control_ids.items()}
     description = {
-        "added_tokens": [{"id": i, **(tokens or {}).get(i, Added(name))._asdict()} for name, i in added.items()],
         "normalizer": normal_form and {"type": normal_form},
         "pre_tokenizer": pre_tokenizer_of(restated),
         "decoder": BYTES_ONLY,
         "model": {"type": "BPE", "vocab": vocab, "merges": merges, "ignore_merges": has_unreached_tokens},
     }
-    return json.dumps(description, ensure_ascii=False)
+    return json.dumps(with_added_tokens(description, added), ensure_ascii=False)

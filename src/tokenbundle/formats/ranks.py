@@ -1,4 +1,4 @@
-"""Reads and checks tiktoken vocabularies. Ranks are checked by whole columns, and row by row only to name a fault."""
+"""Reads and checks tiktoken vocabularies."""
 
 import base64
 import binascii
@@ -44,21 +44,12 @@ def _refusal(path: FilePath, cause: str) -> ValueError:
     return ValueError(f"{path}: {cause}; save the tokenizer again from the training run.")
 
 
-def _are_sound(ranks: dict[bytes, int]) -> bool:
-    """Whether `_check_rows` would pass them."""
-    numbers = ranks.values()
-    if set(map(type, ranks)) != {bytes} or set(map(type, numbers)) != {int}:
-        return False
-    lengths_fit = max(map(len, ranks)) <= MAX_TOKEN_BYTES
-    return lengths_fit and min(numbers) >= 0 and max(numbers) < MAX_IDS and len(set(numbers)) == len(ranks)
-
-
 def _check_rows(
     ids: Mapping[bytes, int] | Mapping[str, int], kind: type, owners: dict[int, bytes | str], path: FilePath
 ) -> None:
-    """Each token must be a `kind`, with an id that has no owner yet."""
+    """Each token must have the type `kind`, and an id that is not in `owners` yet. It is then added there."""
     for token, number in ids.items():
-        if type(token) is not kind or token == "" or len(token) > MAX_TOKEN_BYTES:
+        if type(token) is not kind or (kind is str and not token) or len(token) > MAX_TOKEN_BYTES:
             raise _refusal(path, f"a token is not {kind.__name__} of length 1 to {MAX_TOKEN_BYTES}")
         if type(number) is not int or not 0 <= number < MAX_IDS:
             raise _refusal(path, f"the id of {token[:40]!r} is not an int below the limit of {MAX_IDS:,}")
@@ -71,14 +62,14 @@ def _check_rows(
 def checked_ranks(
     ranks: object, pattern: object, control_ids: object, ranks_path: FilePath, state_path: FilePath
 ) -> RankVocabulary:
-    """Refuses what tiktoken would panic on, or accept and get wrong. An empty token only keeps an id."""
+    """Refuses what tiktoken would panic on or get wrong. An empty token is allowed: it only reserves an id."""
     if not (isinstance(ranks, dict) and isinstance(control_ids, dict) and isinstance(pattern, str)):
         raise _refusal(state_path, "the ranks, the pattern or the control ids are missing")
     if len(pattern) > MAX_PATTERN_CHARS:
         raise _refusal(state_path, f"the split pattern is over the limit of {MAX_PATTERN_CHARS} characters")
-    if not _are_sound(ranks):
-        _check_rows(ranks, bytes, {}, ranks_path)
-    _check_rows(control_ids, str, dict(zip(ranks.values(), ranks, strict=True)), state_path)
+    owners: dict[int, bytes | str] = {}
+    _check_rows(ranks, bytes, owners, ranks_path)
+    _check_rows(control_ids, str, owners, state_path)
     if missing := [byte for byte in range(256) if bytes([byte]) not in ranks]:
         raise _refusal(ranks_path, f"byte {missing[0]:#04x} is missing, so some text cannot be encoded")
     if re.search("[\ud800-\udfff]", pattern + "".join(control_ids)):
@@ -90,25 +81,14 @@ def checked_ranks(
     return RankVocabulary(ranks, pattern, dict(sorted(control_ids.items(), key=lambda item: item[1])))
 
 
-def _ranks_by_columns(data: bytes) -> dict[bytes, int] | None:
-    """None unless each line has a new token and its rank."""
-    fields = data.split()
-    if data.translate(None, _RANK_FILE_BYTES):  # The decoder would pass over them.
-        return None
-    try:
-        ranks = dict(zip(map(binascii.a2b_base64, fields[::2]), map(int, fields[1::2]), strict=True))
-    except ValueError:
-        return None
-    return ranks if len(ranks) == len(fields) // 2 == len(data.splitlines()) else None
-
-
-def _ranks_by_rows(data: bytes, path: FilePath) -> dict[bytes, int]:
+def parse_ranks(data: bytes, path: FilePath, count: object = None) -> dict[bytes, int]:
+    """Reads lines of `base64 rank`. `count` is the number of lines that the file should have, if that is known."""
     ranks: dict[bytes, int] = {}
-    for number, line in enumerate(data.splitlines(), 1):
+    for number, line in enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
         if not line.strip():
             continue
         try:
-            if line.translate(None, _RANK_FILE_BYTES):
+            if line.translate(None, _RANK_FILE_BYTES):  # The base64 decoder would skip such a byte.
                 raise ValueError("a byte is out of place")
             spelled, digits = line.split()
             token, rank = binascii.a2b_base64(spelled), int(digits)
@@ -117,13 +97,6 @@ def _ranks_by_rows(data: bytes, path: FilePath) -> dict[bytes, int]:
         if token in ranks:
             raise ValueError(f"{path} line {number}: token {token[:40]!r} appears twice; {_COPY_AGAIN}")
         ranks[token] = rank
-    return ranks
-
-
-def parse_ranks(data: bytes, path: FilePath, count: object = None) -> dict[bytes, int]:
-    """Lines of `base64 rank`. `count` is how many there are to be, if that is known."""
-    data = data.removeprefix(codecs.BOM_UTF8)
-    ranks = _ranks_by_columns(data) or _ranks_by_rows(data, path)
     if count not in (None, len(ranks)):
         raise ValueError(f"{path}: it has {len(ranks)} of {count} ranks, so it is cut off; {_PACK_AGAIN}")
     return ranks

@@ -15,11 +15,12 @@ from tokenizers import Tokenizer
 from .. import probes
 from ..bundle.names import CONFIG, STOCK_FILE, TOKENIZER_CONFIG
 from ..errors import BundleError
+from ..files import write_files
 from . import settings, tokenizer_json
 from .basics import Added, json_bytes, parse_json, read_bytes
 from .own_classes import is_transformers_class
 from .reference import Frame, attempt, frame_in, marked_texts, marker_layout
-from .settings import ROLES, NotExpressible
+from .settings import ROLES
 
 GENERIC_CLASS = "PreTrainedTokenizerFast"
 SPIECE_FILES = ("tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
@@ -31,7 +32,7 @@ _AS_PATHS = ("vocab", "merges", "init_inputs", "fast_tokenizer_files", "auto_map
 class Saved:
     place: Path
     files: Mapping[str, bytes]  # tidied, and such that both majors of transformers read them
-    tokenizer: Any  # transformers'
+    tokenizer: Any  # the object that transformers loaded from those files
     remarks: tuple[str, ...] = ()
 
     @cached_property
@@ -50,7 +51,7 @@ class Saved:
 
     @cached_property
     def added(self) -> dict[int, Added]:
-        """transformers also takes for special whatever has a role."""
+        """The added tokens. transformers treats any token with a role as special, whatever its flag says."""
         special = set(self.tokenizer.all_special_tokens)
         tokens = settings.added_of(self.description).items()
         return {i: token._replace(special=token.special or token.content in special) for i, token in tokens}
@@ -85,10 +86,8 @@ class Saved:
         for role, ids in (("bos", before), ("eos", behind)):
             names = list(map(library.id_to_token, ids))
             if names and (names != [roles[f"{role}_token"] or names[0]] or ids[0] not in self.added):
-                raise NotExpressible(
-                    f"{self.place}: a call adds {' '.join(map(str, names))} to each text, and this family only BOS "
-                    f"and EOS; name its {STOCK_FILE} instead, which is packed as it is."
-                )
+                cause = f"a call adds {' '.join(map(str, names))} to each text, and this family only BOS and EOS"
+                raise BundleError(cause, f"name its {STOCK_FILE} instead, which is packed as it is.", place=self.place)
             config |= {f"add_{role}_token": bool(names)} | ({f"{role}_token": names[0]} if names else {})
         pair = marker_layout(library, pair=True)
         if pair != [(item, n) for n, text in enumerate(("$A", "$B")) for item in (*before, text, *behind)]:
@@ -128,7 +127,7 @@ def frames_alike(one: Tokenizer, other: Tokenizer) -> bool:
 
 
 def model_class(folder: Path) -> dict[str, Any]:
-    """What of `config.json` chooses a tokenizer's class."""
+    """The keys of `config.json` by which transformers chooses a tokenizer's class."""
     config = settings.json_in(folder, CONFIG)
     chosen = {key: config[key] for key in ("model_type", "model_name", "tokenizer_class") if config.get(key)}
     if "tokenizer_class" in chosen and not is_transformers_class(str(chosen["tokenizer_class"])):
@@ -141,7 +140,7 @@ def model_class(folder: Path) -> dict[str, Any]:
 
 
 def _tidy_config(config: dict[str, Any]) -> dict[str, Any]:
-    """Without the names of files elsewhere, and without what only transformers 5 reads."""
+    """Drops the keys that name files elsewhere, and respells those that only transformers 5 reads."""
     dropped = (*_AS_PATHS, *settings.LEFT_BY_A_CALL)
     config = {key: value for key, value in config.items() if key not in dropped and not key.endswith("_file")}
     if isinstance(config.get("extra_special_tokens"), list):
@@ -186,9 +185,7 @@ def loaded(files: Mapping[str, bytes], place: Path) -> Any:
 
     with tempfile.TemporaryDirectory(prefix="tokenbundle-") as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for name, data in files.items():
-            Path(folder, name).parent.mkdir(exist_ok=True)
-            Path(folder, name).write_bytes(data)
+        write_files(Path(folder), files)
         tokenizer = attempt(AutoTokenizer.from_pretrained, folder, trust_remote_code=False, local_files_only=True)
     if isinstance(tokenizer, str):
         cause = " ".join(tokenizer.replace(folder, str(place)).split())[:300]

@@ -21,12 +21,8 @@ _OF_THE_CLASS = re.compile(
     r"|keep_accents|remove_space|strip_accents|spaces_between_special_tokens|use_default_system_prompt"
     r"|fix_mistral_regex|tokenizer_object|max_len|tokenizer_padding"
 )
-# transformers saves these after a call that cut or padded.
+# transformers saves these keys after a call with truncation or padding.
 LEFT_BY_A_CALL = ("max_length", "stride", "truncation_strategy", "pad_to_multiple_of", "pad_token_type_id")
-
-
-class NotExpressible(BundleError):
-    """One of our classes cannot do what a source does. Another family may take it."""
 
 
 def file_names(folder: Path) -> list[str]:
@@ -79,7 +75,7 @@ def added_in(config: Mapping[str, Any]) -> dict[int, Added]:
 
 
 def added_of(description: Mapping[str, Any]) -> dict[int, Added]:
-    """Those of a `tokenizer.json`."""
+    """The added tokens of a `tokenizer.json`."""
     return {token["id"]: _added(token) for token in description.get("added_tokens") or ()}
 
 
@@ -97,7 +93,7 @@ def special_names(config: Mapping[str, Any]) -> set[object]:
 
 
 def listed_tokens(folder: Path) -> Iterator[tuple[str, int, Added]]:
-    """Each file that lists an added token, with the id and the token. The last word on a token's flags comes last."""
+    """Each file that lists an added token, with the id and the token. The file whose flags win comes last."""
     config = json_in(folder, TOKENIZER_CONFIG)
     special = special_names(config) | special_names(json_in(folder, SPECIAL_TOKENS_MAP))
     named = ({"id": i, "content": name} for name, i in json_in(folder, ADDED_TOKENS).items())
@@ -137,7 +133,7 @@ def declared(folder: Path) -> dict[str, Any]:
 
 def _templates(folder: Path) -> dict[str, Any]:
     templates = {
-        "default" if name == TEMPLATE else Path(name).stem: template_text(read_bytes(folder / name))
+        "default" if name == TEMPLATE else Path(name).stem: template_text(read_bytes(folder / name), folder / name)
         for name in file_names(folder)
         if name.endswith(".jinja")
     }
@@ -151,11 +147,9 @@ def of_bundle(folder: Path) -> dict[str, Any]:
 
 
 def check_carried(tokenizer: Any, config: Mapping[str, Any], place: Path) -> None:
-    """A table passes over a token whose name spells other bytes there, such as `Ġ`."""
+    """Refuses an added token that our class has skipped because its name, such as `Ġ`, spells other bytes."""
     found = tokenizer.get_added_vocab()
     for i, token in added_in(config).items():
         if found.get(token.content) != i and tokenizer.encode(token.content, add_special_tokens=False)[-1:] != [i]:
-            raise NotExpressible(
-                f"{place}: its added token {token.content!r} cannot be carried over, since that name spells other text "
-                "in the vocabulary; take it out of the configs."
-            )
+            cause = f"its added token {token.content!r} cannot be carried over, since that name spells other text"
+            raise BundleError(f"{cause} in the vocabulary", "take it out of the configs.", place=place)

@@ -15,7 +15,6 @@ from .basics import read_bytes
 from .own_classes import own_classes
 from .reference import marked_texts
 from .saved import Saved, model_class, read_saved
-from .settings import NotExpressible
 
 Config = dict[str, Any]
 
@@ -30,11 +29,9 @@ class Reading:
 
 
 def _as_transformers_reads(folder: Path, remarks: list[str]) -> Saved | None:
-    """None where the folder names no class of transformers', or that fails."""
-    if own_classes(folder):
-        return None
+    """None if the folder names none of transformers' classes, or if that class cannot load it."""
     names_class = settings.json_in(folder, TOKENIZER_CONFIG).get("tokenizer_class") or model_class(folder)
-    if not names_class and not (folder / STOCK_FILE).is_file():
+    if own_classes(folder) or not names_class:
         return None
     try:
         return read_saved(folder)
@@ -44,7 +41,7 @@ def _as_transformers_reads(folder: Path, remarks: list[str]) -> Saved | None:
 
 
 def _config_of(folder: Path, saved: Saved | None) -> Config:
-    """What the configs state, over what the class implies."""
+    """The settings that the class implies, overridden by those that the configs state."""
     config = settings.declared(folder)
     if not saved:
         return config
@@ -62,9 +59,8 @@ def _tokenizer(data: bytes, config: Config, file: Path) -> SPieceHFTokenizer:
         try:
             return SPieceHFTokenizer(Path(folder, MODEL_NAME), **config)
         except ValueError as error:
-            raise BundleError(
-                f"{str(error).replace(str(Path(folder, MODEL_NAME)), file.name)}", place=file.parent
-            ) from error
+            cause = str(error).replace(str(Path(folder, MODEL_NAME)), file.name)
+            raise BundleError(cause, place=file.parent) from error
 
 
 def _check_ids(size: int, config: Config, saved: Saved | None, file: Path) -> None:
@@ -73,14 +69,11 @@ def _check_ids(size: int, config: Config, saved: Saved | None, file: Path) -> No
     vocab = saved.tokenizer.get_vocab() if saved else {}
     remedy = f"name the file that training used, {file.name} or {STOCK_FILE}, instead of the folder"
     if others := sorted((i, name) for name, i in vocab.items() if i >= size and i not in added and name not in named):
-        raise NotExpressible(
-            f"{file}: it lacks {others[0][1]!r}, which its folder gives the id {others[0][0]}; {remedy}."
-        )
+        cause = f"it lacks {others[0][1]!r}, which its folder gives the id {others[0][0]}"
+        raise BundleError(cause, f"{remedy}.", place=file)
     if gaps := [i for i in range(size, max(added, default=0)) if i not in added]:
-        raise NotExpressible(
-            f"{file.parent}: no token has the id {gaps[0]}, and added tokens must follow without a gap; list "
-            f"a token for each free id in {TOKENIZER_CONFIG}."
-        )
+        cause = f"no token has the id {gaps[0]}, and added tokens must follow without a gap"
+        raise BundleError(cause, f"list a token for each free id in {TOKENIZER_CONFIG}.", place=file.parent)
 
 
 def _nearest_to(

@@ -1,20 +1,19 @@
 """Reads the chat template that `--chat-template` names."""
 
-import codecs
 import os
 import re
 from pathlib import Path
 
 from ..errors import BundleError
-from ..files import read_bounded
+from ..files import decoded, read_bounded
 
 MAX_TEMPLATE_BYTES = 1 << 20
 _BUILT_IN = {"chatml": Path(__file__).with_name("chatml.jinja")}
 
 
-def template_text(data: bytes) -> str:
-    """As transformers reads it, with universal newlines."""
-    return re.sub("\r\n?", "\n", data.removeprefix(codecs.BOM_UTF8).decode())
+def template_text(data: bytes, place: object) -> str:
+    """A template as transformers reads it, with universal newlines, but without a BOM."""
+    return re.sub("\r\n?", "\n", decoded(data, place).removeprefix("\ufeff"))
 
 
 def read_template(name: str | os.PathLike[str]) -> str:
@@ -28,10 +27,7 @@ def read_template(name: str | os.PathLike[str]) -> str:
         raise BundleError(
             f"over the limit of {MAX_TEMPLATE_BYTES >> 20} MB for a template", "check the path.", place=path
         )
-    try:
-        text = template_text(data)
-    except UnicodeDecodeError as error:
-        raise BundleError(f"byte {error.start} is not UTF-8", "save the file as UTF-8.", place=path) from error
+    text = template_text(data, path)
     if "\0" in text:
         raise BundleError("it has a NUL byte, as UTF-16 does", "save the file as UTF-8.", place=path)
     if re.match(r'\s*{\s*"', text):

@@ -34,4 +34,5 @@ def cached_snapshot(repo_id: str, revision: str | None, *, with_model: bool) -> 
     try:
         yield folder
     except BundleError as error:
-        raise BundleError(f"{error} Offline mode is on, so only the cached files were read.") from error.__cause__
+        remedy = f"{error.remedy} Offline mode is on, so only the cached files were read.".strip()
+        raise BundleError(error.cause, remedy, place=error.place) from error.__cause__

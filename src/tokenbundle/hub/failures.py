@@ -16,9 +16,9 @@ from ..redaction import reason, without_secrets
 LOGIN = "run `hf auth login` with a token that may write, or set HF_TOKEN"
 _LATER = "run it again later"
 _BY_CLASS = {
-    "OfflineModeIsEnabled": "offline mode is on; unset HF_HUB_OFFLINE",
-    "RevisionNotFoundError": "there is no such revision; check its name",
-    "GatedRepoError": "the repo is gated; ask for access on its page, and run `hf auth login`",
+    "OfflineModeIsEnabled": ("offline mode is on", "unset HF_HUB_OFFLINE"),
+    "RevisionNotFoundError": ("there is no such revision", "check its name"),
+    "GatedRepoError": ("the repo is gated", "ask for access on its page, and run `hf auth login`"),
 }
 # Status 429 always passes with time, even where its text speaks of a quota or offers a plan with more storage.
 _RATE_LIMITS = {
@@ -28,7 +28,7 @@ _RATE_LIMITS = {
     r"egress|bandwidth": "wait until that limit is lifted, or raise it",
     r"daily|per day": "wait until that daily limit is lifted",
 }
-# The Hub sends one status for unlike causes, so its words are asked first.
+# The Hub sends the same status for different causes, so its message is looked at before the status.
 _BY_WORDS = {
     r"storage (limit|space|quota)|quota": "free some storage, or raise the account's limit",
     **_RATE_LIMITS,
@@ -62,20 +62,21 @@ def _remedy(status: int | None, words: str) -> str:
     return _BY_STATUS.get(status, "mend that and run it again")
 
 
-def _refusal(service: str, status: int, words: str, *, is_storage: bool = False) -> str:
+def _refusal(service: str, status: int, words: str, *, is_storage: bool = False) -> tuple[str, str]:
     """A storage server knows nothing of names or logins: it only honours a permit that the Hub has just issued."""
     remedy = _LATER if is_storage and status in (401, 403, 404) else _remedy(status, words)
     verb = "has no such repo or file" if status == 404 and not is_storage else "refused" if status < 500 else "failed"
-    return f"{service} {verb} ({status}{f': {words}' if words else ''}); {remedy}"
+    return f"{service} {verb} ({status}{f': {words}' if words else ''})", remedy
 
 
-def _explanation(error: Exception, token: str | None) -> str:
+def _explanation(error: Exception, token: str | None) -> tuple[str, str]:
+    """The cause and the remedy."""
     chain = list(causes(error))
     classes = {kind.__name__ for cause in chain for kind in type(cause).__mro__}
     if known := classes & _BY_CLASS.keys():
         return _BY_CLASS[min(known)]
     if "OIDCError" in classes:
-        return f"the login by OIDC failed ({reason(error, token)}); check HF_OIDC_RESOURCE and the trusted publisher"
+        return f"the login by OIDC failed ({reason(error, token)})", "check HF_OIDC_RESOURCE and the trusted publisher"
     for cause in chain:
         response = getattr(cause, "response", None)
         if response is not None and (status := getattr(response, "status_code", 0)) >= 400:
@@ -93,16 +94,16 @@ def _explanation(error: Exception, token: str | None) -> str:
     for cause in chain:
         if isinstance(cause, OSError) and (cause.errno in _DISK_ERRORS or "No space left" in str(cause)):
             place = f"{cause.filename}: " if cause.filename else ""
-            return f"a local file failed ({place}{cause.strerror or reason(cause)}); mend that, or set TMPDIR"
+            return f"a local file failed ({place}{cause.strerror or reason(cause)})", "mend that, or set TMPDIR"
     if "JSONDecodeError" in classes:
-        return "the Hub's answer is cut off, or not the Hub's; check the network, any proxy and HF_ENDPOINT"
+        return "the Hub's answer is cut off, or not the Hub's", "check the network, any proxy and HF_ENDPOINT"
     innermost = next((cause for cause in reversed(chain) if str(cause)), error)
     words = reason(innermost, token) or type(innermost).__name__
     if classes & _CONNECTION_ERRORS:
-        return f"the connection to the Hub failed or was dropped ({words}); check the network and run it again"
+        return f"the connection to the Hub failed or was dropped ({words})", "check the network and run it again"
     if isinstance(innermost, LookupError | TypeError | AttributeError):
-        return f"the Hub's answer is not what its client expects ({innermost!r:.80}); check any proxy and HF_ENDPOINT"
-    return f"the transfer failed ({words}); {_remedy(None, words)}"
+        return f"the Hub's answer is not what its client expects ({innermost!r:.80})", "check any proxy and HF_ENDPOINT"
+    return f"the transfer failed ({words})", _remedy(None, words)
 
 
 def _redact(record: logging.LogRecord) -> bool:
@@ -120,7 +121,8 @@ def explained(repo_id: str, state: str = "", *, token: str | None = None) -> Ite
     except BundleError:
         raise
     except Exception as error:  # Between them, the client and Xet raise nearly every built-in class.
-        raise BundleError(f"{repo_id}: {_explanation(error, token)}. {state}".strip()) from None
+        cause, remedy = _explanation(error, token)
+        raise BundleError(cause, f"{remedy}. {state}".strip(), place=repo_id) from None
 
 
 def xet_permit_url(error: Exception, endpoint: str) -> str | None:

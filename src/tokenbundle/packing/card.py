@@ -68,7 +68,8 @@ class CardOptions:
     def __post_init__(self) -> None:
         if self.license is not None:
             if not re.fullmatch(r"[a-zA-Z][\w.+-]{0,63}", self.license, re.ASCII):
-                raise BundleError(f"--license {self.license!r}: give the Hub's id for it, such as mit or apache-2.0.")
+                remedy = "give the Hub's id for it, such as mit or apache-2.0."
+                raise BundleError("not a licence's id", remedy, place=f"--license {self.license!r}")
             object.__setattr__(self, "license", self.license.lower())
 
     @staticmethod

@@ -20,7 +20,7 @@ from ..formats.template_file import template_text
 class KeptTemplate:
     text: str
     data: bytes  # the repo's file
-    source_digest: str  # that of the template which it stands in for
+    source_digest: str  # the SHA-256 of the source's template, which this one replaces
 
 
 def _digest(text: str) -> str:
@@ -28,10 +28,7 @@ def _digest(text: str) -> str:
 
 
 def _text_of(repo: Destination, name: str) -> str:
-    try:
-        return template_text(repo.read(name))
-    except UnicodeDecodeError as error:
-        raise BundleError(f"byte {error.start} is not UTF-8", "save it as UTF-8.", place=repo.place_of(name)) from error
+    return template_text(repo.read(name), repo.place_of(name))
 
 
 def _is_edited(repo: Destination, name: str) -> bool:
@@ -44,8 +41,8 @@ def _current(repo: Destination) -> tuple[str, bytes] | None:
     if _is_edited(repo, TOKENIZER_CONFIG) and not _is_edited(repo, TEMPLATE):
         with suppress(ValueError, AttributeError, RecursionError):
             data = json.loads(repo.read(TOKENIZER_CONFIG)).get("chat_template").encode()
-            if data and not (in_file and in_file[0] == template_text(data)):
-                return template_text(data), data
+            if (text := template_text(data, TOKENIZER_CONFIG)) and not (in_file and in_file[0] == text):
+                return text, data
     return in_file
 
 

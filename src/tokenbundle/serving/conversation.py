@@ -35,7 +35,7 @@ class Conversation:
         self._max_new_tokens, self._notes = max_new_tokens, loaded.notes
         self._system: list[Message] = [] if system is None else [{"role": "system", "content": system}]
         self._turns: list[Message] = []
-        self._forgotten = 0  # how many of them the model no longer sees
+        self._forgotten = 0  # the number of early turns that no longer fit the context
         config = self._model.config.get_text_config()
         self._context: int | None = getattr(config, "max_position_embeddings", None)
         self._has_parts = self._takes_parts()
@@ -67,7 +67,8 @@ class Conversation:
         try:
             return self._tokenizer.apply_chat_template(messages, return_dict=True, **options)["input_ids"]
         except (TemplateError, ValueError, TypeError) as error:
-            raise BundleError(f"its chat template fails on this chat ({reason(error)}).", place=self._label) from error
+            cause = f"its chat template fails on this chat ({reason(error)})"
+            raise BundleError(cause, "change the message, or try `verify` on it.", place=self._label) from error
 
     def _takes_parts(self) -> bool:
         """A nanochat vocabulary may have come with another template, which knows nothing of parts."""
@@ -84,7 +85,7 @@ class Conversation:
         return ends
 
     def _prompt(self, question: Message) -> tuple[list[int], int]:
-        """Its ids, and how many earlier messages are left out so that a reply has room."""
+        """The prompt's ids, and how many earlier messages are left out so that a reply has room."""
         for forgotten in range(self._forgotten, len(self._turns) + 1, 2):
             ids = self._ids([*self._system, *self._turns[forgotten:], question], add_generation_prompt=True)
             if not self._context or len(ids) + min(self._max_new_tokens, self._context // 4) <= self._context:

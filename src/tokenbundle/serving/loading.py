@@ -1,4 +1,4 @@
-"""A folder's or a repo's tokenizer and model, in this process. All that can refuse them comes before the weights."""
+"""A folder's or a repo's tokenizer and model, in this process. Every check runs before weights are read."""
 
 import shutil
 from collections.abc import Collection, Iterator
@@ -83,7 +83,7 @@ def _allowed_code(repo: Repo, trust_remote_code: bool) -> RepoCode:
 
 
 def _tokenizer(repo: Repo, trust_remote_code: bool) -> Any:
-    """The installed code's where that is the same tokenizer, so that a bundle of any age has the calculator."""
+    """Uses the installed code if that gives the same tokenizer, so that an old bundle has the calculator too."""
     if CONFIG not in repo.names or not any(map(is_loaded_weights, repo.names)):
         raise BundleError(
             f"there is no model to talk to, which takes {CONFIG} and safetensors weights",

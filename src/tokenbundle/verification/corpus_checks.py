@@ -14,6 +14,7 @@ from ..report import Check
 from ..texts import read_texts
 from .comparing import Comparison
 from .id_checks import Sample, check_texts
+from .reader import batches
 
 _BATCH_CHARS = 1 << 21
 
@@ -49,12 +50,5 @@ def _joined(total: Check, more: Check) -> Check:
 
 
 def corpus_batches(files: Sequence[str | os.PathLike[str]], field: str) -> Iterator[list[str]]:
-    batch, size = [], 0
-    for text in tqdm(read_texts(files, field=field), "corpus", unit=" texts", leave=False, disable=None):
-        batch.append(text)
-        size += len(text) + 1
-        if size > _BATCH_CHARS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+    texts = tqdm(read_texts(files, field=field), "corpus", unit=" texts", leave=False, disable=None)
+    return batches(texts, _BATCH_CHARS)

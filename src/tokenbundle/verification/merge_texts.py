@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from ..formats.rank_conversion import last_merge
 from ..formats.reference import attempt
 from .parts import Model
 from .texts import text_with
@@ -20,7 +21,7 @@ _NEIGHBOURS = [char.encode() for char in string.ascii_lowercase + 'QZ éя中^~"
 
 
 def out_of_order(values: Sequence[float]) -> list[int]:
-    """The fewest places without which the values never fall."""
+    """The fewest positions that must be removed for the remaining values to be in order."""
     if np.all(np.diff(values) >= 0):
         return []
     tails: list[float] = []  # the least last value of a run of each length
@@ -38,7 +39,7 @@ def out_of_order(values: Sequence[float]) -> list[int]:
 
 
 def suspects_of_merges(right: np.ndarray, other: np.ndarray) -> list[int]:
-    """The ids of the tokens whose merges have moved, gone or come."""
+    """The ids of the tokens whose merges were moved, removed or added."""
     place = {pair: at for at, pair in enumerate(map(tuple, right[:, :2].tolist()))}
     rows = other.tolist()
     shared = [(place.pop((a, b)), whole) for a, b, whole in rows if (a, b) in place]
@@ -76,7 +77,7 @@ def suspects_of_ranks(names: Mapping[int, str], model: Model, ranks: Sequence[fl
 
 
 def _rivals(token: bytes, i: int, tokens: Mapping[int, bytes]) -> Iterator[bytes]:
-    """The token, overlapped by others. Those that are nearest in rank come first, and then the commonest."""
+    """Texts in which another token overlaps this one: first the nearest in rank, and then the commonest."""
     heads = tuple(token[:size] for size in range(len(token), 0, -1))
     tails = tuple(token[-size:] for size in range(len(token), 0, -1))
     before = [j for j, other in tokens.items() if other.endswith(heads)]
@@ -114,31 +115,20 @@ def suspect_texts(suspects: Sequence[int], tokens: Mapping[int, bytes]) -> Itera
             yield from (*in_contexts(token), *(text for j in holders for text in (tokens[j], tokens[j] + b"q")))
             yield from _rivals(token, i, tokens)
             hosts += holders[: _MOST_SUSPECTS // len(known)]
-        for j in hosts:  # What is built from a late token is late too.
+        for j in hosts:  # If a token is merged too late, so are the tokens that are built from it.
             yield from _rivals(tokens[j], j, tokens)
 
     return as_texts(aimed())
 
 
-def _halves(token: bytes, ranks: Mapping[bytes, int]) -> list[bytes]:
-    parts = [token[at : at + 1] for at in range(len(token))]
-    while len(parts) > 2:
-        options = [(ranks[a + b], at) for at, (a, b) in enumerate(itertools.pairwise(parts)) if a + b in ranks]
-        if not options:
-            break
-        at = min(options)[1]
-        parts[at : at + 2] = [parts[at] + parts[at + 1]]
-    return parts
-
-
 def contest_texts(tokens: Mapping[int, bytes]) -> Iterator[str]:
-    """For a tokenizer whose merges cannot be read: each merge beside the last one before it that wants a half of it."""
+    """For a tokenizer whose merges cannot be read: texts in which two merges compete for the same half."""
     ranks = {token: i for i, token in tokens.items()}
     as_left: dict[bytes, bytes] = {}  # for each half, the other half of its latest merge
     as_right: dict[bytes, bytes] = {}
     found = []
     for token in itertools.islice((token for token in tokens.values() if 1 < len(token) <= 24), _MOST_CONTESTED):
-        if len(halves := _halves(token, ranks)) == 2:
+        if halves := last_merge(token, ranks):
             left, right = halves
             found += [as_right[left] + token] if left in as_right else []
             found += [token + as_left[right]] if right in as_left else []

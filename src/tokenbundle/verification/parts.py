@@ -1,4 +1,4 @@
-"""Reads a tokenizer of any library into the same parts, each in one spelling as far as that is known to be safe."""
+"""Reads a tokenizer of any library into the same parts. Equivalent ways to write a part become one way."""
 
 import dataclasses
 import hashlib
@@ -15,7 +15,7 @@ from sentencepiece import SentencePieceProcessor
 from tokenizers import Tokenizer
 
 from ..families import Reference
-from ..formats.patterns import GPT2_PATTERN, library_pattern
+from ..formats.patterns import GPT2_PATTERN, library_pattern, steps_of
 from ..formats.reference import attempt, byte_alphabet
 
 Step = dict[str, Any]
@@ -80,12 +80,6 @@ def _stage(name: str, key: str, steps: list[Step]) -> Any:
     return None if isinstance(built, str) else getattr(built, name)
 
 
-def _flat(stage: Step | None, key: str) -> list[Step]:
-    if stage and stage["type"] == "Sequence":
-        return [step for inner in stage[key] for step in _flat(inner, key)]
-    return [stage] if stage else []
-
-
 def _by_regex(pattern: str) -> Step:
     pattern = GPT2_PATTERN if pattern == _BUILT_IN else pattern
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
@@ -101,11 +95,11 @@ def _plain_split(step: Step) -> list[Step]:
 
 def of_stages(model: Model, stages: Mapping[str, Any]) -> Parts:
     """`stages` are as `tokenizers` writes them, with no field left out."""
-    split = [plain for step in _flat(stages["pre_tokenizer"], "pretokenizers") for plain in _plain_split(step)]
-    decoder = [_TO_BYTES if step["type"] == "ByteLevel" else step for step in _flat(stages["decoder"], "decoders")]
+    split = [plain for step in steps_of(stages["pre_tokenizer"]) for plain in _plain_split(step)]
+    decoder = [_TO_BYTES if step["type"] == "ByteLevel" else step for step in steps_of(stages["decoder"], "decoders")]
     # With no decoder, tokens are joined by spaces. With an empty sequence of them, they are not.
     return Parts(
-        model, _flat(stages["normalizer"], "normalizers"), split, decoder if stages["decoder"] else [{"type": None}]
+        model, steps_of(stages["normalizer"], "normalizers"), split, decoder if stages["decoder"] else [{"type": None}]
     )
 
 

@@ -46,7 +46,7 @@ class Mode:
 
 
 class Reader:
-    """`facts` is what `Questions.load` tells of the tokenizer."""
+    """`facts` has what `Questions.load` in `child_script.py` reports about the tokenizer."""
 
     def __init__(self, child: Child | Fork, mode: Mode) -> None:
         self._child, self.mode = child, mode
@@ -115,7 +115,7 @@ class Reader:
     def _encode(self, texts: Sequence[str], **options: bool) -> list[Ids]:
         found: list[Ids] = []
         with tqdm(desc=self.label, total=len(texts), unit=" texts", leave=False, disable=None, delay=2) as progress:
-            for batch in _batches(texts):
+            for batch in batches(texts, _BATCH_CHARS):
                 found += self.ask("encode", batch, options)
                 progress.update(len(batch))
         return found
@@ -129,7 +129,7 @@ class Reader:
         return self._encode(texts, add_special_tokens=False)
 
     def ordinary(self, texts: Sequence[str]) -> list[Ids]:
-        """All text as text. Not every class has `split_special_tokens`, so it is used only where needed."""
+        """No special token is recognised. Some classes lack `split_special_tokens`, so it is used sparingly."""
         marker, found = any_of(self.facts["special"]), self.marked(texts)
         places = [at for at, text in enumerate(texts) if marker.search(text)]
         as_text = self._encode([texts[at] for at in places], add_special_tokens=False, split_special_tokens=True)
@@ -171,12 +171,12 @@ def _parsed(line: bytes) -> Any:
         return json.loads(line)
 
 
-def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
+def batches(texts: Iterable[str], max_chars: int) -> Iterator[list[str]]:
     batch, size = [], 0
     for text in texts:
         batch.append(text)
         size += len(text)
-        if size > _BATCH_CHARS or len(batch) == _BATCH_TEXTS:
+        if size > max_chars or len(batch) == _BATCH_TEXTS:
             yield batch
             batch, size = [], 0
     if batch:

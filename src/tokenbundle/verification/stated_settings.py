@@ -10,11 +10,10 @@ from typing import Any
 
 from ..bundle.manifest import Manifest
 from ..bundle.names import CONFIG, GENERATION_CONFIG, SPECIAL_TOKENS_MAP, TEMPLATE, TOKENIZER_CONFIG
-from ..errors import BundleError
 from ..families import Options, bundle_family
 from ..families.defaults import input_files
 from ..families.finding import family_of
-from ..files import read_bounded
+from ..files import decoded, read_bounded
 from ..formats import settings
 
 DEFAULT = "default"
@@ -52,14 +51,9 @@ def templates_in_config(folder: Path) -> dict[str, str]:
 
 def templates_in_files(folder: Path) -> dict[str, str]:
     """As transformers reads them, with universal newlines."""
-    found = {}
-    for name in (name for name in settings.file_names(folder) if name.endswith(".jinja")):
-        try:
-            text = read_bounded(folder / name).decode()
-        except UnicodeDecodeError as error:
-            raise BundleError(f"byte {error.start} is not UTF-8", "save it as UTF-8.", place=folder / name) from error
-        found[DEFAULT if name == TEMPLATE else Path(name).stem] = re.sub("\r\n?", "\n", text)
-    return found
+    paths = (folder / name for name in settings.file_names(folder) if name.endswith(".jinja"))
+    texts = {DEFAULT if path == folder / TEMPLATE else path.stem: decoded(read_bounded(path), path) for path in paths}
+    return {name: re.sub("\r\n?", "\n", text) for name, text in texts.items()}
 
 
 def templates_in(folder: Path) -> dict[str, str]:

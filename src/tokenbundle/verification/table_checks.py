@@ -49,11 +49,8 @@ def _wrong_ids(reader: Reader, reference: Reference, names: Mapping[int, str], i
 
 def added_later(reader: Reader, reference: Reference | None) -> list[str]:
     """The plain tokens that were added after training. They are meant to change the texts that hold them."""
-    added = reader.facts["plain_added"]
-    if not reference:
-        return list(added)
-    known = {*reference.tokens, *reference.added}
-    return [name for name, i in added.items() if i not in known and name not in reference.control_ids]
+    later = later_added_tokens(reader, reference) if reference else reader.added
+    return [name for name, i in reader.facts["plain_added"].items() if i in later]
 
 
 def later_added_tokens(reader: Reader, reference: Reference) -> dict[int, str]:
@@ -85,7 +82,7 @@ def check_control_ids(reader: Reader, reference: Reference, *, found_in_text: bo
 def declared_faults(
     declared: Sequence[tuple[str, str, int]], loaded: Sequence[int | None], where: str
 ) -> list[Finding]:
-    """`declared` has a file, a token and the id that the file gives it. Libraries renumber these without a word."""
+    """`declared` has a file, a token and the id that the file gives it. Libraries may renumber them silently."""
     remedy = "make the files agree, and put an id that follows a gap into the model's own vocabulary"
     findings = []
     for (file, name, i), found in zip(declared, loaded, strict=True):
