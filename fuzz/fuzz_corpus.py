@@ -5,6 +5,7 @@
 The first byte of a case picks the target. An empty folder of cases gets valid files to start from.
 """
 
+import dataclasses
 import gzip
 import io
 import json
@@ -22,6 +23,7 @@ with atheris.instrument_imports(include=["tokenbundle"]):
     from tokenbundle import BundleError
     from tokenbundle.shards import indexed, planning
     from tokenbundle.shards.loading import Shards
+    from tokenbundle.shards.parts import lines_before
     from tokenbundle.texts import reading
     from tokenbundle.texts.places import find_files
 
@@ -51,7 +53,8 @@ def check_corpus(path: Path, data: bytes) -> None:
     """Cutting a file into spans changes nothing, and JSON Lines agree with a plain reader."""
     (file,) = find_files(path)
     whole = [reading.Span(file)]
-    spans = [span for span, _ in planning.survey(file, 1 + len(data) % 50, True, lambda _: None).spans]
+    cut = planning.survey(file, 1 + len(data) % 50, True).parts
+    spans = [dataclasses.replace(part.span, first_line=part.span.first_line + lines_before(part)) for part in cut]
     found, parts = read(whole, lines=True), read(spans, lines=True)
     if any("the whole file is" in line for line in [*found[1], *parts[1]]):  # The first span may be too short to tell.
         return

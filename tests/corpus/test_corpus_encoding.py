@@ -91,9 +91,13 @@ def test_the_manifest_records_the_bundle_the_inputs_and_the_counts(sources, bund
     assert sorted(contents(tmp_path / "out")) == ["manifest.json", "shard-00000.bin", "shard-00000.idx"]
     manifest = json.loads((tmp_path / "out/manifest.json").read_bytes())
     data = corpus.read_bytes()
-    assert manifest["inputs"] == [
-        {"path": str(corpus), "format": "jsonl", "size_bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
-    ]
+    found = {
+        "path": str(corpus),
+        "format": "jsonl",
+        "size_bytes": len(data),
+        "sha256": hashlib.sha256(data).hexdigest(),
+    }
+    assert manifest["inputs"] == [found | {"cuts": [], "footer_sha256": ""}]
     assert (manifest["documents"], manifest["tokens"]) == (len(TEXTS), sum(map(len, tiktoken_documents(TEXTS))))
     assert manifest["fingerprint"] == report.fingerprint == Shards(tmp_path / "out").fingerprint
     assert encode(sources["nanochat"], corpus, out=tmp_path / "out").kept_shards == 1

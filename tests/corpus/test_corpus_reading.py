@@ -4,6 +4,7 @@ import os
 import random
 import subprocess
 import sys
+from dataclasses import replace
 
 import fsspec
 import pyarrow
@@ -14,6 +15,7 @@ from corpus_files import CHATS, TEXTS, compressed, json_lines, write_corpus
 from tokenbundle import BundleError
 from tokenbundle.redaction import plain_url
 from tokenbundle.shards import planning
+from tokenbundle.shards.parts import lines_before
 from tokenbundle.texts import read_texts, reading
 from tokenbundle.texts.places import find_files
 from tokenbundle.texts.reading import Reader, Span
@@ -149,7 +151,7 @@ def test_a_file_that_is_not_what_its_name_says_is_refused_or_skipped_whole(tmp_p
 
 def test_a_file_that_is_skipped_whole_is_not_divided(tmp_path):
     (tmp_path / "a.txt").write_bytes("one\ntwo\nthree\n".encode("utf-16"))
-    assert len(planning.survey(find_files(tmp_path)[0], 4, True, lambda _: None).spans) == 1
+    assert len(planning.survey(find_files(tmp_path)[0], 4, True).parts) == 1
 
 
 def test_files_that_only_resemble_another_format_are_read(tmp_path):
@@ -188,8 +190,10 @@ def test_spans_hold_each_line_once_with_its_number(tmp_path, monkeypatch, seed):
         monkeypatch.setattr(module, "BLOCK_BYTES", rng.randint(1, 40))
     lines = ["é" * rng.choice([0, 0, 1, 5, 50]) for _ in range(60)]
     (tmp_path / "a.txt").write_bytes(rng.choice(["\n", "\r\n"]).join(lines).encode())
-    spans = planning.survey(find_files(tmp_path)[0], rng.randint(1, 200), True, lambda _: None).spans
-    batches = [batch for span, _ in spans for batch in Reader(lines=True).batches(span)]
+    monkeypatch.setattr(planning, "_SEARCH_BYTES", rng.randint(1, 40))
+    parts = planning.survey(find_files(tmp_path)[0], rng.randint(1, 200), True).parts
+    spans = [replace(part.span, first_line=1 + lines_before(part)) for part in parts]
+    batches = [batch for span in spans for batch in Reader(lines=True).batches(span)]
     found = [pair for batch in batches for pair in zip(batch.lines, batch.documents, strict=True)]
     assert len(spans) > 1 and found == [(number, line) for number, line in enumerate(lines, 1) if line]
 

@@ -145,7 +145,7 @@ def test_another_bundle_input_or_setting_is_refused(begun, tmp_path):
         with pytest.raises(BundleError, match=message):
             encode(**{**begun, **change})
     times = corpus.stat()
-    corpus.write_bytes(corpus.read_bytes().replace(b"separators", b"SEPARATORS"))
+    corpus.write_bytes(corpus.read_bytes().replace(b'"id": 1', b'"id": 2', 1))
     os.utime(corpus, ns=(times.st_atime_ns, times.st_mtime_ns))
     with pytest.raises(BundleError, match="before .*a.jsonl changed"):
         encode(**begun)

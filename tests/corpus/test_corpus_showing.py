@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 
 import pytest
 import tokenizers
+import vocabularies
 from corpus_files import CHATS, TEXTS, tiny_encoding, write_corpus
 
 from tokenbundle import BundleError, show
@@ -147,3 +148,42 @@ def test_hub_tokenizers_are_shown():
     gpt2, t5 = show(["openai-community/gpt2", "hf://google-t5/t5-small"], text="Hello world").samples
     assert [(token.id, token.text) for token in gpt2.tokens] == [(15496, "Hello"), (995, " world")]
     assert [(token.id, token.text) for token in t5.tokens] == [(8774, " Hello"), (296, " world")]
+
+
+def test_unused_and_rare_ids_and_the_round_trip(tmp_path, capsys):
+    """Dendro has an id for each byte. The other tokenizer has four words, and lowers the case."""
+    library = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "b": 1, "c": 2, "?": 3}, "?"))
+    library.normalizer, library.decoder = tokenizers.normalizers.Lowercase(), tokenizers.decoders.Fuse()
+    library.pre_tokenizer = tokenizers.pre_tokenizers.Split(tokenizers.Regex("."), "isolated")
+    library.save(str(lowering := tmp_path / "tokenizer.json"))
+    (tmp_path / "1.txt").write_text("a" * 9)
+    (tmp_path / "2.txt").write_text("aB")
+    report = show(["dendro", lowering], corpus=f"{tmp_path}/*.txt")
+    found = [[(s.unused_share, s.rare_share, s.round_trip) for s in row.scores] for row in report.comparisons]
+    assert found == [
+        [(255 / 256, 1 / 256, True), (3 / 4, 1 / 4, True)],
+        [(254 / 256, 2 / 256, True), (2 / 4, 2 / 4, False)],
+    ]
+    assert main(["show", "dendro", str(lowering), "--corpus", f"{tmp_path}/*.txt"]) == 0
+    printed = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert printed[-3:] == ["Unused ids 99.2% 50.0%", "Rare ids 0.4% 25.0%", "Round trip exact changed"]
+
+
+def test_each_rank_file_may_have_its_own_pattern(bundles, tmp_path):
+    ranks = shutil.copy(bundles["nanochat"] / "tokenizer/ranks.tiktoken", tmp_path / "a=1.tiktoken")
+    patterns, text = [r"[^=](?=x)|[\s\S]", r"[\s\S]+", vocabularies.GPT2_PATTERN], "return the 1234"
+    report = show([f"{ranks}={patterns[0]}", ranks, f"{ranks}=gpt2"], text=text, pattern=patterns[1])
+    encodings = [vocabularies.encoding_of(vocabularies.trained_ranks(), pattern=pattern) for pattern in patterns]
+    assert [[token.id for token in sample.tokens] for sample in report.samples] == [e.encode(text) for e in encodings]
+
+
+def test_the_page_names_no_folder_but_to_tell_names_apart(bundles, tmp_path):
+    private = tmp_path / "private"
+    copies = [shutil.copytree(bundles["nanochat"], private / name) for name in ("run1/out/tok", "run2/out/tok", "solo")]
+    write_corpus(private / "corpus/inner/a.jsonl")
+    (private / "corpus/notes.bin").write_text("passed over")
+    corpus = [private / "corpus", write_corpus(tmp_path / "b.jsonl")]
+    report = show([*copies, "character"], text="hi", corpus=corpus, html=tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "private" in report.notes[0] and not any(name in page for name in ("private", "inner", tmp_path.name))
+    assert all(name in page for name in (">run1/tok<", ">run2/tok<", ">solo<", "character refuses a.jsonl"))

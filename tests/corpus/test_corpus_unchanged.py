@@ -4,11 +4,14 @@ import json
 import pickle
 import random
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import transformers
-from corpus_files import TEXTS
+from corpus_files import TEXTS, write_corpus
+from folders import contents
 from tokenizers import AddedToken, normalizers
 
 import tokenbundle
@@ -17,6 +20,7 @@ from tokenbundle.families.summary import Summary
 from tokenbundle.families.unchanged_bundle import read_unchanged
 from tokenbundle.formats.reference import attempt
 from tokenbundle.hub.fetching import opened
+from tokenbundle.showing.views import open_view, quick_view
 from tokenbundle.verification import SourceOptions
 
 ROOT = Path(__file__).parents[2]
@@ -32,6 +36,10 @@ def assert_read_alike(bundle):
     source, usual_options = opened(bundle, SourceOptions(Options(), False), None)
     assert (summary, recorded) == (Summary.of(source), usual_options)
     assert not [remark for remark in source.remarks if remark.startswith("Warning")]
+    quick, view = quick_view(bundle, Options()), open_view(bundle, Options(), False, list, None)
+    shown = [*range(256), *view.ordinary_ids()[-20:].tolist(), *summary.added]
+    assert (quick.vocab_size, quick.control_ids) == (view.vocab_size, view.control_ids)
+    assert list(map(quick.data, shown)) == list(map(view.data, shown))
     chance, tokenizer = random.Random(0), pickle.loads(pickle.dumps(tokenizer))
     for text in [*TEXTS, *("".join(chance.choices(PIECES, k=6)) for _ in range(150))]:
         ours, usual = (attempt(ids_of, each, text) for each in (tokenizer, source.tokenizer))
@@ -100,3 +108,20 @@ def test_any_change_to_a_bundle_is_left_to_the_usual_reader(bundles, tmp_path, m
     assert not any(read_unchanged(bundles[name], Options()) for name in ("spiece", "dendro", "curriculum"))
     monkeypatch.setenv("TOKENBUNDLE_ENGINE", "portable")
     assert read_unchanged(bundles["nanochat"], Options()) is None
+
+
+def test_the_commands_give_the_usual_results_without_importing_transformers(bundles, tmp_path, monkeypatch):
+    bundle, corpus, text = str(bundles["nanochat"]), str(write_corpus(tmp_path / "a.jsonl")), "<|bos|> café"
+    script = f"""if True:
+        import sys
+        from tokenbundle.cli import main
+        assert main(["show", {bundle!r}, "--text", {text!r}, "--html", "quick.html"]) == 0
+        assert main(["encode", {bundle!r}, {corpus!r}, "--out", "quick"]) == 0
+        assert not sys.modules.keys() & {{"transformers", "torch", "huggingface_hub"}}
+    """
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    monkeypatch.setenv("TOKENBUNDLE_ENGINE", "portable")
+    tokenbundle.encode(bundle, corpus, out=tmp_path / "usual")
+    tokenbundle.show(bundle, text=text, html=tmp_path / "usual.html")
+    assert contents(tmp_path / "quick") == contents(tmp_path / "usual")
+    assert (tmp_path / "quick.html").read_bytes() == (tmp_path / "usual.html").read_bytes()

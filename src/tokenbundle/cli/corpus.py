@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import cycle
 from typing import Any
 
@@ -18,6 +18,11 @@ _CORPUS = "files, folders or globs of text, JSON, CSV (also .gz and .zst), Parqu
 _PRINTED_SKIPS = 20
 _BACKGROUNDS = (153, 223, 157, 218, 189, 229)  # pale ones, of the terminal's 256 colours
 _GREYS = (252, 250)
+_VOCABULARY_ROWS: dict[str, Callable[[Any], str]] = {
+    "Unused ids": lambda score: f"{score.unused_share:.1%}",
+    "Rare ids": lambda score: f"{score.rare_share:.1%}",
+    "Round trip": lambda score: "exact" if score.round_trip else "changed",
+}
 
 
 def _add_reading(command: argparse.ArgumentParser, **field: Any) -> None:
@@ -68,7 +73,9 @@ def add_commands(commands: Any) -> None:
 
     show = add("show", "print tokens with their ids, or compare tokenizers on a corpus")
     show.set_defaults(describe=_shown)
-    show.add_argument("bundles", metavar="BUNDLE", nargs="+", help="a bundle, a source, or any owner/name on the Hub")
+    show.add_argument(
+        "bundles", metavar="BUNDLE", nargs="+", help="a bundle, a source, any owner/name on the Hub, or RANKS=PATTERN"
+    )
     show.add_argument("--text", help="print this text's tokens")
     show.add_argument("--chat", metavar="FILE", help="print conversations, and mark what is trained on")
     show.add_argument("--corpus", action="extend", nargs="+", default=[], metavar="FILE", type=PlaceName, help=_CORPUS)
@@ -204,6 +211,8 @@ def _table(report: Any) -> Iterator[str]:
     for row in rows:
         values = [f"{'*' * s.is_flattered}{s.bytes_per_token:.2f}" if s.tokens else "-" for s in row.scores]
         cells.append([printable(row.file), _size(row.text_bytes), *values])
+    for title, describe in _VOCABULARY_ROWS.items():
+        cells.append([title, "", *(describe(score) if score.tokens else "-" for score in rows[-1].scores)])
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     for name, *values in cells:
         aligned = (" " * (width - _width(value)) + value for value, width in zip(values, widths[1:], strict=True))

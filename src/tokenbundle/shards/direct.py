@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..engine.fast_path import FastPath
+from ..engine.rows import RowEncoder
 from ..engine.vocabularies import native
 from ..families.lost_characters import LostCharacters
+from ..families.unchanged_bundle import EngineTokenizer
 from .manifest import Recipe
 
 _MAX_HEAD_BYTES = 8
@@ -16,7 +17,7 @@ class DirectEncoder:
     """A document that may hold an added token, or that NFC may change, takes the tokenizer's usual way."""
 
     tokenizer: Any
-    path: FastPath
+    path: RowEncoder
     sieve: Any
 
     def encode(self, documents: Any, recipe: Recipe, threads: int) -> tuple[Any, Any]:
@@ -35,11 +36,17 @@ def may_lose_text(lost: LostCharacters, documents: Any) -> list[str]:
     return [documents[i] for i in documents.doubtful(native.Sieve(list(map(chr, lost.missing_bytes))), False)]
 
 
+def row_encoder_of(tokenizer: Any) -> RowEncoder:
+    """For a tokenizer whose `engine` is "native"."""
+    is_bare = isinstance(tokenizer, EngineTokenizer)
+    return tokenizer.row_encoder if is_bare else tokenizer.derived.accelerator.fast_path(tokenizer)
+
+
 def direct_encoder(tokenizer: Any) -> DirectEncoder | None:
     """None unless the engine does all the tokenizer's work on most texts."""
     if tokenizer.engine != "native":
         return None
-    path = tokenizer.derived.accelerator.fast_path(tokenizer)
+    path = row_encoder_of(tokenizer)
     finder = path.finder(as_text=True)
     if path.vocabulary.adds_space or path.vocabulary.normal_form not in (None, "NFC") or finder.has_changing_token:
         return None

@@ -33,8 +33,21 @@ _OPTIONS |= {"ignore": "--ignore"}
 _WRITE_BEHIND_BYTES = 4 << 20
 
 
+@dataclasses.dataclass(frozen=True)
+class Earlier:
+    """What an earlier run left in a folder."""
+
+    recipe: Recipe | None
+    shards: list[Shard]  # all that it recorded
+    whole: set[str]  # the names of those whose files are there
+
+
+def changed_input(old_path: str, new_path: str) -> str:
+    return f"were made before {new_path} changed" if old_path == new_path else f"have {old_path}, not {new_path}"
+
+
 def _difference(old: Recipe, new: Recipe) -> str | None:
-    """Why the shards of one recipe are not those of another. Files may have been moved or renamed."""
+    """Why the shards of one recipe are not those of another. Files may have moved, and are not yet hashed."""
     if old.fingerprint != new.fingerprint:
         return f"were made with another bundle ({old.bundle}, fingerprint {old.fingerprint[:12]})"
     for key, option in _OPTIONS.items():
@@ -43,9 +56,9 @@ def _difference(old: Recipe, new: Recipe) -> str | None:
     for before, now in zip_longest(old.inputs, new.inputs):
         if not (before and now):
             return f"were made {'with' if before else 'without'} the input {(before or now).path}"
-        if (before.format, before.sha256) != (now.format, now.sha256):
-            same_path = before.path == now.path
-            return f"were made before {now.path} changed" if same_path else f"have {before.path}, not {now.path}"
+        is_cut_alike = old.is_first_format or (before.cuts, before.footer_sha256) == (now.cuts, now.footer_sha256)
+        if (before.format, before.size_bytes) != (now.format, now.size_bytes) or not is_cut_alike:
+            return changed_input(before.path, now.path)
     return None
 
 
@@ -54,7 +67,8 @@ class ShardFolder:
         self.location, self._fs = location, location.fs
         self.recipe = dataclasses.replace(recipe, inputs=[])  # Workers get this object, and need no list of inputs.
         # A task left over from a run with another recipe finds no such folder, and so can finish nothing.
-        keys = [recipe.fingerprint, [getattr(recipe, key) for key in _OPTIONS], [i.sha256 for i in recipe.inputs]]
+        inputs = [[each.format, each.size_bytes, each.cuts, each.footer_sha256] for each in recipe.inputs]
+        keys = [recipe.fingerprint, [getattr(recipe, key) for key in _OPTIONS], inputs]
         self._work = f"{UNFINISHED}/{hashlib.sha256(json_bytes(keys)).hexdigest()[:16]}"
 
     def _path(self, name: str) -> str:
@@ -86,24 +100,30 @@ class ShardFolder:
             )
         return None, []
 
-    def check(self, recipe: Recipe, *, inputs: bool) -> list[Shard]:
-        """Refuses a folder that holds anything but shards of this recipe. Gives those that are finished."""
+    def refusal(self, difference: str) -> BundleError:
+        return BundleError(f"its shards {difference}", "name a new folder, or delete this one.", place=self.location)
+
+    def check(self, recipe: Recipe, *, inputs: bool) -> Earlier:
+        """Refuses a folder that holds anything but shards of this recipe."""
         with self.explained():
             sizes = self._sizes()
             old, shards = self._earlier(sizes)
             if old and (cause := _difference(old if inputs else dataclasses.replace(old, inputs=[]), recipe)):
-                raise BundleError(f"its shards {cause}", "name a new folder, or delete this one.", place=self.location)
+                raise self.refusal(cause)
             receipts = [name for name in sizes if name.startswith(f"{self._work}/shard-") and inputs]
             for name in receipts:
                 with suppress(ValueError):  # A receipt that a crash damaged only costs its shard.
                     shards.append(parse_shard(self._fs.cat_file(self._path(name))))
-        whole = (s for s in shards if all(sizes.get(name) == size for name, size in s.file_sizes(recipe).items()))
-        return list({shard.name: shard for shard in whole}.values())
+        shards = list({shard.name: shard for shard in shards}.values())
+        whole = {s.name for s in shards if all(sizes.get(name) == size for name, size in s.file_sizes(recipe).items())}
+        return Earlier(old, shards, whole)
 
     def begin(self, recipe: Recipe, finished: list[Shard]) -> None:
         with self.explained():
             # Clearing up comes first, since the disk may be full.
-            self._remove([name for name in self._sizes() if _OWN_FILE.fullmatch(name) and name.endswith(".part")])
+            # A receipt that was not checked against the input must go too, or a task would take its word.
+            kept = {_RECIPE, *(f"{self._work}/{shard.name}.json" for shard in finished)}
+            self._remove([name for name in self._sizes() if _OWN_FILE.fullmatch(name) and name not in kept])
             for name in (self._work, *([MASKS] if recipe.chat else [])):
                 self._fs.makedirs(self._path(name), exist_ok=True)
             self.write(_RECIPE, manifest_bytes(recipe, finished))

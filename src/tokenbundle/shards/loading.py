@@ -164,7 +164,7 @@ class Shards:
 
     def _check_same_tokenizer(self, other: "Shards") -> None:
         ours, theirs = self._recipe, other._recipe
-        if ours.tokenizer_fingerprint and theirs.tokenizer_fingerprint:
+        if not (ours.is_first_format or theirs.is_first_format):
             if ours.tokenizer_fingerprint != theirs.tokenizer_fingerprint:
                 cause = f"its tokenizer ({theirs.bundle}) is not that of {self._folder} ({ours.bundle})"
                 raise BundleError(cause, "encode both with one bundle.", place=other._folder)

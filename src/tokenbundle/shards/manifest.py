@@ -19,7 +19,21 @@ class Input:
     path: str
     format: str
     size_bytes: int
+    sha256: str = ""  # of a file that is not cut, once it has been read. The first format has it for all files.
+    cuts: list[int] = dataclasses.field(default_factory=list)  # the byte offsets of its second and later parts
+    footer_sha256: str = ""  # Parquet's footer bears on every part.
+
+
+@dataclass(frozen=True)
+class PartHash:
     sha256: str
+    lines: int  # if the file is cut behind this part, at a line end
+
+
+@dataclass(frozen=True)
+class BadLine:
+    line: int  # counted from the start of its part
+    cause: str
 
 
 @dataclass(frozen=True)
@@ -42,6 +56,10 @@ class Recipe:
     tokenizer_fingerprint: str = ""  # without the markers and the chat template; the first format has none
     ignore: list[str] = dataclasses.field(default_factory=list)
 
+    @property
+    def is_first_format(self) -> bool:
+        return not self.tokenizer_fingerprint
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -57,6 +75,8 @@ class Shard:
     ignored: dict[str, int] = dataclasses.field(default_factory=dict)
     removed_reasoning: int = 0
     typed_markers: int = 0
+    parts: list[PartHash] = dataclasses.field(default_factory=list)  # of its input. The first format has none.
+    unplaced: list[BadLine] = dataclasses.field(default_factory=list)  # The finished manifest has these in `skipped`.
 
     def file_sizes(self, recipe: Recipe) -> dict[str, int]:
         sizes = {}

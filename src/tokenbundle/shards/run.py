@@ -1,7 +1,6 @@
 """`encode`: a corpus to shards of ids."""
 
 import dataclasses
-import hashlib
 import os
 import time
 from collections import Counter
@@ -9,28 +8,24 @@ from collections.abc import Iterable
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from typing_extensions import Unpack
 
 from ..bundle.workspace import locked
 from ..errors import BundleError
-from ..families import Keywords, Options, Source
-from ..families.chats.conversations import ChatEncoder, chat_encoder
-from ..families.chats.template_tags import without_added_tags
-from ..families.lost_characters import lost_characters
-from ..hub.fetching import AnySource, name_of, opened
+from ..families import Keywords, Options
 from ..texts.chats import ignored_names
-from ..texts.places import CorpusFile, Location, Place, Places, as_list, explained, find_files
-from ..texts.reading import MAX_LISTED, Span, bytes_of
+from ..texts.places import Location, Place, Places, as_list, find_files
+from ..texts.reading import MAX_LISTED, Reader, Span, bytes_of
 from ..texts.samples import first_texts, holds_chats
-from ..verification import SourceOptions
-from . import planning
+from .completing import complete
+from .direct import row_encoder_of
 from .folder import ShardFolder
 from .indexed import HEADER_BYTES
-from .manifest import NAME, Recipe, Shard, json_bytes, shard_name
-from .runners import Runner, Threads, cluster_at
-from .writing import Job, reader_for, write_shard
+from .manifest import Recipe
+from .opening import document_frame, fingerprints, open_tokenizer
+from .runners import Threads, cluster_at
+from .writing import Job, reader_options
 
 MAX_THREADS = 256
 _CACHE_ENTRIES_FOR_A_THREAD = 1 << 19  # the engine's own bound, which by default it allows once for each core
@@ -61,57 +56,6 @@ class EncodeReport:
     typed_markers: int  # messages in which a special token's spelling stayed text
 
 
-def _frame(source: Source, given: Options, recorded: Options, name: str) -> tuple[list[int], list[int]]:
-    """What goes around each document: the family's markers, or else a plain call's with EOS. Options outrank both."""
-    tokenizer, roles = source.tokenizer, source.family.document
-    ids = {"bos": tokenizer.bos_token_id, "eos": tokenizer.eos_token_id}
-    if roles is None:
-        before, behind = source.reference.frame or ([], [])
-        behind = behind or ([] if ids["eos"] is None else [ids["eos"]])
-        before = before or ([] if behind or ids["bos"] is None else [ids["bos"]])
-    else:
-        before, behind = ([ids[role]] if role in roles else [] for role in ("bos", "eos"))
-
-    def side(role: str, usual: list[int], wanted: bool | None, was_wanted: bool | None) -> list[int]:
-        chosen = [] if wanted is False else usual or ([ids[role]] if wanted or was_wanted else [])
-        if None in chosen:
-            raise BundleError(f"it has no {role}_token to mark documents with", f"name one with --{role}.", place=name)
-        return chosen
-
-    return side("bos", before, given.add_bos, recorded.add_bos), side("eos", behind, given.add_eos, recorded.add_eos)
-
-
-def _fingerprints(source: Source, frame: tuple[list[int], list[int]], chats: ChatEncoder | None) -> tuple[str, str]:
-    """A hash of all that decides the ids, and one of the tokenizer alone. A source shares them with its bundle."""
-    tokenizer = source.tokenizer
-    added = [
-        [i, token.content, token.lstrip, token.rstrip, token.single_word]
-        for i, token in sorted(tokenizer.added_tokens_decoder.items())
-        if not token.special
-    ]
-    parts: list[Any] = [source.family.name, source.reference.digest(), source.fingerprint, added, len(tokenizer)]
-    of_tokenizer = hashlib.sha256(json_bytes([*parts, tokenizer.get_added_vocab()])).hexdigest()
-    parts.append(frame)
-    if chats and not chats.has_format:
-        parts += [
-            without_added_tags(template) if isinstance(template := tokenizer.chat_template, str) else template,
-            tokenizer.get_added_vocab(),
-            tokenizer.bos_token,
-            tokenizer.eos_token,
-        ]
-    return hashlib.sha256(json_bytes(parts)).hexdigest(), of_tokenizer
-
-
-def _stamps(files: list[CorpusFile]) -> list[Any]:
-    """Tells whether a file was written to. Only local files are asked, since a store would take a request for each."""
-    stamps = []
-    for file in files:
-        with explained(file, "check the path."):
-            found = os.stat(file.location.path) if file.location.is_local else None
-        stamps.append(found and (found.st_size, found.st_mtime_ns))
-    return stamps
-
-
 def _thread_count(threads: int, scheduler: str | None) -> int:
     if not 0 <= threads <= MAX_THREADS:
         raise BundleError(f"--threads is {threads}", f"give 1 to {MAX_THREADS}, or 0 for one on each core.")
@@ -126,49 +70,8 @@ def _thread_count(threads: int, scheduler: str | None) -> int:
     return threads or min(cores or 1, MAX_THREADS)
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    recipe: Recipe
-    shards: list[Shard]
-    written: list[Shard]
-    read_bytes: int
-
-
-def _write_all(runner: Runner, job: Job, files: list[CorpusFile], out: Location) -> _Outcome:
-    recipe, skip_bad, stamps = job.folder.recipe, job.skip_bad, _stamps(files)
-    groups = planning.survey_groups(files, recipe.shard_bytes)
-    sizes = [sum(file.size_bytes for file in group) for group in groups]
-    found = runner.run("hashing", planning.survey_all, (recipe.shard_bytes, recipe.lines), groups, sizes)
-    surveys = [survey for group in found for survey in group]
-    recipe = dataclasses.replace(recipe, inputs=[survey.input for survey in surveys])
-    plan = {shard_name(i): spans for i, spans in enumerate(planning.shard_spans(surveys, recipe.shard_bytes))}
-
-    folder = ShardFolder(out, recipe)
-    shards = {shard.name: shard for shard in folder.check(recipe, inputs=True)}
-    if not skip_bad and (bad := next((shard.skipped for shard in shards.values() if shard.skipped), None)):
-        raise BundleError(f"{bad[0]}", "an earlier run skipped it, so pass --skip-bad again.")
-    due = [name for name in plan if name not in shards]
-    sizes = [sum(size for _, size in plan[name]) for name in due]
-    written: list[Shard] = []
-    if due or not out.fs.exists((out / NAME).path):
-        folder.begin(recipe, list(shards.values()))
-        items = [(name, [span for span, _ in plan[name]]) for name in due]
-        written = runner.run("encoding", write_shard, dataclasses.replace(job, folder=folder), items, sizes)
-        shards |= {shard.name: shard for shard in written}
-        for file, before, after in zip(files, stamps, _stamps(files), strict=True):
-            if before != after:
-                raise BundleError("it changed while it was being read", f"delete {out}, and run it again.", place=file)
-        if not any(shard.documents for shard in shards.values()):
-            folder.tidy()
-            cause = next((f" ({shard.skipped[0]})" for shard in shards.values() if shard.skipped), "")
-            raise BundleError(f"the corpus has no document{cause}", "check the files and --field.", place=files[0])
-        folder.end(recipe, [shards[name] for name in plan])
-    folder.tidy()
-    return _Outcome(recipe, [shards[name] for name in plan], written, sum(sizes))
-
-
 def encode(
-    bundle: AnySource,
+    bundle: Place | object,
     corpus: Places,
     *,
     out: Place,
@@ -205,24 +108,27 @@ def encode(
         raise BundleError("--ignore is for the fields of conversations", "pass --chat, or leave it out.")
     if chat and layout == "llm.c":
         raise BundleError("llm.c's layout has no mask, so the prompts would be trained on", "leave --layout out.")
-    given, name = Options.of(options), name_of(bundle)
-    reading = SourceOptions(given, trust_remote_code, sample=lambda: first_texts(() if chat else files, field))
-    source, recorded = opened(bundle, reading, token)
-    engine = source.tokenizer.engine
-    notes += [remark for remark in source.remarks if remark.startswith("Warning")]
-    chats = chat_encoder(source, name, ignore) if chat else None
-    if engine == "native":
-        source.tokenizer.derived.accelerator.native_encoder(source.tokenizer).reset_cache(
-            threads * _CACHE_ENTRIES_FOR_A_THREAD
-        )
-    prefix, suffix = ([], []) if chats and not chats.has_format else _frame(source, given, recorded, name)
+    given = Options.of(options)
+    opened = open_tokenizer(
+        bundle,
+        given,
+        chat=chat,
+        ignore=ignore,
+        trust_remote_code=trust_remote_code,
+        sample=lambda: first_texts(() if chat else files, field),
+        token=token,
+    )
+    notes += opened.warnings
+    if (engine := opened.tokenizer.engine) == "native":
+        row_encoder_of(opened.tokenizer).vocabulary.bare_encoder.reset_cache(threads * _CACHE_ENTRIES_FOR_A_THREAD)
+    prefix, suffix = document_frame(opened, given)
     if not prefix and not suffix and not chat:
         notes.append("No marker parts the documents, and those with no token are left out. --eos names a marker.")
-    size = max(source.tokenizer.get_vocab().values()) + 1 if not source.family.auto_name else len(source.tokenizer)
-    fingerprint, tokenizer_fingerprint = _fingerprints(source, (prefix, suffix), chats)
+    size = opened.summary.vocab_size
+    fingerprint, tokenizer_fingerprint = fingerprints(opened, (prefix, suffix))
     recipe = Recipe(
-        bundle=name,
-        family=source.family.name,
+        bundle=opened.name,
+        family=opened.summary.family,
         fingerprint=fingerprint,
         tokenizer_fingerprint=tokenizer_fingerprint,
         vocab_size=size,
@@ -237,16 +143,10 @@ def encode(
         ignore=ignore,
         inputs=[],
     )
-    # The likely mistakes are caught before the whole corpus has been hashed.
-    job = Job(
-        source.tokenizer,
-        ShardFolder(location, recipe),
-        skip_bad,
-        chats,
-        None if chat else lost_characters(source.tokenizer),
-    )
+    # The likely mistakes are caught before a cluster is called or anything is written.
+    job = Job(opened.tokenizer, ShardFolder(location, recipe), skip_bad, opened.chats, opened.lost)
     job.folder.check(recipe, inputs=False)
-    with closing(reader_for(recipe, skip_bad).batches(Span(files[0]))) as batches:
+    with closing(Reader(**reader_options(recipe, skip_bad)).batches(Span(files[0]))) as batches:
         next(batches, None)
     if spool := files[0].spool:  # The caller's generator runs on the caller's thread.
         spool.fill()
@@ -257,7 +157,7 @@ def encode(
         locked(Path(location.path)) if location.is_local else nullcontext(),
         cluster_at(scheduler) if scheduler else nullcontext(Threads(threads)) as runner,
     ):
-        outcome = _write_all(runner, job, files, location)
+        outcome = complete(runner, job, files, location)
     seconds = time.perf_counter() - started
     shards = [shard for shard in outcome.shards if shard.documents]
     return EncodeReport(

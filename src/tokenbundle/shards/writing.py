@@ -1,6 +1,6 @@
-"""The task that threads and workers run: some spans of a corpus to one shard."""
+"""The task that threads and workers run: some parts of a corpus to one shard."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -10,11 +10,12 @@ import numpy as np
 
 from ..families.chats.conversations import ChatCounts, ChatEncoder
 from ..families.lost_characters import LostCharacters
-from ..texts.reading import Batch, Reader, Span
+from ..texts.reading import Batch, Reader
 from .direct import DirectEncoder, direct_encoder, may_lose_text
 from .folder import ShardFolder
 from .indexed import DTYPES, index_bytes, llm_c_header
-from .manifest import Recipe, Shard, streams
+from .manifest import PartHash, Recipe, Shard, streams
+from .parts import Hasher, Part, PartReader
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,14 @@ class Encoded(NamedTuple):
 Encode = Callable[[Sequence[Any], int], Encoded]  # of documents, on some threads
 
 
-def reader_for(recipe: Recipe, skip_bad: bool, *, packed: bool = False) -> Reader:
-    return Reader(
-        field=recipe.field, chat=recipe.chat, lines=recipe.lines, skip_bad=skip_bad, packed=packed, ignore=recipe.ignore
-    )
+def reader_options(recipe: Recipe, skip_bad: bool) -> dict[str, Any]:
+    return {
+        "field": recipe.field,
+        "chat": recipe.chat,
+        "lines": recipe.lines,
+        "ignore": recipe.ignore,
+        "skip_bad": skip_bad,
+    }
 
 
 def _encode_texts(
@@ -84,20 +89,28 @@ def _encode_batch(encode: Encode, reader: Reader, batch: Batch, threads: int) ->
     return encode(good, threads)
 
 
-def write_shard(job: Job, item: tuple[str, Sequence[Span]], threads: int, advance: Callable[[int], Any]) -> Shard:
-    (name, spans), folder, recipe = item, job.folder, job.folder.recipe
+def write_shard(job: Job, item: tuple[str, Sequence[Part]], threads: int, advance: Callable[[int], Any]) -> Shard:
+    (name, parts), folder, recipe = item, job.folder, job.folder.recipe
     direct = None if recipe.chat else direct_encoder(job.tokenizer)
     encode: Encode = partial(_encode_texts, job, direct, recipe)
     if job.chats:
         encode = partial(_encode_chats, job.chats, recipe)
-    reader = reader_for(recipe, job.skip_bad, packed=direct is not None)
+    reader = PartReader(parts[0], packed=direct is not None, **reader_options(recipe, job.skip_bad))
+    hashes: list[PartHash] = []
+
+    def batches() -> Iterator[Batch]:
+        for part in parts:
+            reader.part, hasher = part, Hasher(part)
+            yield from reader.batches(hasher.span, advance)
+            hashes.append(hasher.result())
+
     with folder.explained(), ExitStack() as stack:
         folder.check_begun()
         if (shard := folder.finished(name)) and (job.skip_bad or not shard.skipped_count):
             return shard
         drafts = [stack.enter_context(folder.draft(stream.header_bytes)) for stream in streams(recipe)]
         length_arrays, trained, counts = [np.zeros(0, np.int32)], 0, ChatCounts()
-        for batch in (batch for span in spans for batch in reader.batches(span, advance)):
+        for batch in batches():
             arrays, batch_lengths, batch_counts = _encode_batch(encode, reader, batch, threads)
             counts.add(batch_counts or ChatCounts())
             for draft, array in zip(drafts, arrays, strict=True):
@@ -115,6 +128,8 @@ def write_shard(job: Job, item: tuple[str, Sequence[Span]], threads: int, advanc
             dict(counts.ignored),
             counts.removed_reasoning,
             counts.typed_markers,
+            hashes,
+            reader.unplaced,
         )
         folder.write_receipt(shard)
         # The ids' index comes last: whoever finds it finds a whole shard.

@@ -131,12 +131,12 @@ class CorpusFile:
     def format(self) -> str:
         return "jsonl" if self.spool else _FORMATS.get(self.suffix, "text")
 
-    def open(self) -> Any:
-        """The bytes as they are stored."""
+    def open(self, block_bytes: int | None = None) -> Any:
+        """The bytes as they are stored. `block_bytes` is how far a store reads ahead, in place of its default."""
         if self.spool:
             return SpoolReader(self.spool)
         with explained(self, "check the path."):
-            file = self.location.fs.open(self.location.path, "rb")
+            file = self.location.fs.open(self.location.path, "rb", block_bytes)
         return file if self.location.is_local else _FromStore(self, file)
 
 
