@@ -120,7 +120,7 @@ def _without_markers(data: Any, key: object = None) -> Any:
 
 
 class Derived(dict[object, Any]):
-    """What a tokenizer works out as it is used. It pickles as empty, or `datasets` would lose its own cache."""
+    """A tokenizer's cache. It pickles as empty, since `datasets` keys its own cache by the tokenizer's pickle."""
 
     def __init__(self) -> None:
         self.locks: dict[int, Any] = {}  # by process, since a fork would otherwise inherit a lock that is held
@@ -146,7 +146,7 @@ class TokenizerExtras(PreTrainedTokenizerBase):
         """Either "native" or "portable". Both give the same ids."""
         return self.derived.accelerator.engine(self) if self.derived.accelerator else "portable"
 
-    @functools.wraps(PreTrainedTokenizerBase.__call__, assigned=())  # for its signature
+    @functools.wraps(PreTrainedTokenizerBase.__call__, assigned=())  # copies the stock signature
     def __call__(self, *args: object, **kwargs: object) -> Any:
         accelerator, stock = self.derived.accelerator, super().__call__
         if not accelerator and self.model_input_names == _USUAL_INPUTS and (found := self._encode_short(args, kwargs)):
@@ -429,7 +429,7 @@ class BundleTokenizer(TokenizerExtras):
         return {path.name: path.read_bytes() for path in map(Path, map(inspect.getfile, modules))}
 
     def _config_files(self, stock: Mapping[str, Any], has_template_code: bool) -> dict[str, bytes]:
-        """Each major version writes a config that the other misreads. This one is the same from both."""
+        """transformers 4 and 5 each write a config that the other misreads. These files are the same from both."""
         added = sorted(self.added_tokens_decoder.items())
         roles = {role: name for role, name in self.special_tokens_map.items() if isinstance(name, str)}
         without_role = [token.content for _, token in added if token.special and token.content not in roles.values()]
@@ -595,7 +595,7 @@ class PythonBundleTokenizer(BundleTokenizer, PreTrainedTokenizer):
 
     @property
     def config_without_trust(self) -> dict[str, object]:
-        """Without our code, transformers 5 would make some other tokenizer of these files. This padding stops it."""
+        """Without trust, transformers 5 would build a wrong tokenizer. The invalid padding makes it raise instead."""
         refusal = {"direction": "this tokenizer needs trust_remote_code=True"}
         return {"tokenizer_class": self.auto_name.split(".")[1], "tokenizer_padding": refusal}
 
@@ -675,7 +675,7 @@ class PythonBundleTokenizer(BundleTokenizer, PreTrainedTokenizer):
 
 
 class TiktokenTokenizer(PythonBundleTokenizer):
-    """For ranks whose split pattern `tokenizers` may read in another way than tiktoken. Readers need tiktoken."""
+    """For a split pattern that `tokenizers` and tiktoken may read differently. Readers need tiktoken installed."""
 
     mend_text = staticmethod(replace_surrogates)
 

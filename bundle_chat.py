@@ -117,7 +117,7 @@ def read_reply(ids: Sequence[int], tokenizer: Any) -> tuple[list[tuple[str, str]
 
 
 def _reply_pieces(message: Mapping[str, Any], index: int, tokenizer: Any) -> list[Piece]:
-    """The ids that a message keeps count only while they spell its content, since that may have been edited."""
+    """A message's generated ids are used only if they still spell its content, which may have been edited."""
     parts, pieces = _parts(message.get("content"), index, ["text", "python", "python_output"]), []
     if tokenizer is not None and (ids := message.get(IDS_KEY)) is not None:
         with suppress(ValueError, TypeError):
@@ -198,7 +198,7 @@ _METHODS = {
 
 
 def _value_of(node: ast.AST, known: dict[ast.AST, Any]) -> object:
-    """`known` has each node below this one that has a value, so to need any other is a `KeyError`."""
+    """`known` has the values of the nodes below this one. Needing a node that has no value is a `KeyError`."""
     match node:
         case ast.Constant(value=value):
             return value

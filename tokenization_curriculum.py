@@ -41,7 +41,7 @@ def read_escaped(spelling: str) -> bytes:
 
 
 def _reserved_ids(vocab: Mapping[str, int], config: Mapping[str, Any]) -> tuple[dict[str, Any], dict[int, str]]:
-    """The control tokens' ids, and the name of each id that is a control token's or a retired one."""
+    """Returns the id of each control token, and the token's name for each control id and each retired id."""
     names = config["special_tokens"]
     given = config.get("special_token_ids") or config.get("reserved_token_ids") or {}
     retired = config.get("compatibility_reserved_ids") or {}
@@ -110,14 +110,14 @@ def _read_merges(lines: Sequence[str], tokens: Tokens, vocab: Mapping[str, int] 
             raise ValueError(f"merges.txt line {number}: merge_count is {count}, not {len(merges)}; it may be cut off.")
     built = {result for _, _, result in merges}
     unbuilt = [token for i, token in enumerate(tokens) if token and len(token) > 1 and i not in built]
-    if unbuilt and not counts:  # With a count to vouch for the file, it may keep tokens that nothing builds.
+    if unbuilt and not counts:  # If merge_count is right, the file is whole, and may have such tokens.
         cause = f"the file ends, and no merge builds {unbuilt[0][:40]!r}; it is cut off, or that is a control token"
         raise ValueError(f"merges.txt line {len(lines)}: {cause}.")
     return merges
 
 
 def _pieces(text: str) -> Iterator[bytes]:
-    """A run of white space and the run of other characters after it, of which a piece has at most MAX_RUN_BYTES."""
+    """A piece is a run of white space, and at most MAX_RUN_BYTES of the other characters after it."""
     for spaces, run in _PIECE.findall(text):
         head, data, start = spaces.encode(), run.encode(), 0
         while len(data) - start > MAX_RUN_BYTES:
@@ -130,7 +130,7 @@ def _pieces(text: str) -> Iterator[bytes]:
 
 
 class PieceCache:
-    """The engine's controls, for a cache in Python. A full cache starts again."""
+    """A piece cache in Python, with the same methods as the engine's. It is emptied when it is full."""
 
     def __init__(self) -> None:
         self.reset_cache(1 << 16)

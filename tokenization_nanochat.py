@@ -44,7 +44,7 @@ class _EncodingUnpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> object:
         if (module, name) == ("tiktoken.core", "Encoding"):
-            return type("Encoding", (), {})  # It only keeps the state.
+            return type("Encoding", (), {})  # an empty stand-in, which only receives the state
         if (module, name) == ("_codecs", "encode"):  # how protocol 2 writes bytes
             return lambda text, _: str.encode(text, "latin-1")
         raise ValueError(f"the pickle names {module}.{name}, which was not run; pass nanochat's tokenizer.pkl.")
@@ -52,7 +52,7 @@ class _EncodingUnpickler(pickle.Unpickler):
 
 def _files_of_pickle(path: FilePath) -> dict[str, bytes]:
     if package:
-        return package.nanochat_files(path)  # It checks more, and says more about what is wrong.
+        return package.nanochat_files(path)  # The package checks more, and explains its errors better.
     with open(path, "rb") as file:
         state = vars(_EncodingUnpickler(file).load())
     ranks, control_ids = state["mergeable_ranks"], state["special_tokens"]
@@ -145,7 +145,7 @@ class NanoChat(BundleTokenizer):
         return [*self.render_conversation(messages[:-1], None)[0], self.marker_id(ASSISTANT_START)]
 
     def parse_reply(self, ids: Any) -> dict[str, object]:
-        """The assistant's message in one row of generated ids, without its prompt. In a chat it gives those ids again.
+        """Turns generated ids, without their prompt, into a message that encodes to the same ids in a chat.
 
         A model may split a word in its own way, or stop within a character. The message then keeps its ids too.
         """

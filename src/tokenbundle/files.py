@@ -51,7 +51,7 @@ def write_json(path: Path, data: Any) -> None:
 
 
 def sha256(path: Path) -> str:
-    """Weights are read once for it, by whichever link they are reached, for as long as they are not written to."""
+    """The hash of a large file is remembered until the file changes, so weights are read only once."""
     found = path.stat()
     if found.st_size < _LARGE_BYTES or not found.st_ino:
         return _digest(path)
@@ -81,7 +81,7 @@ def file_names(folder: Path) -> list[str]:
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
-    """For a folder of our own making. It gives the files' paths."""
+    """Writes files into a folder that we made, with no regard for what is there. Returns their paths."""
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)

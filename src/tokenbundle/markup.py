@@ -12,7 +12,7 @@ def printable(text: str) -> str:
 
 
 def inert(text: str) -> str:
-    """As `printable`, for prose: lines, tabs, and the joiners and spaces that scripts and emoji need all stay."""
+    """Like `printable`, but it keeps line ends, tabs, and the joiners and spaces that scripts and emoji need."""
     return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 

@@ -31,14 +31,14 @@ _TOOL_PARTS = [
     {"type": "python_output", "text": "144"},
     {"type": "text", "text": " It is 144."},
 ]
-# A template can get these right.
+# A Jinja template can give the right ids for these chats.
 CHATS: tuple[list[dict[str, Any]], ...] = (
     [_USER, _ANSWER],
     [{"role": "system", "content": "Be brief."}, _USER, _ANSWER],
     [_USER, _ANSWER, {"role": "user", "content": " And 中文?\n"}, {"role": "assistant", "content": "\n好 🦉 "}],
     [_USER, {"role": "assistant", "content": _TOOL_PARTS}],
 )
-# These need code: parts that would merge, and a marker that is typed.
+# The next two chats need our code: one has parts that would merge, and the other a typed marker.
 ADJACENT_PARTS: list[dict[str, Any]] = [
     _USER,
     {"role": "assistant", "content": [{"type": "text", "text": text} for text in ("t", "he", " ", "a")]},

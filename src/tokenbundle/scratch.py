@@ -1,4 +1,4 @@
-"""Temporary folders that go, with the processes that work in them, however the command ends."""
+"""Temporary folders that are deleted however the command ends. The processes that work in them are killed."""
 
 import subprocess
 import sys
@@ -18,7 +18,7 @@ class Scratch:
     _lifeline: IO[bytes]
 
     def adopt(self, pid: int) -> None:
-        """Has a process, which leads a group of its own, killed if this one dies."""
+        """Arranges that a process group is killed if this process dies."""
         with suppress(OSError):
             self._lifeline.write(b"%d\n" % pid)
 

@@ -8,7 +8,7 @@ from ..files import link_or_copy, sha256
 
 
 class Copies:
-    """The files stay where they are until it is known which of them must be written, since weights are large."""
+    """Weights are large, so a file is copied only once it is known that the destination needs it."""
 
     def __init__(self) -> None:
         self.paths: dict[str, Path] = {}  # by their names in the bundle

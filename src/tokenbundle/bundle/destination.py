@@ -32,14 +32,14 @@ class Destination(Protocol):
         """A folder on this machine that has the tokenizer's files."""
 
     def is_linked(self, name: str) -> bool:
-        """We make no links, so such a file is never ours."""
+        """Whether the path has a link in it. We never make links, so such a file is the user's."""
 
     def obstacle(self, name: str) -> str | None:
-        """Why no file of this name can be written, whoever's it is, as a place and a cause."""
+        """What prevents writing a file of this name, such as a folder in its place. None if nothing does."""
 
 
 class Folder:
-    """A folder at one moment: each file is hashed only once."""
+    """A snapshot of a folder. Each file is hashed only once, so later changes are not seen."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -16,7 +16,7 @@ from .names import CONFIG, GENERATION_CONFIG, SPECIAL_TOKENS_MAP, TEMPLATE, TOKE
 # Gives, for a config's name, versions of it that we generate and that hold nothing of a user's.
 Defaults = Callable[[str], Iterable[bytes]]
 
-# Those releases never took these from a user. They hold nothing that the vocabulary and the config do not.
+# Releases of format 1 always generated these files, from the vocabulary and the config alone.
 _ALWAYS_GENERATED = (
     "tokenizer/ranks.tiktoken",
     "tokenizer/encoding.json",
@@ -30,7 +30,7 @@ _TEMPLATE_SHA256 = "4bcf55f55cde8d8440ac34277cfa5d666198896d920e5b59506d199bf8af
 
 
 def is_provably_ours(name: str, manifest: Manifest, place: Destination, defaults: Defaults) -> bool:
-    """For a file that still has the hash that the manifest records."""
+    """Whether we generated a file. The caller has checked that it still has the hash that the manifest records."""
     if name in _COPIED_OR_TRAINED:
         return manifest.training is not None
     if name == TEMPLATE:
@@ -38,7 +38,7 @@ def is_provably_ours(name: str, manifest: Manifest, place: Destination, defaults
     if is_weights(name):
         return manifest.model is not None  # Only weights that were converted from a checkpoint have a record.
     if name == CONFIG and not any(map(is_weights, manifest.files)):
-        return True  # An edited one was struck from the list.
+        return True  # Those releases removed an edited config from the manifest's list.
     if name in (CONFIG, GENERATION_CONFIG, TOKENIZER_CONFIG):
         recorded = _recorded_settings(manifest) if name == CONFIG else {}
         return any(says_no_more(place.read(name), default, recorded) for default in defaults(name))

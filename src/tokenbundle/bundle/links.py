@@ -22,7 +22,7 @@ def links_to(folder: Path, name: str) -> Iterator[Path]:
 
 
 def link_out(folder: Path, name: str) -> Path | None:
-    """The first of those links that leads out of the folder."""
+    """The first link on the way to a file that leads out of the folder."""
     return next((link for link in links_to(folder, name) if not _real(link).is_relative_to(_real(folder))), None)
 
 
@@ -36,7 +36,7 @@ def _blob_stores(folder: Path) -> list[Path]:
 
 
 def refuse_links_out(folder: Path, names: Iterable[str], remedy: str = "put a copy in its place") -> None:
-    """For files whose content is about to leave the folder."""
+    """Refuses a link that leads out of the folder. Call it before files are copied or uploaded."""
     for name in names:
         link = link_out(folder, name)
         if link and not any(map(_real(link).is_relative_to, _blob_stores(folder))):

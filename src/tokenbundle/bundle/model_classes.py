@@ -1,4 +1,4 @@
-"""How configs name our classes, where earlier releases gave them the names of transformers' own."""
+"""The names of our classes in configs. Earlier releases used names that clash with transformers' own."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +18,7 @@ def _earlier(name: str) -> str:
 
 
 def with_present_names(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A config without the released names, which are those of transformers' own classes. Any other name stays."""
+    """A copy of a config in which the earlier names of our classes are replaced. Any other name stays."""
     renamed = {**config}
     if config.get("tokenizer_class") == "CharacterTokenizer" and "auto_map" in config:
         renamed["tokenizer_class"] = "FixedCharacterTokenizer"

@@ -34,7 +34,7 @@ _DROPPED_KEYS = ("extra_special_tokens",)
 
 
 class Repacker:
-    """`staging` holds what the bundle's tokenizer has just saved. `defaults` is what it would save with no settings."""
+    """`staging` holds the files that the tokenizer has just saved, and `defaults` gives those for no settings."""
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class Repacker:
             self._take_template()
 
     def _take_config(self, name: str) -> None:
-        """Our own keys get our values, and all others keep theirs."""
+        """Merges a user's config with ours. The keys that we write get our values, and all others keep the user's."""
         data, ours = self._bundle.read(name), read_json(self._staging / name)
         if not self._in_place and says_no_more(data, self._defaults().get(name, b"{}")):
             return  # As `save_pretrained` leaves it, it holds nothing of the user's.
@@ -186,7 +186,7 @@ class Repacker:
             write_json(self._staging / CONFIG, renamed)
 
     def _take_edited_config(self) -> None:
-        """A tokenizer's own `config.json`, unlike that of a model which is not there, belongs to the bundle."""
+        """Keeps the user's edits of a tokenizer-only `config.json`. The config of a missing model is left out."""
         if (self._staging / CONFIG).exists() and self._is_theirs(CONFIG):
             with suppress(ValueError, AttributeError, RecursionError):
                 config = json.loads(self._bundle.read(CONFIG))

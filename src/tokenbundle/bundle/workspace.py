@@ -1,6 +1,6 @@
 """Changes a folder under a lock, in such a way that an interruption at any moment can be undone.
 
-While a command runs, `OUT/.tokenbundle/` holds its lock, the `new/` files, the `old/` ones that have given way, and a
+While a command runs, `OUT/.tokenbundle/` holds its lock, the `new/` files, the replaced `old/` ones, and a
 journal. The journal is written before the first file moves and deleted after the last. Whoever next holds the lock and
 finds one puts everything back. A file of the user's never moves: one that is rewritten is replaced in a single step.
 """
@@ -39,7 +39,7 @@ class Workspace:
         self.staging = self._work / _NEW
 
     def swap(self, plan: Plan, *, rewritten: tuple[str, ...] = ()) -> None:
-        """Moves staged files into the folder, in the plan's order. `rewritten` are the user's among those replaced."""
+        """Moves staged files into the folder, in the plan's order. `rewritten` are replaced files of the user's."""
         out, old = self.out, self._work / _OLD
         for name in rewritten:
             (old / name).parent.mkdir(parents=True, exist_ok=True)
@@ -131,7 +131,7 @@ def locked(out: Path) -> Iterator[None]:
         try:
             work.mkdir(parents=True, exist_ok=True)
             lock.acquire()
-        except (filelock.Timeout, FileNotFoundError) as error:  # The latter if the other is just clearing up.
+        except (filelock.Timeout, FileNotFoundError) as error:  # The other command may be cleaning up.
             raise BundleError(
                 "another tokenbundle command is writing here", "wait for it to end.", place=out
             ) from error
@@ -164,7 +164,7 @@ def explained_writing(out: Path) -> Iterator[None]:
 
 @contextmanager
 def workspace(out: Path, *, must_be_empty: bool = False) -> Iterator[Workspace]:
-    """An empty staging folder for OUT. Unless its `swap` ends, OUT is left as it was."""
+    """Gives an empty staging folder for OUT. OUT changes only if `swap` runs to its end."""
     work = out / WORK
     # A command that was killed while it cleared up has done its work, and running it again must not be an error.
     was_clearing_up = os.path.isdir(work) and not (work / _JOURNAL).exists()
@@ -182,7 +182,7 @@ def workspace(out: Path, *, must_be_empty: bool = False) -> Iterator[Workspace]:
 
 @contextmanager
 def unchanging(folder: Path) -> Iterator[None]:
-    """For reading a folder, which takes no lock: refuses what another command was changing at the time."""
+    """Guards the reading of a folder, which takes no lock. Raises if another command changed it meanwhile."""
 
     def state() -> tuple[int, int] | None:
         if os.path.exists(folder / WORK / _JOURNAL):

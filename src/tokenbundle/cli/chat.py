@@ -55,7 +55,7 @@ def _piped_lines() -> Iterator[str]:
 
 
 class _Unread(BrokenPipeError):
-    """The replies go to a reader, such as `head`, that has seen enough."""
+    """The program that reads the replies, such as `head`, has closed the pipe."""
 
 
 def _converse(chat: Callable[..., Any], as_json: bool, *, prompt: str | None, **arguments: Any) -> Any:

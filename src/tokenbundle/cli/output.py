@@ -1,4 +1,4 @@
-"""Writing to a stream that may take few characters, be full, or have lost its reader."""
+"""Writing to a stream that may have a narrow encoding, be on a full disk, or be a closed pipe."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ def printable_lines(describe: Callable[[Any], Iterator[str]]) -> Callable[[Any],
 
 
 def write(text: str, stream: TextIO) -> bool:
-    """False if the reader, such as `head`, has seen enough."""
+    """Returns False if the reader, such as `head`, has closed the pipe."""
     encoding = stream.encoding or "utf-8"
     try:
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding))

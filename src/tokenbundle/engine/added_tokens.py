@@ -65,7 +65,7 @@ class TokenFinder:
         self.has_changing_token = not all(map(self._is_normal, groups[1]))
         self.looks_at_all_text = self._normal_form is not None
         self._start = os.path.commonprefix(self.names)[:2]
-        # Without two characters that all tokens start with, a search for those would pass most texts.
+        # If the tokens share fewer than two first characters, a search for that prefix would match most texts.
         head_chars = min([_MAX_HEAD_CHARS, *map(len, self.names)])
         needs_sieve = native and self.names and len(self._start) < 2
         self._sieve = native.Sieve(sorted({name[:head_chars] for name in self.names})) if needs_sieve else None
@@ -81,7 +81,7 @@ class TokenFinder:
         return self.looks_at_all_text and (self.has_changing_token or not self._is_normal(text))
 
     def candidates(self, texts: Sequence[str]) -> list[int]:
-        """The places of the texts that may have a token."""
+        """The indexes of the texts that may contain a token."""
         places: Sequence[int] = range(len(texts) if self.names else 0)
         if native and self.names and not self.looks_at_all_text:
             places = self._sieve(texts) if self._sieve else native.Encoder.containing(texts, self._start)

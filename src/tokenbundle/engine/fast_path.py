@@ -153,7 +153,7 @@ class FastPath(RowEncoder):
 
     @staticmethod
     def _offsets(tokenizer: Any, text: str, ids: list[int]) -> list[tuple[int, int]] | None:
-        """None if bytes were lost or gained after all, as when a token takes the white space beside it."""
+        """None if the tokens' bytes are not those of the text, as when a token strips the white space beside it."""
         data, encoded = tokenizer.token_data(False), text.encode("utf-8", "replace")
         tokens = list(map(data.__getitem__, ids))
         if b"".join(tokens) != encoded:

@@ -56,7 +56,7 @@ class LazyBatch(BatchEncoding):
 
 
 class UnpaddedBatch(LazyBatch):
-    """Its masks are all ones, and cost as much to make as the ids. They wait until more than `input_ids` is read."""
+    """A batch whose attention masks are all ones. They cost as much as the ids, so they are made on first use."""
 
     mask_lengths: list[int]
 

@@ -43,7 +43,7 @@ def _tokenizer_of(files: Mapping[str, bytes], config: Mapping[str, Any]) -> Byte
 
 
 def _source(tokenizer: BytePairTokenizer, reference: Reference, *remarks: str) -> Source:
-    if any(frame := frame_of(tokenizer)):  # A file that adds nothing may have left that to the training code.
+    if any(frame := frame_of(tokenizer)):  # If the file adds no marker, the training code may have added one.
         reference = dataclasses.replace(reference, frame=reference.frame or frame)
     notes = (
         [*merges.missing_bytes_note(tokenizer.backend_tokenizer)]
@@ -66,7 +66,7 @@ def _with_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
 def _of_ranks(
     own: RankVocabulary, their_ranks: dict[bytes, int], config: Mapping[str, Any], options: Options, path: Path
 ) -> Source:
-    """`their_ranks` are the same ranks, read for the reference."""
+    """`their_ranks` are the same ranks as `own` has, as the reference's own reader gave them."""
     added, normal_form = settings.added_in(config), "NFC" if options.nfc else None
     known = own.control_ids | {token.content: i for i, token in added.items()}
     ordinary = {name: own.ranks[name.encode()] for name in (*known, *options.special) if name.encode() in own.ranks}
@@ -100,7 +100,7 @@ def _of_minbpe(model: bpe_files.Minbpe, config: Mapping[str, Any], options: Opti
 
 
 def with_our_class(source: Source) -> Source:
-    """A source of the stock family, for `--code`."""
+    """Turns a source of the stock family into one with our class, for `--code`."""
     saved = Saved(Path(source.tokenizer.name_or_path), source.files, source.tokenizer)
     files = _state(_ANY, saved.added) | {STOCK_FILE: source.files[STOCK_FILE]}
     config = saved.settings()

@@ -1,4 +1,4 @@
-"""`vocab.json` with `merges.txt`. GPT-2's format is held to `tokenizers`, and the curriculum format to its rules."""
+"""`vocab.json` with `merges.txt`. The reference is `tokenizers` for GPT-2's format, else the format's rules."""
 
 import dataclasses
 import json
@@ -113,7 +113,7 @@ def _read_with(folder: Path, config: dict[str, Any]) -> Source:
 
 
 def _is_for_transformers(folder: Path, config: dict[str, Any]) -> bool:
-    """Whether more than the two files says how transformers reads the folder. It cannot read the curriculum format."""
+    """Whether the folder is in GPT-2's format and has further files that tell transformers how to read it."""
     has_files = any((folder / name).is_file() for name in (STOCK_FILE, ADDED_TOKENS, SPECIAL_TOKENS_MAP))
     if not (has_files or config.keys() & {"tokenizer_class", "add_prefix_space"} or model_class(folder)):
         return False

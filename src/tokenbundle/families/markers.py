@@ -1,4 +1,4 @@
-"""Applies the options to a source of any family. Those that it already meets change nothing."""
+"""Applies the options to a source of any family. An option that the source already meets changes nothing."""
 
 import dataclasses
 import re
@@ -17,7 +17,7 @@ LOOKS_LIKE_A_MARKER = re.compile(r"[<[].+[>\]]")
 
 
 def marker_id(role: str, name: str, added: Mapping[str, int], ordinary: Mapping[str, int], place: object) -> int:
-    """A marker is found in text before all else, so an everyday token as a marker would change other words' ids."""
+    """The id of a marker. An ordinary word is refused, since as a marker it would change other words' ids."""
     if name in added or (name in ordinary and LOOKS_LIKE_A_MARKER.fullmatch(name)):
         return added[name] if name in added else ordinary[name]
     cause = "is an ordinary token" if name in ordinary else "is not one of its tokens"
@@ -75,7 +75,7 @@ def _with_tokens(source: Source, options: Options, place: object) -> Source:
 
 def _with_frame(source: Source, before: Frame, options: Options, place: object) -> Source:
     tokenizer = source.tokenizer
-    # A class may be set to add a marker, and have had none to add.
+    # The config may ask for a marker that had no token until now. The option has now named one.
     due = {f"add_{role}": True for role in ("bos", "eos") if role in options.markers}
     options = options.over(Options.of({key: True for key in due if getattr(tokenizer, f"{key}_token", False)}))
     frame = chosen_frame(before, {"bos": tokenizer.bos_token_id, "eos": tokenizer.eos_token_id}, options, place)

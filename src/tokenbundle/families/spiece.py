@@ -49,7 +49,7 @@ def _read(path: Path, options: Options) -> Source:
 
 
 def _load(data: bytes, dummy_prefix: bool | None) -> SentencePieceProcessor:
-    """The library has no call to switch the prefix, so the setting is put behind the file's own, which it overrides."""
+    """The library has no call to switch the prefix, so a protobuf field is appended that overrides the file's."""
     if dummy_prefix is not None:
         add_dummy_prefix = bytes([3 << 3, bool(dummy_prefix)])  # protobuf: field 3, a number
         data += bytes([3 << 3 | 2, len(add_dummy_prefix)]) + add_dummy_prefix  # in normalizer_spec: field 3, a message
@@ -59,7 +59,7 @@ def _load(data: bytes, dummy_prefix: bool | None) -> SentencePieceProcessor:
 def _source_of(
     tokenizer: SPieceHFTokenizer, data: bytes, config: dict[str, Any], moved: tuple[bytes, list[int]] | None = None
 ) -> Source:
-    """Where a folder has `moved` the ids, the reference encodes with the model's own file, and moves them too."""
+    """`moved` has the original model and its new ids, if the folder renumbers them. The reference then maps ids."""
     model = _load(data, config.get("add_dummy_prefix"))
     original = _load(moved[0], config.get("add_dummy_prefix")) if moved else model
     pieces = dict(enumerate(model.id_to_piece(list(range(model.get_piece_size())))))

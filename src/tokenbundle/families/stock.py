@@ -72,7 +72,7 @@ def _for_general_class(saved: Saved, description: Mapping[str, Any], roles: Mapp
 
 
 def _with_own_splitting(saved: Saved) -> dict[str, Any] | None:
-    """A byte-level model was trained with its file's splitting. This is the file, if a class would replace that."""
+    """The description to publish if the folder's class would replace the splitting that its file has."""
     built, own = saved.description, saved.in_file
     if not own or not merges.is_byte_level(own) or saved.class_name == GENERIC_CLASS:
         return None
@@ -92,7 +92,7 @@ def _post_processor(library: Tokenizer, frame: Frame) -> dict[str, Any]:
 
 
 def _with_markers(saved: Saved, options: Options) -> Mapping[str, bytes]:
-    """The options, written into the files."""
+    """The source's files, with the options for control tokens and markers written into them."""
     vocab, place = saved.tokenizer.get_vocab(), saved.place
     ids = options.special_ids(vocab, (), place)
     marked = {token.content: i for i, token in saved.added.items()} | ids
@@ -190,7 +190,7 @@ FAMILY = Family(
     read=lambda path, options: _with_options(read_saved(path), options),
     files=(STOCK_FILE,),
     document=None,
-    claims=lambda file: False,  # The `bpe` family looks at them first, and hands on what it cannot take.
+    claims=lambda file: False,  # The `bpe` family claims the files, and passes on what is not its own.
     claims_folder=_is_bundle,
     further_files=(*VOCABULARY_FILES, *SPIECE_FILES),
 )

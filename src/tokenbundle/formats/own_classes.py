@@ -1,4 +1,4 @@
-"""Finds the tokenizer classes that a folder names and whose ids its files alone do not tell. No code is run here."""
+"""Finds a folder's own tokenizer classes, which may give other ids than its files do. No code is run here."""
 
 import re
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ def named_class(folder: Path) -> str | None:
 
 
 def own_classes(folder: Path) -> list[str]:
-    """Each as `module.Class`, or as a bare name if the folder does not hold its code.
+    """The folder's own classes, each as `module.Class`, or as a bare name if the folder does not hold its code.
 
     A subclass that was saved without `register_for_auto_class` leaves only its name, in `tokenizer_class`.
     """

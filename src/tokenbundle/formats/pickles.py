@@ -36,7 +36,7 @@ class _EncodingUnpickler(pickle.Unpickler):
 
 
 def _check_opcodes(data: bytes) -> None:
-    """A few bytes of pickle can claim gigabytes: a huge memo index, or tuples nested for a key that never hashes."""
+    """Refuses a pickle that would exhaust memory or time, by a huge memo index or by deeply nested tuples."""
     opens_with_tiktoken = re.match(rb"(?s).{0,20}tiktoken\.core", data)
     after_tuple = False
     for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):

@@ -44,7 +44,7 @@ def _load_uncached(path: Path) -> dict[bytes, int]:
 
 
 def read_ranks(path: Path) -> dict[bytes, int]:
-    """tiktoken's loader gets a copy without what editors add and it would refuse: a BOM, and lines of spaces."""
+    """Reads a rank file with tiktoken's loader. It gets a copy with no BOM or lines of spaces, which it refuses."""
     lines = path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, path.name)

@@ -27,7 +27,7 @@ class Reference:
     encode: Callable[[str], list[int]]  # for ordinary text: nothing is added or recognised
     decode: Callable[[list[int]], str]
     tokens: Mapping[int, bytes]  # the ordinary ids, and the text that each stands for
-    spellings: Mapping[int, str]  # their usual names
+    spellings: Mapping[int, str]  # how each of those ids is spelled
     control_ids: Mapping[str, int]
     frame: Frame | None = None  # None where the source's files do not say
     chat: Callable[[Chat], tuple[list[int], list[int]]] | None = None  # ids and mask
@@ -36,7 +36,7 @@ class Reference:
     unknown_id: int | None = None  # the id for text that the vocabulary lacks
     rules: Any = None  # what decides ids besides the table, as JSON data: a split pattern, merges or scores
     added: Mapping[int, Added] = field(default_factory=dict)  # from configs and options; they are not in the digest
-    marked: Callable[[Mapping[int, Added]], Encode] | None = None  # where parts are not each encoded by themselves
+    marked: Callable[[Mapping[int, Added]], Encode] | None = None  # if text beside a token needs its context
     pattern: str | None = None  # the one regex that splits text, if there is one
     normal_form: str | None = None
     finds_added: bool = False  # `encode` finds the plain ones of `added`
@@ -46,11 +46,11 @@ class Reference:
         return {i: Added(name) for name, i in self.control_ids.items()} | dict(self.added)
 
     def plain_added(self) -> list[str]:
-        """Those that are found even in ordinary text, unless the library finds them itself."""
+        """The added tokens that are not special, unless `encode` finds them in text by itself."""
         return [token.content for token in self.added.values() if not token.special and not self.finds_added]
 
     def marked_encoder(self, tokens: Mapping[int, Added]) -> Encode:
-        """For text in which these tokens are recognised."""
+        """An encoder that recognises these tokens in text."""
         if self.marked:
             return self.marked(tokens)
         cut = cutter(tokens, self.normal_form)
@@ -103,7 +103,7 @@ def cutter(tokens: Mapping[int, Added], normal_form: str | None) -> Callable[[st
 
 
 def marked_texts(tokens: Mapping[int, Added]) -> list[str]:
-    """Added tokens beside letters, spaces, line ends and each other. Of many, the first and last of each kind."""
+    """Texts with added tokens beside letters, spaces and each other. Only the first and last of each kind are used."""
     kinds: dict[tuple[object, ...], list[str]] = {}
     for _, token in sorted(tokens.items()):
         kinds.setdefault(token[1:], []).append(token.content)

@@ -72,7 +72,7 @@ def marked_encoder(
     real_ids = dict(enumerate(symbols, model.get_piece_size()))
 
     def encode_run(parts: list[Item]) -> list[int]:
-        """Beside a symbol at either end there is no text, and so no dummy prefix."""
+        """A run that starts or ends with a symbol has no text there, so the dummy prefix is dropped."""
         ids = extended.encode("".join(part if isinstance(part, str) else symbols[part] for part in parts))
         places = [at for at, i in enumerate(ids) if i in real_ids]
         start = places[0] if isinstance(parts[0], int) else 0

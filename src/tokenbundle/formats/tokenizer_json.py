@@ -35,7 +35,7 @@ def refuse_huge_ids(ids: Iterable[object], path: Path) -> None:
 
 
 def make_plain(library: Tokenizer) -> None:
-    """Afterwards it takes all text as ordinary, and neither cuts nor pads."""
+    """Turns off truncation, padding and the recognition of special tokens."""
     library.no_truncation()
     library.no_padding()
     library.encode_special_tokens = True
@@ -71,7 +71,7 @@ def _frame(library: Tokenizer) -> Frame | None:
 
 
 def _ids_of_rare_text(library: Tokenizer) -> list[int]:
-    """A unigram model does not say which id is the unknown one, so it is asked for a character that nobody has."""
+    """A unigram model does not say which id is the unknown one, so it is given a very rare character."""
     found = attempt(lambda: library.encode("\U00013000", add_special_tokens=False).ids)
     return found if isinstance(found, list) else []
 
@@ -93,7 +93,7 @@ def with_added_tokens(description: Mapping[str, Any], added: Mapping[int, Added]
 
 
 def whole_reference(text: str, place: Path) -> Reference:
-    """For a file that a bundle holds, whose post-processor says all that a call adds."""
+    """The reference for a bundle's own `tokenizer.json`, whose post-processor adds all the markers of a call."""
     library, description = Tokenizer.from_str(text), json.loads(text)
     rules = json.dumps([description.get(stage) for stage in ("normalizer", "pre_tokenizer", "model")], sort_keys=True)
     patterns = patterns_of(description["pre_tokenizer"]) if description.get("pre_tokenizer") else None

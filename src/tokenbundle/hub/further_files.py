@@ -21,7 +21,7 @@ from .failures import explained
 def fetch_included(
     source: object, folder: str | os.PathLike[str], unfetched: Collection[str], choice: ModelChoice, token: str | None
 ) -> list[str]:
-    """Adds the files that `--include` asks for to the download of a source. Gives those that are still not fetched."""
+    """Adds the files that `--include` asks for to the download of a source. Returns the files that remain."""
     wanted = included(unfetched, choice)
     if wanted and (name := remote_name(str(source), bare=False)):
         with explained(name[0], token=token):

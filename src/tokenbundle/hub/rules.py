@@ -1,4 +1,4 @@
-"""What the Hub refuses, or leaves out of a commit. The local Hub applies these, and `upload` explains by them."""
+"""The Hub's rules for what it refuses or ignores. The local Hub applies them, and `upload` uses them in messages."""
 
 import re
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ def is_tracked_by_lfs(attributes: bytes, name: str) -> bool:
 
 
 def card_faults(card: str) -> Iterator[str]:
-    """The Hub also holds licences and languages to lists that it keeps changing. Here only their form is checked."""
+    """The faults in a card's metadata. Only the form of a licence or a language is checked, not the name."""
     header = _METADATA.match(card)
     try:
         metadata = yaml.load(header[1], _CardLoader) if header else None

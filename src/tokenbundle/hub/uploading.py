@@ -107,7 +107,7 @@ def _refuse_ignored(head: Head, names: Iterable[str]) -> None:
 
 
 def _check_card(api: HfApi, repo_id: str, card: Path) -> None:
-    """The client asks this too, but only once the repo is made and the weights are sent."""
+    """Has the Hub check the card. The client does so too, but only after the weights are sent."""
     try:
         request = {"content": card.read_bytes().decode(), "repoType": "model"}
     except UnicodeDecodeError:
@@ -136,7 +136,7 @@ def _send_large_files(
             headers = build_hf_headers(token=api.token)
             hf_raise_for_status(get_session().get(url, headers=headers, timeout=_SECONDS_TO_ANSWER))
         raise
-    # The client would leave these out of the commit without a word, and has no public way to tell of them.
+    # The client would silently leave ignored files out of the commit, and only a private attribute shows them.
     _refuse_ignored(head, [each.path_in_repo for each in additions if getattr(each, "_should_ignore", False)])
     return additions
 

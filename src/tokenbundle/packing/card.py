@@ -132,7 +132,7 @@ def saved_model_section(
 
 
 def _frame_advice(source: Source) -> list[str]:
-    """Other tools add markers of their own."""
+    """A paragraph on the markers that a call adds, since other tools may add them a second time."""
     before, behind = source.reference.frame or frame_of(source.tokenizer)
     if not before and not behind:
         return []

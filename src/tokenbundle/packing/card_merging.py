@@ -1,7 +1,7 @@
 """Brings our part of a model card up to date, and keeps the text that the user has added.
 
 A card is cut into parts: entries of the metadata, lines of text, table rows and code examples. The manifest has a short
-hash of each part that we wrote. On an update those parts give way to the new card's, and every other part stays behind
+hash of each part that we wrote. On an update the new card's parts replace those, and every other part stays behind
 the one that it followed. A part that the user has deleted or reworded is not written again while it is unchanged.
 """
 
@@ -69,7 +69,7 @@ def matching(parts: Sequence[Part], known: Sequence[str]) -> set[int]:
 
 
 def _also_in(current: Sequence[Part], ours: Collection[int], new: Sequence[Part]) -> set[int]:
-    """`ours`, and the places of further parts that the new card has too, so that none is written twice."""
+    """Adds to `ours` the user's parts that the new card has too, so that no part is written twice."""
     places, unmatched = set(ours), digests(new)
     for digest in (current[i].digest for i in ours):
         if digest in unmatched:

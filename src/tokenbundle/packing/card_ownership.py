@@ -10,7 +10,7 @@ from ..bundle.names import README
 from ..markup import plain_markdown
 from .card_merging import REVISION, TABLE_HEAD, Part, digests, matching, parts_of
 
-# Manifests without `card_parts` have only the hash of the whole card. This is all that such cards said.
+# Manifests without `card_parts` have only the hash of the whole card. These patterns match what we wrote then.
 _LOADING = r'```python\nrepo = "[^"\n]*"\n\nfrom transformers import '
 _TOKENIZER = r"tokenizer = AutoTokenizer\.from_pretrained\(repo, trust_remote_code=(True|False)\)\n"
 _EARLIER_PARTS = (
@@ -103,7 +103,7 @@ def _by_wording(parts: Sequence[Part], manifest: Manifest) -> set[int]:
 
 
 def _table_by_wording(parts: Sequence[Part], new: bytes | None) -> set[int]:
-    """A figure under a name that the new card lacks may be the user's own, and stays."""
+    """The rows of an older card's table that we wrote. A row that the new card lacks may be the user's, and stays."""
     texts = [part.text for part in parts]
     first = next((i for i, text in enumerate(texts) if text.startswith("| Checkpoint |")), 0)
     if tuple(texts[first - 2 : first]) != TABLE_HEAD:

@@ -25,7 +25,7 @@ class Card:
         return None if self.generated is None else hashlib.sha256(self.generated).hexdigest()
 
     def parts(self, *, is_upload: bool) -> CardParts | None:
-        """In a folder the text from the source may be the only copy, so it is never recorded as replaceable."""
+        """The digests for the manifest. In a folder, the source's text may be the only copy, so it is not recorded."""
         generated = digests(parts_of(self.generated or b""))
         has_source_card = is_upload and self.from_source is not None and _has_metadata(self.from_source)
         others = digests(parts_of(self.from_source or b"")) if has_source_card else []

@@ -1,4 +1,4 @@
-"""A tokenizer alone never removes a model. This finds the one in a folder or a repo, and checks that the two fit."""
+"""Packing a tokenizer alone never removes a model. This finds the destination's model, and checks that they fit."""
 
 import json
 import re
@@ -67,7 +67,7 @@ def _json_in(place: Destination, name: str) -> dict[str, Any] | None:
 
 
 def _misfit(place: Destination, source: Source, config: dict[str, Any]) -> str | None:
-    """The way in which the tokenizer is not the model's, if there is one."""
+    """Why the tokenizer does not fit the model, or None if it does."""
     if has_tokenizer(place) and not has_vocabulary_of(source.reference, place):
         return "this model has another vocabulary than the tokenizer that is being packed"
     size, rows = max(source.tokenizer.get_vocab().values()) + 1, embedding_rows({}, config).values()

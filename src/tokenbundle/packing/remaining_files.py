@@ -37,7 +37,7 @@ def included(remaining: Iterable[str], choice: ModelChoice) -> list[str]:
 
 
 def refuse_idle_globs(place: object, remaining: Collection[str], sent: Collection[str], choice: ModelChoice) -> None:
-    """A glob that cannot do what it asks for is a mistake."""
+    """Refuses an `--include` that matches nothing, and an `--exclude` that matches only files that are needed."""
     for glob in choice.include:
         if not any(matches(name, [glob]) for name in (*remaining, *sent)):
             raise BundleError(f"--include {glob!r} matches no file here", "check the glob.", place=place)

@@ -47,7 +47,7 @@ def _current(repo: Destination) -> tuple[str, bytes] | None:
 
 
 def kept_template(repo: Destination, origin: str | os.PathLike[str], options: Options) -> KeptTemplate | None:
-    """The repo's template, if it is to take the place of the source's. `--chat-template` has the last word."""
+    """The repo's template, if it is to take the place of the source's. `--chat-template` overrides both."""
     if options.chat_template is not None:
         return None
     earlier, current = repo.manifest, _current(repo)
@@ -78,7 +78,7 @@ def kept_template(repo: Destination, origin: str | os.PathLike[str], options: Op
 
 
 def source_digest(kept: KeptTemplate | None, template: object, manifest: Manifest) -> str | None:
-    """What the next upload needs in order to tell an edit, unless the hash of the template's file already says it."""
+    """The hash of the source's template, by which the next upload detects an edit. None if the file has that hash."""
     digest = kept.source_digest if kept else _digest(template) if isinstance(template, str) else None
     return None if digest == manifest.files.get(TEMPLATE) else digest
 

@@ -69,7 +69,7 @@ def repo_rules(owners: Owners, offer: Manifest, *, replace: bool, is_own_base: b
     if is_own_base:
         return Rules(offer.files, kept=[*rivals, *removed])
     if _is_adapter_alone(offer) and any(map(is_weights, removed)) and not replace:
-        removed = []  # An adapter is no successor of a whole model.
+        removed = []  # An adapter does not replace a whole model.
     if (others := [name for name in rivals if name not in removed]) and not replace:
         raise _rivals_error(place, others)
     return Rules(offer.files, [*removed, *others])
@@ -111,7 +111,7 @@ def folder_rules(
 
 
 def _with_copies_in(sources: Sequence[Path], folder: Folder, names: Collection[str]) -> list[str]:
-    """Those of a folder's files that a source has too, under any name, as a Trainer's earlier checkpoint does."""
+    """The folder's files of which a source has a copy under any name, for instance in an earlier checkpoint."""
     files = [source / name for source in sources for name in file_names(source)] if names else []
     files = list(filter(os.path.isfile, files))
 

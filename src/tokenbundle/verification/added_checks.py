@@ -22,7 +22,7 @@ def _in_every_context(name: str, others: Iterable[str]) -> Iterator[str]:
 
 
 def _texts(tokens: Mapping[int, Added], suspects: Iterable[str]) -> list[str]:
-    """Each token in a few contexts. Suspects, and the first and last of each kind, in all."""
+    """Puts each token in a few contexts. The suspects, and the first and last of each kind, get every context."""
     names = [token.content for _, token in sorted(tokens.items())]
     kinds: dict[tuple[object, ...], list[str]] = {}
     for _, token in sorted(tokens.items()):

@@ -1,4 +1,4 @@
-"""From texts on which two tokenizers differ to the smallest such text, and the likely cause."""
+"""Shrinks a text on which two tokenizers differ, and names the likely cause of the difference."""
 
 import dataclasses
 import itertools

@@ -70,7 +70,7 @@ class Expectations:
 
     @cached_property
     def frame_of_the_file(self) -> Sequence[list[int]] | None:
-        """The ids that tokenizer.json must put around a text. A folder can say that there are none; a file cannot."""
+        """The ids that tokenizer.json must put around a text. A source folder may show that there are none."""
         folder = self.source_settings.folder
         if self.frame is not None or not (folder and (folder / STOCK_FILE).is_file()):
             return self.frame
@@ -102,7 +102,7 @@ class Expectations:
 
     @cached_property
     def declared(self) -> list[tuple[str, str, int]]:
-        """As `stated`, with those of the manifest and of a bundle's source."""
+        """`stated`, and also the ids that the manifest and a bundle's source give to tokens."""
         recorded = (self.manifest and self.manifest.added_tokens) or {}
         found = [*self.stated, *((MANIFEST, name, i) for name, i in recorded.items())]
         if self.reference and (self.manifest or self.family):

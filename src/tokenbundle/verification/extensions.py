@@ -34,7 +34,7 @@ def new_ids(source: LibraryTokenizer, repo: LibraryTokenizer | JsonFile | None) 
 def check_extension(
     source: LibraryTokenizer, running: Sequence[Reader], loaded: Sequence[Reader], options: VerifyOptions
 ) -> Iterator[Check | LeftOut | Extension]:
-    """For a repo that has shown no fault. `running` are those of the `loaded` readers that can still be asked."""
+    """Reports the new tokens of a repo with no fault. `running` are the `loaded` readers that still answer."""
     added = later_added_tokens(loaded[0], source.reference) if loaded else {}
     if not (new := source.new_ids | added.keys()):
         return

@@ -55,7 +55,7 @@ def check_texts(name: str, comparison: Comparison, reference: Reference, sample:
 
 
 def check_known(name: str, reader: Reader, sample: Sample, problem: str) -> Check:
-    """For ids that were worked out earlier, so that no smaller text can be tried."""
+    """Compares with ids that were recorded earlier. A failing text cannot be shrunk, since no others have ids."""
     rows = zip(sample.texts, sample.ids, reader.ordinary(sample.texts), strict=True)
     wrong = min((row for row in rows if row[1] != row[2]), key=lambda row: len(row[0]), default=None)
     return reader.check(name, len(sample.texts), "texts", [wrong and mismatch(problem, REBUILD, *wrong)])
@@ -67,7 +67,7 @@ def looks_like_bytes(name: str) -> bool:
 
 
 def check_added_decoding(reader: Reader) -> Check | None:
-    """No setting mends such a token, and the source has the same habit, so this is only a warning."""
+    """Warns of an added token that decodes wrongly. No setting mends that, and the source does the same."""
     tokens = {i: token.content for i, token in reader.added.items() if looks_like_bytes(token.content)}
     findings = [
         Finding(

@@ -42,7 +42,7 @@ class JsonFile:
             library.model.dropout = None
         tokenizer_json.make_plain(library)
         self.added = {i: Added.of(token) for i, token in library.get_added_tokens_decoder().items()}
-        self._lock = threading.Lock()  # Whether it finds control tokens is a setting of the library's.
+        self._lock = threading.Lock()  # `marked` changes a setting of the shared `library`.
 
     @cached_property
     def parts(self) -> Parts:
@@ -142,7 +142,7 @@ class JsonFile:
         )
 
     def check_configs(self, declared: Sequence[tuple[str, str, int]], stated: Mapping[int, Added]) -> Check:
-        """That it has each token that a config lists, and finds it in text as `stated` in tokenizer_config.json."""
+        """Checks that the file has each token of the configs, and finds it in text as `stated` there."""
         answers = (attempt(self.library.token_to_id, name) for _, name, _ in declared)
         loaded = [i if isinstance(i, int) else None for i in answers]
         findings = declared_faults(declared, loaded, " from tokenizer.json alone")

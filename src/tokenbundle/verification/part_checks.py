@@ -234,7 +234,7 @@ class PartChecks:
         large = [i for i in self._changed_scores(_SCORE_TOLERANCE) if i in self.tokens]
         if check.findings or not (is_unigram and large):
             return check
-        # Scores are summed along a word, so some word tips over, although the search did not find it.
+        # Scores are summed along a word, so some word must get other ids, although the search found none.
         name = self.right.model.names[large[0]]
         problem = f"{self.comparison.differs('scores')} ({len(large):,} of them, such as that of {name!r})"
         return self.comparison.sampling(

@@ -1,4 +1,4 @@
-"""What a regex tells apart, and strings that it matches. Both only aim a search, so odd syntax may be misread."""
+"""The characters that a regex tells apart, and strings that it matches. They only guide a search, and may be wrong."""
 
 import functools
 import itertools
@@ -30,7 +30,7 @@ def code_points() -> str:
 
 
 def atoms_of(pattern: str) -> list[str]:
-    """Its literals, escapes and classes: all that matches one character."""
+    """The parts of a pattern that match one character: its literals, escapes and classes."""
     atoms = [token[0] for token in _TOKEN.finditer(pattern) if token.lastgroup == "atom"]
     if "(?i" in pattern:
         atoms += [f"(?i:{atom})" for atom in atoms if re.fullmatch(r"\w|\[[\w-]+\]", atom)]

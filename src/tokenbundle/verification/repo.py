@@ -11,7 +11,7 @@ from ..models.tensors import Shapes, loaded_shapes, tensor_shapes
 
 @dataclass(frozen=True)
 class Repo:
-    """A folder, which for a download may lack large files: `names` and `headers` tell of them all."""
+    """A repo's folder. A download may lack the large files, but `names` and `headers` still list them."""
 
     label: str
     folder: Path

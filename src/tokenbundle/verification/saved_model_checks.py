@@ -78,7 +78,7 @@ def _base_of(model: SavedModel) -> Path | None:
 
 
 def foreign_code(model: SavedModel) -> list[str]:
-    """What loading the model with trust might run, and is not ours."""
+    """The code that is not ours and that loading the model with trust might run."""
     foreign = [name for name in inspect_code(Repo.local(model.folder)).foreign if name != ADAPTER_CONFIG]
     for _, kind in named_files.named_classes(model.folder, model.files):
         foreign += [] if f"{kind.rpartition('.')[0]}.py" in model.files else [kind]

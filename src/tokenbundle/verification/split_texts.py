@@ -48,7 +48,7 @@ class SplitTexts:
                 alike.append(word)
 
     def strings(self) -> Iterator[str]:
-        """The likeliest first."""
+        """The strings to try, starting with those most likely to show a difference."""
         shapes = sorted(self._tokens, key=len)
         words = [self._tokens[shape][0] for shape in shapes]
         yield from words

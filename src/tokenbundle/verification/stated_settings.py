@@ -77,7 +77,7 @@ def read_source_settings(
     is_beside_a_pickle = folder and family_of(folder).takes_checkpoints and not bundle_family(folder)
     source_settings = _of_folder(folder) if folder and not is_beside_a_pickle else StatedSettings()
     recorded, roles, templates = Options.of_manifest(manifest), dict(source_settings.roles), source_settings.templates
-    if manifest:  # Its model need not be the source's, and a checkpoint that is tuned for chat has an EOS of its own.
+    if manifest:  # A bundle's model may come from elsewhere, and a chat-tuned checkpoint has its own EOS.
         source_settings = dataclasses.replace(source_settings, stops=())
         roles = {
             role: name for role, name in roles.items() if not (manifest.model and role in ("eos_token", "pad_token"))
