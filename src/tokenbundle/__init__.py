@@ -11,17 +11,33 @@ from .errors import BundleError
 if TYPE_CHECKING:
     from .api import export, load, pack, upload, verify
     from .hook import HookV1 as HookV1
+    from .resizing.run import extend, trim
     from .serving.run import chat
     from .shards.loading import Shards
     from .shards.run import encode
     from .showing.run import show
     from .training.run import train
 
-__all__ = ["BundleError", "Shards", "chat", "encode", "export", "load", "pack", "show", "train", "upload", "verify"]
+__all__ = [
+    "BundleError",
+    "Shards",
+    "chat",
+    "encode",
+    "export",
+    "extend",
+    "load",
+    "pack",
+    "show",
+    "train",
+    "trim",
+    "upload",
+    "verify",
+]
 
 # No submodule may have one of these names: importing it would put the module in the function's place.
 _MODULES = {
     **dict.fromkeys(("export", "load", "pack", "upload", "verify"), "api"),
+    **dict.fromkeys(("extend", "trim"), "resizing.run"),
     "HookV1": "hook",  # for published bundles
     "Shards": "shards.loading",
     "chat": "serving.run",

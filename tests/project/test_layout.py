@@ -31,7 +31,7 @@ LAYERS = [
     {"verification"},
     {"hub"},
     {"training", "showing", "shards", "serving", "vllm_plugin", "examples"},
-    {"api", "cli", "__main__"},
+    {"api", "resizing", "cli", "__main__"},
 ]
 SOURCES = {".".join(p.relative_to(ROOT / "src").with_suffix("").parts): p for p in (ROOT / "src").rglob("*.py")}
 SOURCES = {name: path for name, path in SOURCES.items() if path not in REMOTE_CODE}

@@ -21,10 +21,10 @@ import tokenbundle
 from ..errors import BundleError, causes
 from ..markup import printable
 from ..redaction import reason
-from . import chat, corpus, publishing, verifying
+from . import chat, corpus, publishing, resizing, verifying
 from .output import write
 
-COMMAND_GROUPS = (publishing, verifying, corpus, chat)
+COMMAND_GROUPS = (publishing, verifying, corpus, resizing, chat)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -16,6 +16,7 @@ from tqdm import tqdm
 from ..errors import BundleError
 from ..formats.basics import MAX_TOKEN_BYTES
 from ..formats.patterns import library_pattern
+from .portable_learner import PortableLearner
 from .vocabularies import ByteLevelVocabulary, forced_path, native
 
 Pair = tuple[int, int]
@@ -82,11 +83,16 @@ class CountedPieces:
 Pieces = CountedPieces | Mapping[tuple[int, ...], int]  # or how often each piece occurs, by its ids
 
 
+def _new_learner(first_id: int, count: int, *, is_portable: bool) -> Any:
+    return PortableLearner(first_id) if is_portable else _engine().Learner(first_id, count)
+
+
 class Learner:
     """Holds a copy of the pieces. Most of its memory is taken in `merges`, so let go of the counter before that."""
 
     def __init__(self, pieces: Pieces, first_id: int, count: int) -> None:
-        self._learner, self._count = _engine().Learner(first_id, count), count
+        is_portable = (native is None or forced_path() == "portable") and not isinstance(pieces, CountedPieces)
+        self._learner, self._count = _new_learner(first_id, count, is_portable=is_portable), count
         with within_memory():
             if isinstance(pieces, CountedPieces):
                 self._learner.add_pieces(pieces.counter, pieces.encoder)
