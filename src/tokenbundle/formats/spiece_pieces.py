@@ -57,10 +57,8 @@ def marked_encoder(
     """Each added token becomes a user-defined symbol, and the library encodes each text between two separators."""
     proto = _parsed(model.serialized_model_proto())
     kinds = {i: proto.pieces[i].type for i in added if i < len(proto.pieces)}
-    user_defined, controls = (
-        proto.SentencePiece.USER_DEFINED,
-        (proto.SentencePiece.CONTROL, proto.SentencePiece.UNKNOWN),
-    )
+    user_defined = proto.SentencePiece.USER_DEFINED
+    controls = (proto.SentencePiece.CONTROL, proto.SentencePiece.UNKNOWN)
     ours = {i: t for i, t in added.items() if kinds.get(i) != user_defined or t.lstrip or t.rstrip or t.single_word}
     separators = {
         i for i in ours if separating_tokens == "all" or (separating_tokens == "control" and kinds.get(i) in controls)

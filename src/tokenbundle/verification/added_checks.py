@@ -80,10 +80,8 @@ def check_added(
         if comparison.accepts(text) and not later.search(text)
     ]
 
-    problem, remedy = (
-        comparison.differs("added tokens"),
-        "list each added token with the id and the flags that it had in training",
-    )
+    problem = comparison.differs("added tokens")
+    remedy = "list each added token with the id and the flags that it had in training"
     found = shrunk_difference(
         texts,
         comparison.right.marked,

@@ -67,10 +67,8 @@ def refuse_huge_ids(repo: Repo, declared: Iterable[tuple[str, str, int]]) -> Non
 
 def declared_ids(repo: Repo) -> list[tuple[str, str, int]]:
     """Each token that a config gives an id outside the table: the place, the token and its id."""
-    decoder, description = (
-        repo.config("tokenizer_config.json").get("added_tokens_decoder"),
-        repo.config("tokenizer.json"),
-    )
+    decoder = repo.config("tokenizer_config.json").get("added_tokens_decoder")
+    description = repo.config("tokenizer.json")
     entries = [("added_tokens.json", name, i) for name, i in repo.config("added_tokens.json").items() if type(i) is int]
     for key, token in decoder.items() if isinstance(decoder, dict) else ():
         if isinstance(token, dict) and isinstance(token.get("content"), str) and re.fullmatch("[0-9]{1,18}", key):

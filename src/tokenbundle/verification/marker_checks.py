@@ -93,10 +93,8 @@ class MarkerChecks:
         """If the source pads with EOS, a repo that has another PAD gets only a warning."""
         for role, name in self.source_settings.roles.items():
             if self.roles.get(role) not in (name, self.source_settings.chosen.get(role, name)):
-                own, is_mended = (
-                    self.roles.get(role),
-                    role == "pad_token" and name == self.source_settings.roles.get("eos_token"),
-                )
+                own = self.roles.get(role)
+                is_mended = role == "pad_token" and name == self.source_settings.roles.get("eos_token")
                 problem = f"{role} is {'not set' if own is None else repr(own)}, and in the source it is {name!r}"
                 found = self.id_of(own) if own else []
                 yield Finding(
@@ -195,10 +193,8 @@ class MarkerChecks:
                 Finding(problem, remedy, self.name_of(self.end), [*stops, self.end], stops, is_mild, "markers")
             )
         elif lost := [i for i in self.source_settings.stops if i not in stops]:
-            problem, remedy = (
-                f"the stop ids in {file} lack {lost[0]}, which the source stops at",
-                "add it to eos_token_id",
-            )
+            problem = f"the stop ids in {file} lack {lost[0]}, which the source stops at"
+            remedy = "add it to eos_token_id"
             findings.append(
                 Finding(problem, remedy, self.name_of(lost[0]), list(self.source_settings.stops), stops, part="markers")
             )

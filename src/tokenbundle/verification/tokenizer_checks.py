@@ -99,10 +99,8 @@ def check_each(reader: Reader, wanted: Expectations, *, with_chats: bool) -> Ite
     if wanted.training:
         # With nanochat's own template, our code must also get right the chats that no template can.
         is_exact = bool(family and reader.mode.trust) and (template or "").strip() == CHAT_TEMPLATE.strip()
-        cases, required = (
-            _chats(reader, wanted, is_exact),
-            bool(family or wanted.manifest or wanted.source_settings.templates),
-        )
+        cases = _chats(reader, wanted, is_exact)
+        required = bool(family or wanted.manifest or wanted.source_settings.templates)
         yield chat_checks.check_chats(reader, wanted.training, cases, required=required, is_exact=is_exact)
         return
     followed, has_code = template or wanted.source_settings.templates.get(DEFAULT), reader.mode.trust
@@ -128,10 +126,8 @@ def check_copy(reader: Reader, manifest: Manifest, samples: Sequence[Sample]) ->
 
 
 def _chats(reader: Reader, wanted: Expectations, is_exact: bool) -> list[Case]:
-    template, markers = (
-        wanted.templates.get(DEFAULT, ""),
-        list(wanted.reference.control_ids if wanted.reference else ()),
-    )
+    template = wanted.templates.get(DEFAULT, "")
+    markers = list(wanted.reference.control_ids if wanted.reference else ())
     is_known = template == CHAT_TEMPLATE and wanted.family is not None
     cases = training_chats(words_in([] if is_known else [template]))
     cases = cases[:: 4 if is_known else 1]
