@@ -39,8 +39,9 @@ from .hub.fetching import (
 from .hub.further_files import fetch_base, fetch_included
 from .hub.local import LocalHub
 from .hub.uploading import Published, Target, find_head, publish
-from .models import ExportReport, ModelOptions
+from .models import ExportReport, ModelOptions, OwnNetwork
 from .models.named_files import module_with_tokenizer
+from .models.wrapped.naming import ModelCode, is_wrapped
 from .packing import Address, CardOptions, ModelChoice, PackOptions, PackReport, pack_for_repo, pack_local
 from .report import VerifyReport
 from .scratch import scratch_folder
@@ -91,7 +92,7 @@ def _to_pack(
         wanted = None if choice.tokenizer_only or model is not None else choice.checkpoint
         origin = stack.enter_context(local_source(source, reading, wanted, token))
         unfetched = fetch_included(source, origin.place, origin.unfetched, choice, token)
-        if model is not None:
+        if model is not None and not choice.network:
             folder, others = stack.enter_context(fetched(model, ModelOptions(), token))
             choice = dataclasses.replace(choice, folder=_path(folder))
             unfetched = fetch_included(model, folder, others, choice, token)
@@ -109,6 +110,7 @@ def pack(
     out: Place,
     *,
     model: Place | None = None,
+    model_code: ModelCode | None = None,
     license: str | None = None,
     description: str | None = None,
     no_dummy_prefix: bool = False,
@@ -130,8 +132,9 @@ def pack(
 ) -> PackReport:
     """Writes SOURCE as a bundle in OUT. On failure OUT is as it was, and only `replace` can lose a user's file."""
     refuse_empty(out)
-    checkpoint = ModelOptions(stage, tag, step, dtype, settings or {}, stock)
-    choice = ModelChoice(checkpoint, None, tokenizer_only, _globs(include), _globs(exclude))
+    network = None if model_code is None else OwnNetwork.of(model, model_code, settings)
+    checkpoint = ModelOptions(stage, tag, step, dtype, {} if network else settings or {}, stock)
+    choice = ModelChoice(checkpoint, None, tokenizer_only, _globs(include), _globs(exclude), network)
     given = PackOptions(
         Options.of({**options, "no_dummy_prefix": no_dummy_prefix}),
         choice,
@@ -166,12 +169,17 @@ def verify(
     strict: bool = False,
     trust_remote_code: bool = False,
     python: Place | None = None,
+    model: Place | None = None,
+    model_code: ModelCode | None = None,
     nanochat_code: Place | None = None,
     token: str | None = None,
     **options: Unpack[Keywords],
 ) -> VerifyReport:
     """Checks a folder or a Hub repo. A fault is a finding in the report; BundleError means that it could not run."""
     reading = SourceOptions(Options.of(options), trust_remote_code, _places(corpus), field, is_verified_later=True)
+    network = None if model_code is None else OwnNetwork.of(model, model_code)
+    if (folder := None if network else _path(model)) and not folder.is_dir():
+        raise BundleError("not a folder", "a checkpoint of your own network needs --model-code.", place=model)
     with _steps("Reading", 2) as steps, repo_at(target, revision, token) as repo, ExitStack() as stack:
         source = None
         if against is not None:
@@ -180,6 +188,8 @@ def verify(
         checks = VerifyOptions(
             python=os.path.expanduser(python or sys.executable),
             nanochat_code=_path(nanochat_code),
+            model=folder,
+            network=network,
             strict=strict,
             progress=_within(steps, "Verifying"),
         )
@@ -209,7 +219,7 @@ def _path(place: Place | None) -> Path | None:
 def _packed_checkpoint(repo: Repo) -> ModelOptions | None:
     """The checkpoint that a bundle's model came from, so that no other is downloaded."""
     found = read_manifest(repo.folder)
-    if not (found and (record := found.model)):
+    if not (found and (record := found.model)) or is_wrapped(record):
         return None
     return ModelOptions(record.get("stage"), record.get("tag"), record.get("step"))
 
@@ -226,6 +236,7 @@ def upload(
     keep_download: Place | None = None,
     trust_remote_code: bool = False,
     model: Place | None = None,
+    model_code: ModelCode | None = None,
     license: str | None = None,
     description: str | None = None,
     no_dummy_prefix: bool = False,
@@ -256,8 +267,9 @@ def upload(
     target, rehearse = Target(repo_id, public, revision, create_pr), rehearse or rehearse_on is not None
     # A pull request's commit ends up on the branch that it was opened against.
     branch = None if revision in (None, "main") or str(revision).startswith("refs/") else revision
-    checkpoint = ModelOptions(stage, tag, step, dtype, settings or {}, stock)
-    choice = ModelChoice(checkpoint, None, tokenizer_only, _globs(include), _globs(exclude))
+    network = None if model_code is None else OwnNetwork.of(model, model_code, settings)
+    checkpoint = ModelOptions(stage, tag, step, dtype, {} if network else settings or {}, stock)
+    choice = ModelChoice(checkpoint, None, tokenizer_only, _globs(include), _globs(exclude), network)
     given = PackOptions(
         Options.of({**options, "no_dummy_prefix": no_dummy_prefix}),
         choice,
@@ -285,7 +297,7 @@ def upload(
         packed = update.report
 
         _next(steps, "Verifying the bundle")
-        shared = VerifyOptions(trust_remote_code=trust_remote_code, launcher=launcher)
+        shared = VerifyOptions(trust_remote_code=trust_remote_code, network=network, launcher=launcher)
         checks = dataclasses.replace(
             _held_to(origin, reading, shared),
             source=update.source,

@@ -48,6 +48,7 @@ def imports_of(name, code):
             yield from {f"{base}.{a.name}" if f"{base}.{a.name}" in modules else base for a in node.names} & modules
         elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
             is_outside = isinstance(node.args[0], ast.Constant) and not re.match(r"\.|tokenbundle", node.args[0].value)
+            is_outside |= name.endswith(".run_original")  # This script imports a user's network.
             assert is_outside or name in ("tokenbundle.extras", "tokenbundle.tokenizers"), (
                 f"{name} imports by a computed name"
             )

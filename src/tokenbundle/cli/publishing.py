@@ -7,7 +7,7 @@ from typing import Any
 from ..models.options import DTYPES, STAGE_FOLDERS
 from .output import printable_lines
 from .sources import SOURCE, add_bundle_options, add_corpus, add_options, add_trust
-from .verifying import add_report_options, describe_engine, describe_verified
+from .verifying import add_model, add_report_options, describe_engine, describe_verified
 
 _MOST_NAMED = 8
 
@@ -21,7 +21,7 @@ class _Setting(argparse.Action):
 
 
 def _add_packing(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--model", metavar="FOLDER", help="a saved transformers model to go with the tokenizer")
+    add_model(command)
     command.add_argument("--tokenizer-only", action="store_true", help="leave the source's model out")
     for flag, effect in (("--include", "send"), ("--exclude", "leave behind")):
         summary = f"{effect} the source's files that match and that no config names; may be repeated"
@@ -42,7 +42,11 @@ def _add_packing(command: argparse.ArgumentParser) -> None:
     group.add_argument("--step", type=int)
     group.add_argument("--dtype", choices=DTYPES, help="convert the weights; by default they stay as they are")
     group.add_argument(
-        "--set", dest="settings", action=_Setting, metavar="KEY=VALUE", help="a constant that you edited"
+        "--set",
+        dest="settings",
+        action=_Setting,
+        metavar="KEY=VALUE",
+        help="a constant that you edited, or an argument for --model-code",
     )
     group.add_argument("--stock", action="store_true", help="write transformers' own model (October 2025 network only)")
 

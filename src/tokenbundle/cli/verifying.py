@@ -21,8 +21,16 @@ def add_commands(commands: Any) -> None:
     verify.add_argument("--strict", action="store_true", help="fail on warnings too")
     add_trust(verify)
     verify.add_argument("--python", metavar="PATH", help="load it in another environment, to try another transformers")
+    add_model(verify)
     add_options(verify)
     add_report_options(verify, describe_verified)
+
+
+def add_model(command: argparse.ArgumentParser) -> None:
+    summary = "the tokenizer's model: a folder that transformers saved, or with --model-code a checkpoint"
+    command.add_argument("--model", metavar="PATH", help=summary)
+    summary = "the class or function that builds your own network; naming it lets it run"
+    command.add_argument("--model-code", metavar="FILE.py:NAME", help=summary)
 
 
 def add_report_options(command: argparse.ArgumentParser, describe: Callable[..., Iterator[str]]) -> None:

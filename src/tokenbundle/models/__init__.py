@@ -1,26 +1,29 @@
-"""Whole nanochat models: finding a checkpoint, writing it into a bundle, checking it and exporting it again.
+"""Whole models: finding a checkpoint, writing it into a bundle, checking it and exporting it again.
 
 Choosing a checkpoint needs no third-party package. The functions below import torch when they are called.
 """
 
 import importlib.util
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import BundleError
 from ..files import read_json
 from ..report import Check
+from . import formats
 from .discovery import Checkpoint, find_checkpoint, needed_files
-from .formats import check_sizes
 from .options import ModelOptions
 from .results import ExportReport, PackedModel
+from .wrapped.naming import MODEL_TYPE as WRAPPED
+from .wrapped.naming import OwnNetwork
 
 __all__ = [
     "Checkpoint",
     "ExportReport",
     "ModelOptions",
+    "OwnNetwork",
     "PackedModel",
     "check_model",
     "check_sizes",
@@ -28,6 +31,7 @@ __all__ = [
     "find_checkpoint",
     "holds_checkpoint_of",
     "needed_files",
+    "require_torch",
     "settings_in_meta",
     "write_model",
 ]
@@ -40,7 +44,7 @@ def write_model(
 
     `token_ids` are the configs' `bos_token_id`, `eos_token_id` and `pad_token_id`.
     """
-    _require_torch(f"{checkpoint.weights}: packing a model", ", or pass --tokenizer-only")
+    require_torch(f"{checkpoint.weights}: packing a model", ", or pass --tokenizer-only")
     from . import writing
 
     return writing.write_model(checkpoint, folder, options, vocab_size, token_ids)
@@ -48,16 +52,22 @@ def write_model(
 
 def settings_in_meta(checkpoint: Checkpoint) -> Collection[str]:
     """The constants that `export` has left in a checkpoint's meta file."""
-    _require_torch(f"{checkpoint.weights}: packing a model", ", or pass --tokenizer-only")
+    require_torch(f"{checkpoint.weights}: packing a model", ", or pass --tokenizer-only")
     from . import loading
 
     saved = read_json(checkpoint.meta).get(loading.SAVED_SETTINGS) if checkpoint.meta.is_file() else None
     return saved if isinstance(saved, dict) else ()
 
 
+def check_sizes(config: dict[str, Any], shapes: Mapping[str, Sequence[int]], path: Path) -> None:
+    """Refuses a `config.json` that does not describe these tensors. A wrapped network is checked when it is loaded."""
+    if config.get("model_type") != WRAPPED:
+        formats.check_sizes(config, shapes, path)
+
+
 def holds_checkpoint_of(source: Path, bundle: Path, record: Mapping[str, Any]) -> bool:
     """Whether a bundle's weights are, bit for bit, those of a checkpoint that is still in `source`."""
-    _require_torch(f"{bundle}: comparing its weights with {source}")
+    require_torch(f"{bundle}: comparing its weights with {source}")
     from . import checking
 
     return checking.holds_checkpoint_of(source, bundle, record)
@@ -76,7 +86,7 @@ def check_model(
 
     `run(script, request)` gives a script's `answer(request)`, from a process in which the bundle's code may run.
     """
-    _require_torch(f"{folder}: checking a model")
+    require_torch(f"{folder}: checking a model")
     from . import checking
 
     return checking.check_model(folder, record, run, source, nanochat_code, python)
@@ -84,13 +94,13 @@ def check_model(
 
 def export(bundle: str | os.PathLike[str], out: str | os.PathLike[str]) -> ExportReport:
     """Writes a local bundle, fine-tuned or not, as a nanochat directory. None of the bundle's code is run."""
-    _require_torch(f"{bundle}: exporting")
+    require_torch(f"{bundle}: exporting")
     from . import exporting
 
     return exporting.export(Path(bundle), Path(out))
 
 
-def _require_torch(task: str, alternative: str = "") -> None:
+def require_torch(task: str, alternative: str = "") -> None:
     for package in ("torch", "safetensors"):
         if importlib.util.find_spec(package) is None:
             raise BundleError(f"{task} needs {package}", f"install tokenbundle with its `model` extra{alternative}.")

@@ -1,6 +1,9 @@
 """The example in a model's card. It uses a variable `repo`, which the card sets."""
 
-_TEXT_PROMPT = 'inputs = tokenizer("The capital of France is", return_tensors="pt")'
+import json
+
+TEXT = "The capital of France is"
+_TEXT_PROMPT = 'inputs = tokenizer({text}, return_tensors="pt")'
 _CHAT_PROMPT = """\
 messages = [{"role": "user", "content": "Why is the sky blue?"}]
 inputs = tokenizer.apply_chat_template(
@@ -17,8 +20,9 @@ print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_t
 """
 
 
-def card_example(*, chats: bool, stock: bool) -> str:
-    return _EXAMPLE.format(trust=not stock, prompt=_CHAT_PROMPT if chats else _TEXT_PROMPT)
+def card_example(*, chats: bool, stock: bool, text: str = TEXT) -> str:
+    prompt = _CHAT_PROMPT if chats else _TEXT_PROMPT.format(text=json.dumps(text, ensure_ascii=False))
+    return _EXAMPLE.format(trust=not stock, prompt=prompt)
 
 
 def card_examples() -> list[str]:

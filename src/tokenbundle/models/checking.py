@@ -18,12 +18,12 @@ from .network import has_token_rows, name_list
 from .options import SETTINGS, ModelOptions
 from .probes import Probe, long_probe
 from .reference import reference_logits
-from .shards import read_shards, shard_files
+from .shards import read_shards, shard_files, stored_dtype
 
 # Both sides run in float32. Rounding moves a logit by up to about 2e-5; the smallest edit of a constant that
 # nanochat has made (qk_scale from 1.15 to 1.2) moves one by more than 0.1.
 TOLERANCE = 1e-3
-_PACK_AGAIN = "pack it again from the source"
+PACK_AGAIN = "pack it again from the source"
 
 
 def check_model(
@@ -44,7 +44,7 @@ def check_model(
         tensors = read_shards(folder)
         sizes, constants = read_config(read_json(folder / "config.json"), folder / "config.json")
     except BundleError as error:
-        return [_not_loaded(str(error))]
+        return [not_loaded(str(error))]
     checks = [] if original is None else [_compare_tensors(tensors, original, options)]
 
     network = replace(sizes, **constants) if original is None else original.network
@@ -53,11 +53,11 @@ def check_model(
     request = {"folder": str(folder.absolute()), "stock": options.stock, "probes": list(map(asdict, probes))}
     response = run(str(Path(__file__).with_name("run_bundle.py")), request)
     if "error" in response:
-        return [*checks, _not_loaded(response["error"])]
+        return [*checks, not_loaded(response["error"])]
     logits = [torch.tensor(each) for each in response["logits"]]
 
     found = logits[0].gather(1, top_ids.clamp(0, logits[0].shape[1] - 1))
-    checks.append(_compare_logits("the recorded ones", found, top_logits, recorded, _PACK_AGAIN))
+    checks.append(_compare_logits("the recorded ones", found, top_logits, recorded, PACK_AGAIN))
     if nanochat_code is not None:
         # A fork may keep its constants in the meta file, and its checkout then needs them.
         model_config = ({} if original is None else original.meta["model_config"]) | network.model_config
@@ -65,7 +65,7 @@ def check_model(
         checks.append(_compare_with_checkout(response, logits[1], probe))
     elif original is not None:
         expected = reference_logits(original.tensors, network, probe.ids, probe.positions, options.dtype)
-        checks.append(_compare_logits("the plain formulas'", logits[1], expected, probe, _PACK_AGAIN))
+        checks.append(_compare_logits("the plain formulas'", logits[1], expected, probe, PACK_AGAIN))
     return checks
 
 
@@ -87,7 +87,7 @@ def _read_record(record: Mapping[str, Any], folder: Path) -> tuple[ModelOptions,
         return options, probe, top_ids, torch.tensor(saved["top_logits"]).view(top_ids.shape)
     except (BundleError, AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise BundleError(
-            f"the manifest's model entry is damaged ({error!r})", f"{_PACK_AGAIN}.", place=folder
+            f"the manifest's model entry is damaged ({error!r})", f"{PACK_AGAIN}.", place=folder
         ) from error
 
 
@@ -103,32 +103,38 @@ def _load_original(source: Path, options: ModelOptions) -> Source:
     return load_source(checkpoint, options.settings)
 
 
-def _not_loaded(reason: str) -> Check:
-    finding = Finding(f"the model does not load: {' '.join(reason.split())}", _PACK_AGAIN)
+def not_loaded(reason: str) -> Check:
+    finding = Finding(f"the model does not load: {' '.join(reason.split())}", PACK_AGAIN)
     return Check("the model loads", 1, "models", (finding,))
 
 
 def _compare_tensors(tensors: Mapping[str, torch.Tensor], source: Source, options: ModelOptions) -> Check:
-    names = {bundle_name(name, options.stock): name for name in source.tensors}
+    rows = source.network.vocab_size
+    expected = {
+        bundle_name(name, options.stock): tensor[:rows] if options.stock and has_token_rows(name) else tensor
+        for name, tensor in source.tensors.items()
+    }
+    return compare_weights(tensors, expected, options.dtype)
+
+
+def compare_weights(
+    tensors: Mapping[str, torch.Tensor], originals: Mapping[str, torch.Tensor], dtype: str | None
+) -> Check:
+    """`originals` are the source's tensors under their names in the bundle, before `--dtype` rounded them."""
 
     def arrived(name: str) -> bool:
-        expected = source.tensors[names[name]]
-        if options.stock and has_token_rows(names[name]):
-            expected = expected[: source.network.vocab_size]
-        if options.dtype:
-            expected = expected.to(getattr(torch, options.dtype))
-        found = tensors[name]
+        found, expected = tensors[name], originals[name].to(stored_dtype(originals[name], dtype))
         same_kind = (found.dtype, found.shape) == (expected.dtype, expected.shape)
-        return same_kind and torch.equal(found.view(torch.uint8), expected.contiguous().view(torch.uint8))
+        return same_kind and torch.equal(*(each.contiguous().view(-1).view(torch.uint8) for each in (found, expected)))
 
     faults = {
-        "the bundle lacks": [name for name in names if name not in tensors],
-        "the source has no": [name for name in tensors if name not in names],
-        "the bundle and the source differ in": [name for name in names if name in tensors and not arrived(name)],
+        "the bundle lacks": [name for name in originals if name not in tensors],
+        "the source has no": [name for name in tensors if name not in originals],
+        "the bundle and the source differ in": [name for name in originals if name in tensors and not arrived(name)],
     }
-    remedy = f"check that this is the run that was packed, or {_PACK_AGAIN}"
+    remedy = f"check that this is the run that was packed, or {PACK_AGAIN}"
     findings = tuple(Finding(f"{fault} {name_list(found)}", remedy) for fault, found in faults.items() if found)
-    return Check("weights equal the source's, bit for bit", len(names), "tensors", findings)
+    return Check("weights equal the source's, bit for bit", len(originals), "tensors", findings)
 
 
 def _compare_logits(other: str, found: torch.Tensor, expected: torch.Tensor, probe: Probe, remedy: str) -> Check:

@@ -40,6 +40,13 @@ def find_checkpoint(folder: Path, options: ModelOptions) -> Checkpoint | None:
     return _choose(names, options, folder, str(folder))
 
 
+def checkpoint_at(file: Path) -> Checkpoint | None:
+    """What the path of a file tells, if it is named as nanochat names its checkpoints."""
+    parts = file.absolute().parts
+    matches = filter(None, (_WEIGHTS.fullmatch("/".join(parts[-count:])) for count in (3, 2, 1)))
+    return next((Checkpoint(file, _STAGES.get(match[1]), match[2], int(match[3])) for match in matches), None)
+
+
 def needed_files(names: Sequence[str], options: ModelOptions) -> list[str]:
     """Of a repo's files, the weights and the meta file of the checkpoint that `find_checkpoint` would take."""
     chosen = _choose(names, options, Path(), "the repo")

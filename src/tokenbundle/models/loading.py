@@ -75,7 +75,7 @@ def _refuse_ambiguous(candidates: Mapping[str, Network], settings: Mapping[str, 
 
 
 def read_tensors(path: Path) -> dict[str, torch.Tensor]:
-    state = _unpickle(path)
+    state = unpickle(path)
     remedy = "save the model's state_dict() and nothing else"
     if not isinstance(state, dict):
         raise BundleError(f"holds a {type(state).__name__}, not named tensors", f"{remedy}.", place=path)
@@ -94,7 +94,7 @@ def dtype_name(tensor: torch.Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
-def _unpickle(path: Path) -> Any:
+def unpickle(path: Path) -> Any:
     damaged = f"{path}: cut off, damaged or not a PyTorch checkpoint; copy or download it again."
     try:
         with path.open("rb") as file:

@@ -10,6 +10,7 @@ from ..bundle.names import ADAPTER_CONFIG, CONFIG, MODULES, STOCK_FILE, TOKENIZE
 from ..bundle.released import siblings_of
 from ..errors import BundleError
 from ..files import read_bounded, read_json
+from .wrapped import naming
 
 RESTORE = "restore that file, or pass --tokenizer-only"
 _LOCAL_CLASS = re.compile(r"(\w[\w-]*)\.\w+")
@@ -115,11 +116,14 @@ def code_files(folder: Path, files: Iterable[str]) -> list[str]:
         if found := _LOCAL_CLASS.fullmatch(kind):  # Any other class is in another repo, or in an installed package.
             beside = PurePosixPath(config).with_name(f"{found[1]}.py").as_posix()
             wanted.setdefault(beside if (folder / beside).is_file() else f"{found[1]}.py", config)
+    wrapped = naming.code_files(read_json(folder / CONFIG)) if (folder / CONFIG).is_file() else []
+    wanted |= {naming.CODE_FOLDER + name: CONFIG for name in wrapped}
     queue = list(wanted)
     for name in queue:
         if not (folder / name).is_file():
             raise BundleError(f"its {wanted[name]} needs {name}, which is not there", f"{RESTORE}.", place=folder)
-        for sibling in siblings_of(read_bounded(folder / name)):
+        is_listed_in_full = bool(wrapped) and name.startswith(naming.CODE_FOLDER)
+        for sibling in () if is_listed_in_full else siblings_of(read_bounded(folder / name)):
             if (imported := PurePosixPath(name).with_name(sibling).as_posix()) not in wanted:
                 wanted[imported] = name
                 queue.append(imported)

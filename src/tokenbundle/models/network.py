@@ -96,7 +96,8 @@ def identify(first: Network, shapes: Shapes, file: Path) -> dict[str, Network]:
         listed = "; ".join(f"{kind}: {name_list(names)}" for kind, names in faults.items() if names)
         raise BundleError(
             f"not nanochat's {name} network at the configured sizes ({listed})",
-            "check that the weights and their sizes come from one run. A fork's own layers are not supported.",
+            "check that the weights and their sizes come from one run. A fork with layers of its own goes up with its "
+            "code: pass --model CHECKPOINT --model-code nanochat/gpt.py:GPT.",
             place=file,
         )
     return {key: network for key, network in networks.items() if tensor_shapes(network) == expected}

@@ -22,7 +22,7 @@ def write_shards(tensors: Mapping[str, torch.Tensor], folder: Path, dtype: str |
     """Writes each tensor as it is, or rounded to `dtype`."""
 
     def size(tensor: torch.Tensor) -> int:
-        return tensor.numel() * (getattr(torch, dtype) if dtype else tensor.dtype).itemsize
+        return tensor.numel() * stored_dtype(tensor, dtype).itemsize
 
     split = split_state_dict_into_shards_factory(
         dict(tensors),
@@ -69,20 +69,24 @@ def _is_file_name(name: object) -> bool:
 
 def read_shards(folder: Path) -> dict[str, torch.Tensor]:
     """The tensors under their names in the bundle, mapped from the files."""
-    tensors = {}
-    for path in shard_files(folder):
-        try:
-            tensors.update(load_file(path))
-        except (OSError, SafetensorError) as error:
-            raise BundleError(
-                f"missing, cut off or damaged ({error})", "copy or download it again.", place=path
-            ) from error
-    return tensors
+    return {name: tensor for path in shard_files(folder) for name, tensor in read_safetensors(path).items()}
+
+
+def read_safetensors(path: Path) -> dict[str, torch.Tensor]:
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise BundleError(f"missing, cut off or damaged ({error})", "copy or download it again.", place=path) from error
+
+
+def stored_dtype(tensor: torch.Tensor, dtype: str | None) -> torch.dtype:
+    """`--dtype` leaves masks and counters as they are."""
+    return getattr(torch, dtype) if dtype and tensor.is_floating_point() else tensor.dtype
 
 
 def _stored(name: str, tensor: torch.Tensor, dtype: str | None) -> torch.Tensor:
     # Always a copy, because safetensors refuses tensors that share memory or have gaps.
-    copy = tensor.to(getattr(torch, dtype) if dtype else tensor.dtype, memory_format=torch.contiguous_format, copy=True)
-    if dtype == "float16" and torch.stack(copy.aminmax()).isinf().any():
+    copy = tensor.to(stored_dtype(tensor, dtype), memory_format=torch.contiguous_format, copy=True)
+    if dtype == "float16" and (copy.isinf() & tensor.isfinite()).any():
         raise BundleError(f"--dtype float16: {name} has values beyond its range", "use bfloat16 or leave --dtype out.")
     return copy

@@ -12,11 +12,13 @@ from ..families import Options, frame_of
 from ..families.chats.templates import default_template
 from ..files import file_names, sha256
 from ..formats.reference import attempt
+from ..models.wrapped.naming import is_wrapped
 from . import card_step
 from .card import CardOptions, ModelSection, checkpoint_section, model_card, saved_model_section
 from .card_ownership import existing_card
 from .card_step import Card
 from .draft import Draft
+from .network_step import network_section
 from .options import PackOptions
 
 
@@ -42,6 +44,8 @@ def described(draft: Draft, options: PackOptions, destination: Destination) -> t
 
 
 def _model_section(draft: Draft, destination: Destination) -> ModelSection | None:
+    if draft.record and is_wrapped(draft.record):
+        return network_section(draft.source, draft.record)
     if draft.packed:
         return checkpoint_section(draft.source, draft.packed.record, draft.packed.card)
     if draft.record:

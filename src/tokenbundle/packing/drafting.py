@@ -16,7 +16,7 @@ from ..families.chats.templates import template_facts
 from ..families.defaults import default_files, input_files
 from ..files import write_json
 from ..models import Checkpoint, find_checkpoint, saved
-from ..models.saved import SavedModel
+from ..models.wrapped.naming import is_wrapped
 from . import model_step
 from .draft import Draft
 from .kept_model import kept_model
@@ -49,7 +49,7 @@ def draft_of_bundle(
 ) -> Draft:
     """The user's edits and the bundle's own model go into the new bundle. In place, `destination` is `bundle`."""
     earlier, in_place = bundle.manifest, destination is bundle
-    if options.source.code is False and earlier and earlier.model:
+    if options.source.code is False and earlier and earlier.model and not is_wrapped(earlier.model):
         _refuse_network_without_code(origin, options)
     draft = Draft(_read_bundle(origin, bundle, options.source), staging, bundle.path, bundle)
     chosen = model_step.choose(origin, bundle.path, draft.source, options.model, is_bundle=True)
@@ -78,7 +78,7 @@ def draft_of_bundle(
 
 
 def _refuse_network_without_code(origin: Origin, options: PackOptions) -> None:
-    if not (options.model.tokenizer_only or options.model.folder):
+    if not (options.model.tokenizer_only or options.model.folder or options.model.network):
         raise BundleError(
             "a nanochat model goes with our code", "pass --tokenizer-only, or leave --no-code out.", place=origin
         )
@@ -166,7 +166,7 @@ def _check_agrees(source: Source, witness: Path) -> None:
         )
 
 
-def _refuse_links_in_source(origin: Origin, model: Checkpoint | SavedModel | None, options: PackOptions) -> None:
+def _refuse_links_in_source(origin: Origin, model: model_step.Chosen, options: PackOptions) -> None:
     """An upload reads a file that the user has named wherever it leads, but none that we find in a folder."""
     if not (options.is_upload and (found := input_files(origin))):
         return

@@ -14,30 +14,38 @@ from ..bundle.released import is_installed, is_released, is_released_name
 from ..errors import BundleError
 from ..families import Source
 from ..files import copy_remote_code, file_names, read_json, sha256
-from ..models import Checkpoint, ModelOptions, find_checkpoint, saved, settings_in_meta, write_model
+from ..models import Checkpoint, ModelOptions, OwnNetwork, find_checkpoint, saved, settings_in_meta, write_model
+from ..models.discovery import checkpoint_at
 from ..models.options import parse_settings, spell_settings
 from ..models.saved import SavedModel
+from ..models.wrapped.naming import is_wrapped
 from .draft import Draft
 from .kept_model import KeptModel
+from .network_step import add_network
 from .options import ModelChoice, PackOptions
 from .remaining_files import matches
 
 TURN_END = "<|assistant_end|>"
+Chosen = Checkpoint | SavedModel | OwnNetwork | None
 
 
 def choose(
     origin: str | os.PathLike[str], folder: Path | None, source: Source, choice: ModelChoice, *, is_bundle: bool
-) -> Checkpoint | SavedModel | None:
+) -> Chosen:
     """A bundle's own model is not chosen here: it is copied with the owner's other files."""
-    found: Checkpoint | SavedModel | None = None
-    if choice.folder and choice.tokenizer_only:
+    found: Chosen = None
+    if (choice.folder or choice.network) and choice.tokenizer_only:
         raise BundleError("--model and --tokenizer-only contradict each other", "leave one out.")
+    if choice.network:
+        if choice.checkpoint != ModelOptions(dtype=choice.checkpoint.dtype):
+            raise BundleError("--stage, --tag, --step and --stock do not go with --model-code", "leave them out.")
+        return choice.network
     if choice.folder:
         if not choice.folder.is_dir() or not (found := saved.find_saved_model(choice.folder)):
             raise BundleError(
                 "no model is saved here",
                 "give --model a folder in which save_pretrained has written config.json and model.safetensors, or an "
-                "adapter.",
+                "adapter. A checkpoint of your own network needs --model-code FILE.py:NAME.",
                 place=choice.folder,
             )
     elif folder and not choice.tokenizer_only:
@@ -49,7 +57,7 @@ def choose(
     return found
 
 
-def end_with_the_turn(draft: Draft, chosen: Checkpoint | SavedModel | None, earlier: Manifest | None) -> None:
+def end_with_the_turn(draft: Draft, chosen: Chosen, earlier: Manifest | None) -> None:
     """Gives a chat-tuned checkpoint's tokenizer the EOS that ends a reply, and says so.
 
     Grammars and most servers know one EOS, the tokenizer's. PAD stays BOS, so collators do not mask the end of a turn.
@@ -58,6 +66,8 @@ def end_with_the_turn(draft: Draft, chosen: Checkpoint | SavedModel | None, earl
     record = (draft.kept.record if draft.kept else None) or (earlier.model if earlier and not chosen else None)
     if isinstance(chosen, Checkpoint):
         stage = chosen.stage
+    elif isinstance(chosen, OwnNetwork):
+        stage = fork.stage if (fork := checkpoint_at(chosen.checkpoint)) else None
     elif record:
         stage = record.get("stage")
     else:
@@ -74,11 +84,11 @@ def end_with_the_turn(draft: Draft, chosen: Checkpoint | SavedModel | None, earl
     draft.notes.append(f"EOS is {TURN_END}, since a model of the stage {stage} ends its replies with it.")
 
 
-def add_model(
-    draft: Draft, chosen: Checkpoint | SavedModel | None, options: PackOptions, destination: Destination
-) -> None:
+def add_model(draft: Draft, chosen: Chosen, options: PackOptions, destination: Destination) -> None:
     if isinstance(chosen, SavedModel):
         _add_saved_model(draft, chosen, options)
+    elif isinstance(chosen, OwnNetwork):
+        add_network(draft, chosen, options, destination)
     elif chosen:
         _add_checkpoint(draft, chosen, options.model.checkpoint, destination)
     elif draft.kept:
@@ -127,7 +137,7 @@ def _add_checkpoint(draft: Draft, checkpoint: Checkpoint, options: ModelOptions,
 def _earlier_settings(checkpoint: Checkpoint, options: ModelOptions, destination: Destination) -> dict[str, Any]:
     """The `--set` values of the destination's model, unless the command or the checkpoint has its own."""
     record = destination.manifest.model if destination.manifest else None
-    if not (record and isinstance(settings := record.get("settings"), dict) and settings):
+    if is_wrapped(record) or not (record and isinstance(settings := record.get("settings"), dict) and settings):
         return {}
     own = {*options.settings, *settings_in_meta(checkpoint)}
     return parse_settings({key: settings[key] for key in settings if key not in own}, destination.place_of(MANIFEST))

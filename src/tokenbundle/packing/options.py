@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..families import Options
-from ..models import ModelOptions
+from ..models import ModelOptions, OwnNetwork
 from .card import Address, CardOptions
 
 
@@ -17,6 +17,7 @@ class ModelChoice:
     tokenizer_only: bool = False
     include: Sequence[str] = ()  # globs for files of the source that no config names
     exclude: Sequence[str] = ()
+    network: OwnNetwork | None = None  # --model with --model-code
 
 
 @dataclass(frozen=True)

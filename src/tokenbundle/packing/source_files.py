@@ -24,6 +24,7 @@ from ..formats import settings
 from ..formats.own_classes import own_classes
 from ..formats.saved import SPIECE_FILES, VOCABULARY_FILES
 from ..models.saved import SavedModel
+from ..models.wrapped.naming import CODE_FOLDER
 from . import remaining_files
 from .draft import Draft
 from .options import PackOptions
@@ -39,7 +40,8 @@ def sort_out(draft: Draft, options: PackOptions, *, in_place: bool) -> None:
         folders.remove(draft.folder)  # The tokenizer is that of one of the model's modules.
     remaining = {folder: _remaining(draft, folder, sent) for folder in folders}
     everything = [*(name for names in remaining.values() for name in names), *options.unfetched]
-    remaining_files.refuse_idle_globs(folders[-1] if folders else "the source", everything, sent, choice)
+    own_names = {name.removeprefix(CODE_FOLDER) for name in sent} if choice.network else set()
+    remaining_files.refuse_idle_globs(folders[-1] if folders else "the source", everything, sent | own_names, choice)
     for folder, names in reversed(remaining.items()):
         for name in remaining_files.included(names, choice):
             if name != README and name not in sent and name not in draft.included:
@@ -50,7 +52,7 @@ def sort_out(draft: Draft, options: PackOptions, *, in_place: bool) -> None:
         return
     for folder, names in remaining.items():
         has_model = draft.model_folder == folder
-        if has_model or not (choice.tokenizer_only or choice.folder):
+        if has_model or not (choice.tokenizer_only or choice.folder or choice.network):
             tokenizer = _tokenizer_files(folder, has_template=TEMPLATE in sent)
             others = [name for name in (*names, *options.unfetched) if name not in (*tokenizer, *draft.included)]
             named = _named_by(draft.saved, others) if draft.saved and has_model else ()

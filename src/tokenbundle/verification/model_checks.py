@@ -1,12 +1,14 @@
 """The stage of a verification that runs the repo's model."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from .. import models
 from ..bundle.manifest import Manifest
+from ..errors import BundleError
+from ..models.wrapped.naming import is_wrapped
 from ..report import Check, LeftOut
 from .options import VerifyOptions
 from .reader import Reader, TooSlow
@@ -16,12 +18,20 @@ from .saved_model_checks import check_saved_model
 _OUTPUTS = "the model's outputs"
 
 
+def refuse_idle_options(repo: Repo, manifest: Manifest | None, options: VerifyOptions) -> None:
+    record = manifest.model if manifest else None
+    if options.nanochat_code and (not record or is_wrapped(record)):
+        raise BundleError("it has no packed nanochat model", "leave --nanochat-code out.", place=repo.label)
+    if options.network and not is_wrapped(record):
+        raise BundleError("it has no model that was packed with --model-code", "leave that out.", place=repo.label)
+
+
 def check_model(
     repo: Repo, manifest: Manifest | None, options: VerifyOptions, reader: Reader | None, *, may_run: bool
 ) -> Iterator[Check | LeftOut]:
     """For any repo that has weights. `may_run` says whether the repo's code is ours or trusted.
 
-    `reader` is the first process that loaded the repo. It can import torch if the manifest records a nanochat model.
+    `reader` is the first process that loaded the repo. It can import torch if the manifest records a model.
     """
     if not (manifest and manifest.model is not None):
         if not options.is_copy:  # A copy has the hashes of a repo whose model has just been compared.
@@ -31,7 +41,12 @@ def check_model(
     elif not reader:
         yield LeftOut("Running the model, until its tokenizer answers.", _OUTPUTS)
     else:
-        yield from _check_nanochat_model(repo, manifest.model, options, reader)
+        options.progress("running the model")
+        check = _check_wrapped_model if is_wrapped(manifest.model) else _check_nanochat_model
+        try:
+            yield from check(repo, manifest.model, options, functools.partial(reader.ask, "run_script"))
+        except TooSlow as late:
+            yield reader.check("time limit", 1, "limits", [late.finding])
 
 
 def source_folder(options: VerifyOptions) -> Path | None:
@@ -41,9 +56,8 @@ def source_folder(options: VerifyOptions) -> Path | None:
 
 
 def _check_nanochat_model(
-    repo: Repo, record: Mapping[str, Any], options: VerifyOptions, reader: Reader
+    repo: Repo, record: Mapping[str, Any], options: VerifyOptions, run: Callable[[str, Any], Any]
 ) -> Iterator[Check | LeftOut]:
-    options.progress("running the model")
     source = source_folder(options)
     if not (source and models.find_checkpoint(source, models.ModelOptions())):
         source = None
@@ -56,10 +70,21 @@ def _check_nanochat_model(
             "activation. Pass --nanochat-code with the checkout that trained the model.",
             "your own network, which was not run (--nanochat-code)",
         )
-    run = functools.partial(reader.ask, "run_script")
-    try:
-        yield from models.check_model(
-            repo.folder, record, run, source=source, nanochat_code=options.nanochat_code, python=options.python
+    yield from models.check_model(
+        repo.folder, record, run, source=source, nanochat_code=options.nanochat_code, python=options.python
+    )
+
+
+def _check_wrapped_model(
+    repo: Repo, record: Mapping[str, Any], options: VerifyOptions, run: Callable[[str, Any], Any]
+) -> Iterator[Check | LeftOut]:
+    models.require_torch(f"{repo.label}: checking a model")
+    from ..models.wrapped.checking import check_network
+
+    source = None if options.is_copy else options.network
+    if not (source or options.is_copy):
+        yield LeftOut(
+            "The weights and the logits against the original: pass --model CHECKPOINT and --model-code FILE.py:NAME.",
+            "the checkpoint and your own module (--model-code)",
         )
-    except TooSlow as late:
-        yield reader.check("time limit", 1, "limits", [late.finding])
+    yield from check_network(repo.folder, record, run, source, options.python)

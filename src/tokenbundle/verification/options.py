@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..families import Options
+from ..models import OwnNetwork
 from ..report import Check
 from .id_checks import Sample
 from .launcher import Launcher
@@ -23,6 +24,7 @@ class VerifyOptions:
     nanochat_code: Path | None = None
     strict: bool = False  # A warning fails the verification too.
     model: Path | None = None  # the folder that the repo's model came from, if that is not `against`
+    network: OwnNetwork | None = None  # the checkpoint and the code that the repo's model came from
     source_calls: Check | None = None  # the comparison of a live source, or its own class, with the source's files
     # The repo is the download of a bundle that has just passed, so its hashes replace most checks.
     is_copy: bool = False

@@ -12,6 +12,7 @@ from ..bundle.names import ADAPTER_CONFIG
 from ..bundle.released import is_released, siblings_of
 from ..errors import BundleError
 from ..files import sha256
+from ..models.wrapped import naming
 from ..report import Check, Finding
 from .repo import Repo
 
@@ -82,5 +83,7 @@ def inspect_code(repo: Repo) -> RepoCode:
             if sibling not in wanted:
                 wanted[sibling] = file
                 queue.append(sibling)
+    if naming.REMOTE_FILES[0] in wanted:  # Our wrapper runs the code of the repo's author.
+        foreign.append(naming.CODE_FOLDER)
     check = Check("remote code is complete", len(wanted), "files", tuple(dict.fromkeys(findings)))
     return RepoCode(has_tokenizer_code, tuple(foreign), check)

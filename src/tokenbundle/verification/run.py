@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 
 from ..bundle.manifest import Manifest, read_manifest
-from ..bundle.names import ADAPTER_CONFIG, README, STOCK_FILE, is_any_weights
+from ..bundle.names import ADAPTER_CONFIG, CONFIG, README, STOCK_FILE, is_any_weights
 from ..engine.vocabularies import ENGINE_VARIABLE, EngineChoiceError
 from ..errors import BundleError
 from ..families import Options, bundle_family, read_reference
+from ..models.wrapped.naming import CODE_FOLDER
 from ..packing import card
 from ..report import Check, Extension, LeftOut, VerifyReport
 from . import extensions, file_stages, model_checks, summary
@@ -38,8 +39,7 @@ def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
     manifest = read_manifest(repo.folder)
     if not manifest and not any(map(_TOKENIZER_FILE.match, repo.names)):
         raise BundleError("there is no tokenizer here", "name a bundle or a model repo.", place=repo.label)
-    if options.nanochat_code and not (manifest and manifest.model):
-        raise BundleError("it has no packed nanochat model", "leave --nanochat-code out.", place=repo.label)
+    model_checks.refuse_idle_options(repo, manifest, options)
     with ExitStack() as stack:
         launcher = options.launcher or stack.enter_context(Launcher(options.python))
         launcher.warm_up()
@@ -72,7 +72,7 @@ def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
         results += () if is_copy else file_stages.note_unknowns(wanted)
         loaded, readers = check_loading(wanted, contents, options, launcher)
         results += loaded
-    if not _may_run(contents, manifest, options):
+    if not _may_run(repo, contents, manifest, options):
         if _passed(results):
             raise contents.code.refusal(repo)
         results.append(LeftOut("Everything that runs the repo's code, which is not ours: pass --trust-remote-code."))
@@ -139,11 +139,13 @@ def _read_repo(
         return None, False
 
 
-def _may_run(contents: Contents, manifest: Manifest | None, options: VerifyOptions) -> bool:
+def _may_run(repo: Repo, contents: Contents, manifest: Manifest | None, options: VerifyOptions) -> bool:
     """Whether all the code that loading the repo would run is ours, or is trusted."""
     code, runs_model = contents.code, manifest is not None and manifest.model is not None
     # An adapter's config names a base model, whose code only the loading of a model would run.
     foreign = [name for name in code.foreign if runs_model or name != ADAPTER_CONFIG]
+    if options.network and options.network.is_code_of(repo.config(CONFIG), repo.folder):
+        foreign = [name for name in foreign if name != CODE_FOLDER]
     return options.trust_remote_code or not (foreign and (code.has_tokenizer_code or runs_model))
 
 
@@ -151,7 +153,7 @@ def check_loading(
     wanted: Expectations, contents: Contents, options: VerifyOptions, launcher: Launcher
 ) -> tuple[list[Result], Sequence[Reader]]:
     """The stages that need the repo to be loaded. Also gives the readers that loaded it."""
-    repo, manifest, may_run = wanted.repo, wanted.manifest, _may_run(contents, wanted.manifest, options)
+    repo, manifest, may_run = wanted.repo, wanted.manifest, _may_run(wanted.repo, contents, wanted.manifest, options)
     if options.corpus and not (wanted.source or wanted.is_copy):
         raise BundleError("--corpus needs ids to compare with", "pass --against SOURCE.", place=repo.label)
     refuse_empty_corpus(options.corpus, options.field)
