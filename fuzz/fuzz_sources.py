@@ -1,4 +1,4 @@
-"""Fuzzes the readers of rank files, Tekken, minbpe, `tokenizer.json`, lists of tokens, and a saved folder's configs.
+"""Fuzzes the readers of ranks, Tekken, minbpe, `tokenizer.json`, plain tables, lists of tokens, and saved configs.
 
     make fuzz-sources FUZZ_SECONDS=600
 
@@ -19,12 +19,13 @@ from editing import edited
 from transformers import AutoTokenizer  # noqa: F401  Before instrumenting, which would make this import slow.
 
 with atheris.instrument_imports(include=["tokenbundle"]):
-    from tokenbundle import BundleError
+    from tokenbundle import BundleError, pack
     from tokenbundle.families import Options, read_source
     from tokenbundle.formats.reference import attempt, byte_alphabet
     from tokenbundle.models import saved
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import table_sources  # noqa: E402
 import vocabularies  # noqa: E402
 
 SCRATCH = tempfile.TemporaryDirectory()
@@ -69,10 +70,23 @@ for name, content in FILES.items():
     (HOME / name).parent.mkdir(exist_ok=True)
     text = json.dumps(content) if isinstance(content, dict) else content
     (HOME / name).write_bytes(text.encode() if isinstance(text, str) else text)
-TARGETS = ["ranks", *FILES]
+TABLES = {kind.path.name: kind for kind in (write(HOME) for write in table_sources.WRITERS.values())}
+pack(HOME / "words.txt", HOME / "table", **TABLES["words.txt"].options)
+STORED_TABLE = "table/tokenizer/table.json"
+TARGETS = ["ranks", *FILES, *TABLES, STORED_TABLE]
+
+
+def read_table(path: Path, options: dict) -> None:
+    """Our class and the reference give the same ids, or both refuse the text."""
+    source = read_source(path, Options.of(options))
+    for text in (TEXT, table_sources.PROSE, table_sources.MOLECULES, "ACGTACGGGT"):
+        ours, right = attempt(source.tokenizer.encode_ordinary, text), attempt(source.reference.encode, text)
+        assert ours == right or (isinstance(right, str) and str(ours).startswith("ValueError")), (text, ours, right)
 
 
 def read(name: str) -> None:
+    if name in TABLES or name == STORED_TABLE:
+        return read_table(HOME / name.split("/")[0], TABLES[name].options if name in TABLES else {})
     options = {"pattern": "gpt2"} if name.startswith(("ranks", "tokens")) else {}
     options |= {"special_tokens": HOME / name} if name.startswith("tokens") else {}
     path = HOME / ("ranks" if options else name.split("/")[0])

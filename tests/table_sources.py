@@ -61,7 +61,7 @@ def molecules(folder):
 
 def word_pattern(folder):
     ids = numbered(["UNK", *re.findall(WORDS, PROSE)])
-    path, options = written(folder / "tokens.txt", "\n".join(ids)), {"pattern": WORDS, "unk": "UNK"}
+    path, options = written(folder / "words.txt", "\n".join(ids)), {"pattern": WORDS, "unk": "UNK"}
     return Kind(path, options, lambda text: [ids.get(w, 0) for w in re.findall(WORDS, text)], [*ids, *" \né"], False)
 
 

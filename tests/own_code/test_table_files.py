@@ -24,6 +24,8 @@ FORMS = {
     "vocab.json": json.dumps(STOI),
     "meta.json": json.dumps({"vocab_size": 4, "itos": ITOS, "stoi": STOI}),
     "itos.json": json.dumps({"itos": list(STOI)}),
+    "by_id.json": json.dumps(ITOS),
+    "named.json": json.dumps({"vocab": STOI, "id_to_token": ITOS}),
     "list.json": json.dumps(list(STOI)),
     "vocab.txt": LINES,
     "windows.txt": "\ufeff" + LINES.replace("\n", "\r\n") + "\r\n\r\n",
@@ -74,7 +76,7 @@ REFUSED = [
     ("t.json", '{"\\ud800": 0}', CHARACTERS, "is no token"),
     ("t.json", '{"stoi": {"a": 0, "b": 1}, "itos": ["b", "a"]}', CHARACTERS, "disagree about the id 0"),
     ("t.json", '{"stoi": {"a": 0}, "merges": [["a", "a"]]}', LONGEST, "has merges"),
-    ("t.json", json.dumps({"a" * 1001: 0}), LONGEST, "the limit for the longest match"),
+    ("t.json", json.dumps({"a" * 513: 0}), LONGEST, "the limit for the longest match"),
     ("t.pkl", pickle.dumps({"stoi": Unsafe()}), CHARACTERS, "names 'builtins.print', which was not run"),
     ("t.pkl", pickle.dumps(STOI)[:-5], CHARACTERS, "cut off"),
     ("t.pkl", pickle.dumps({("a", "b"): 0}), CHARACTERS, "not a pickle of plain data"),
@@ -91,6 +93,11 @@ def test_a_table_that_could_be_misread_is_refused(name, data, options, message, 
     with pytest.raises(BundleError, match=f"{name}.*{message}"):
         tokenbundle.pack(written(tmp_path / name, data), tmp_path / "out", **options)
     assert not (tmp_path / "out").exists() and not capsys.readouterr().out
+
+
+def test_the_longest_match_takes_tokens_up_to_its_limit(tmp_path):
+    path = written(tmp_path / "t.json", json.dumps(["a" * size for size in range(1, 513)]))
+    assert tokenbundle.load(path, **LONGEST).encode("a" * 1030) == [511, 511, 5]
 
 
 def test_a_newer_stored_table_is_refused(tmp_path):

@@ -37,6 +37,7 @@ def _code_points() -> str:
     return "".join(map(chr, itertools.chain(range(0xD800), range(0xE000, sys.maxunicode + 1))))
 
 
+@functools.lru_cache
 def _written_out(runs: Any) -> str:
     """The characters of a class, as Python has them. `runs` matches one or more of them."""
     ranges = (f"{_literal(run[0])}-{_literal(run[-1])}" for run in runs.findall(_code_points()))

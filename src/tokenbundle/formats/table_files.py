@@ -20,9 +20,13 @@ _HEAD_BYTES = 1 << 16
 _STRING = rb'"(?:[^"\\]|\\.)*"'
 _FLAT_JSON = re.compile(rb"\{(\s*%s\s*:\s*\d+\s*(,|\}\s*\Z)){1,8}" % _STRING)
 _WRAPPED_JSON = re.compile(rb'"(stoi|itos)"\s*:\s*[{[]')
+_VOCAB_KEY = re.compile(rb'"vocab"\s*:\s*\{')
+_OTHER_JSON = re.compile(rb'"(model|config|added_tokens)"\s*:\s*[{[]')  # a tokenizer.json, or Tekken
 _LITERAL = r"""b?(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _RWKV_LINE = re.compile(rf"\s*([0-9]{{1,18}})[ \t]+({_LITERAL})[ \t]+([0-9]{{1,18}})\s*")
 _FIRST_OF_LLAMA2_C = re.compile(rb"(?s).{8}\x05\0\0\0<unk>")
+_BY_TOKEN = ("stoi", "vocab", "token_to_id", "token2id", "char2idx", "word2idx")  # the keys that a table may lie under
+_BY_ID = ("itos", "id_to_token", "id2token", "idx2char", "idx2word")
 _RECORD = struct.Struct("<fI")  # a token's score and length
 _COPY_AGAIN = "copy the file again from its source."
 
@@ -51,8 +55,10 @@ def form_of(path: Path) -> Form | None:
     if path.suffix in (".pkl", ".pickle"):
         return "pickle" if plain_pickles.opens_with_a_dict(head) else None
     head = head.removeprefix(codecs.BOM_UTF8).lstrip()
-    if head.startswith(b"{") and (_WRAPPED_JSON.search(head) or _is_flat(head)):
-        return "json"
+    if head.startswith(b"{"):
+        is_wrapped = _WRAPPED_JSON.search(head) or (_VOCAB_KEY.search(head) and not _OTHER_JSON.search(head))
+        if is_wrapped or _is_flat(head):
+            return "json"
     if any(_RWKV_LINE.fullmatch(line.decode("latin-1")) for line in head.splitlines()[:4]):
         return "rwkv"
     return "lines" if path.suffix == ".txt" and "vocab" in path.stem.lower() else None
@@ -105,24 +111,29 @@ def _json(text: str, path: Path) -> object:
 
 def _of_data(form: Form, data: object, path: Path) -> TableFile:
     """A table by itself, or as `stoi` or `itos` among other things. A word table may have the word "stoi"."""
-    inner = {key: data[key] for key in ("stoi", "itos") if key in data} if isinstance(data, dict) else {}
-    inner = {key: value for key, value in inner.items() if isinstance(value, dict | list)}
-    if not (inner and isinstance(data, dict)):
-        return TableFile(form, _by_token(data, path) if isinstance(data, dict) else _by_id(data, path))
+    if not isinstance(data, dict):
+        return TableFile(form, _by_id(data, path))
+    by_token, by_id = (
+        next((key for key in keys if isinstance(data.get(key), kinds)), None)
+        for keys, kinds in ((_BY_TOKEN, dict), (_BY_ID, dict | list))
+    )
+    if not (by_token or by_id):
+        is_by_id = all(isinstance(token, str) for token in data.values())
+        return TableFile(form, _by_id(data, path) if is_by_id else _by_token(data))
     if data.get("merges"):
         raise BundleError("it has merges, so it is no plain table", "give your class as FILE.py:NAME.", place=path)
-    entries = _by_token(inner["stoi"], path) if "stoi" in inner else _by_id(inner["itos"], path)
-    if len(inner) == 2:
-        tokens = {entry.id: entry.token for entry in _by_id(inner["itos"], path)}
+    entries = _by_token(data[by_token]) if by_token else _by_id(data[by_id], path)
+    if by_token and by_id:
+        tokens = {entry.id: entry.token for entry in _by_id(data[by_id], path)}
         for token, i, _ in entries:
             if type(i) is int and (i not in tokens or str(token) != _as_key(tokens[i])):
                 raise BundleError(
-                    f"stoi and itos disagree about the id {i}", "keep the one that training used.", place=path
+                    f"{by_token} and {by_id} disagree about the id {i}", "keep the one that training used.", place=path
                 )
         # `itos` may have more, such as a padding token that no text gives.
         known = {entry.id for entry in entries if type(entry.id) is int}
         entries += [Entry(token, i) for i, token in tokens.items() if i not in known]
-    unread = [key for key in data if isinstance(key, str) and key not in (*inner, "vocab_size")]
+    unread = [key for key in data if isinstance(key, str) and key not in (by_token, by_id, "vocab_size")]
     return TableFile(form, entries, unread_keys=tuple(unread))
 
 
@@ -131,9 +142,7 @@ def _as_key(token: object) -> str | None:
     return str(token) if isinstance(token, str | bytes | int) else None
 
 
-def _by_token(table: object, path: Path) -> list[Entry]:
-    if not isinstance(table, dict):
-        raise BundleError("its stoi is not a dict", "give each token with its id.", place=path)
+def _by_token(table: dict[object, object]) -> list[Entry]:
     return [Entry(token, i) for token, i in table.items()]
 
 
@@ -142,7 +151,7 @@ def _by_id(table: object, path: Path) -> list[Entry]:
         return [Entry(token, i) for i, token in enumerate(table)]
     if not isinstance(table, dict):
         raise BundleError("it holds no table", "give a dict of tokens and their ids.", place=path)
-    return [Entry(token, int(i) if re.fullmatch("[0-9]{1,18}", str(i)) else i) for i, token in table.items()]
+    return [Entry(token, int(i) if isinstance(i, str) and re.fullmatch("[0-9]{1,18}", i) else i) for i, token in table.items()]
 
 
 def _lines(lines: list[str], path: Path) -> list[Entry]:

@@ -20,7 +20,7 @@ Split = Literal["characters", "bytes", "words", "longest"]
 SPLITS = get_args(Split)
 CHOICE = f"--split {'|'.join(SPLITS)} or --pattern REGEX"
 FIRST_BYTE, FIRST_MERGED = 3, 259  # llama2.c's table has three control tokens, then the bytes, then all others.
-_MOST_BYTES_OF_A_MATCH = 1000  # The longest match is a regex, which nests as deep as a token is long.
+_MOST_BYTES_OF_A_MATCH = 512  # The longest match is a regex, which nests as deep as a token is long.
 _MARKER = re.compile(r"[<[]\S+[>\]]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _Id = Annotated[int, msgspec.Meta(ge=0, lt=MAX_IDS)]
