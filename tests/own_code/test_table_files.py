@@ -15,7 +15,7 @@ from tokenbundle import BundleError
 from tokenbundle.formats import plain_pickles
 
 pytestmark = pytest.mark.one_line
-STOI = {"a": 0, " ": 1, "é": 2, "\u2028": 3}
+STOI = {"a": 0, " ": 1, "\u2028": 2, "é": 3}
 ITOS = dict(enumerate(STOI))
 LINES = "".join(f"{token}\n" for token in STOI)
 FORMS = {
@@ -37,11 +37,7 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_each_form_gives_the_same_ids(name, tmp_path):
     assert tokenbundle.load(written(tmp_path / name, FORMS[name]), split="characters").encode("é a\u2028") == [
-        2,
-        1,
-        0,
-        3,
-    ]
+        3, 1, 0, 2]
 
 
 @pytest.mark.parametrize("keys", [(195, 169, 32), (b"\xc3", b"\xa9", b" "), ("195", "169", "32"), "Ã© ", "Ã©Ġ"])
@@ -59,6 +55,8 @@ CHARACTERS, LONGEST = {"split": "characters"}, {"split": "longest"}
 REFUSED = [
     ("vocab.txt", "a\nb\n", {}, "does not say how text is cut.*--split.*WordPiece"),
     ("vocab.txt", "a\n\nb\n", CHARACTERS, "line 2: the line is empty"),
+    ("VOCAB.TXT", "a\nb\n  \n", LONGEST, "line 3: the last line has only white space"),
+    ("t.json", '{"0": "1", "1": "0"}', CHARACTERS, "the id of '0' is '1'"),
     ("vocab.txt", "a\nb\na\n", CHARACTERS, "line 3: 'a' has the ids 0 and 2"),
     ("vocab.txt", "a\t7\nb\t3\n", LONGEST, "end in a number"),
     ("vocab.txt", "a \nb \n", LONGEST, "end in white space"),

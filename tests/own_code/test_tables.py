@@ -4,6 +4,7 @@ import json
 import random
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 import table_sources
@@ -140,6 +141,17 @@ def test_a_repack_changes_nothing_and_the_manifest_has_the_rule(name, packed, tm
     assert all(recorded.get(key) == kind.options.get(key) for key in ("split", "pattern", "unk"))
     with pytest.raises(BundleError, match="not packed with --split"):
         tokenbundle.pack(bundle, tmp_path, split="bytes")
+
+
+@pytest.mark.one_line
+@pytest.mark.parametrize("name", ["molecules", "rwkv", "llama2_c"])
+def test_a_stored_table_of_format_1_opens_with_its_recorded_ids(name, tmp_path):
+    """The samples are bundles without their code, and are never made again."""
+    shutil.unpack_archive(Path(__file__).parents[1] / f"frozen/tables-v1/{name}.zip", tmp_path / "frozen")
+    probes = json.loads((tmp_path / "frozen/tokenbundle.json").read_bytes())["probes"]
+    tokenbundle.pack(tmp_path / "frozen", tmp_path / f"thawed_{name}")
+    rows = loaded(tmp_path / f"thawed_{name}")([probe["text"] for probe in probes], **BARE)["input_ids"]
+    assert any(rows) and rows == [probe["ids"] for probe in probes]
 
 
 @pytest.mark.one_line

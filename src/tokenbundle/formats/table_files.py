@@ -52,7 +52,7 @@ def form_of(path: Path) -> Form | None:
         head = file.read(_HEAD_BYTES)
     if _FIRST_OF_LLAMA2_C.match(head):
         return "llama2.c"
-    if path.suffix in (".pkl", ".pickle"):
+    if path.suffix.lower() in (".pkl", ".pickle"):
         return "pickle" if plain_pickles.opens_with_a_dict(head) else None
     head = head.removeprefix(codecs.BOM_UTF8).lstrip()
     if head.startswith(b"{"):
@@ -61,7 +61,7 @@ def form_of(path: Path) -> Form | None:
             return "json"
     if any(_RWKV_LINE.fullmatch(line.decode("latin-1")) for line in head.splitlines()[:4]):
         return "rwkv"
-    return "lines" if path.suffix == ".txt" and "vocab" in path.stem.lower() else None
+    return "lines" if path.suffix.lower() == ".txt" and "vocab" in path.stem.lower() else None
 
 
 def _is_flat(head: bytes) -> bool:
@@ -73,7 +73,7 @@ def _is_flat(head: bytes) -> bool:
 def likely_form(path: Path) -> Form | None:
     """Also for a file that is a table only because the user says so."""
     by_suffix: dict[str, Form] = {".json": "json", ".txt": "lines", ".pkl": "pickle", ".pickle": "pickle"}
-    return form_of(path) or (by_suffix.get(path.suffix) if path.is_file() else None)
+    return form_of(path) or (by_suffix.get(path.suffix.lower()) if path.is_file() else None)
 
 
 def read(path: Path) -> TableFile:
@@ -118,7 +118,8 @@ def _of_data(form: Form, data: object, path: Path) -> TableFile:
         for keys, kinds in ((_BY_TOKEN, dict), (_BY_ID, dict | list))
     )
     if not (by_token or by_id):
-        is_by_id = all(isinstance(token, str) for token in data.values())
+        values = data.values()  # If all are digits, they may be ids that were written as text.
+        is_by_id = all(isinstance(token, str) for token in values) and not all(map(str.isdecimal, values))
         return TableFile(form, _by_id(data, path) if is_by_id else _by_token(data))
     if data.get("merges"):
         raise BundleError("it has merges, so it is no plain table", "give your class as FILE.py:NAME.", place=path)
@@ -160,6 +161,12 @@ def _lines(lines: list[str], path: Path) -> list[Entry]:
             "the line is empty, and the ids behind it depend on whether it counts",
             "delete it or write a token there; a table with a line end as a token must be JSON.",
             place=f"{path} line {lines.index('') + 1}",
+        )
+    if lines[-1].isspace():
+        raise BundleError(
+            "the last line has only white space, which may or may not be a token",
+            "delete it, or give the table as JSON.",
+            place=f"{path} line {len(lines)}",
         )
     # A token may be a space, or begin with one. Only a mark that nearly all lines have is surely no part of them.
     marks = {
