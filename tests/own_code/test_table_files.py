@@ -37,7 +37,11 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_each_form_gives_the_same_ids(name, tmp_path):
     assert tokenbundle.load(written(tmp_path / name, FORMS[name]), split="characters").encode("é a\u2028") == [
-        3, 1, 0, 2]
+        3,
+        1,
+        0,
+        2,
+    ]
 
 
 @pytest.mark.parametrize("keys", [(195, 169, 32), (b"\xc3", b"\xa9", b" "), ("195", "169", "32"), "Ã© ", "Ã©Ġ"])

@@ -167,6 +167,15 @@ def test_show_and_encode_take_a_table(packed, tmp_path):
 
 
 @pytest.mark.one_line
+def test_only_a_table_with_an_unknown_token_goes_without_our_class(packed, tmp_path):
+    kind, bundle = packed["words"]
+    tokenbundle.pack(bundle, tmp_path, code=False)
+    assert not list(tmp_path.glob("*.py")) and loaded(tmp_path, trust=False).encode("a dog") == kind.encode("a dog")
+    with pytest.raises(BundleError, match="leave --no-code out"):
+        tokenbundle.pack(packed["k_mers"][1], tmp_path / "refused", code=False)
+
+
+@pytest.mark.one_line
 def test_other_sources_and_training_refuse_the_rule(tmp_path):
     with pytest.raises(BundleError, match="no plain table"):
         tokenbundle.load("character", split="characters")
@@ -196,7 +205,9 @@ def test_verify_finds_a_stock_file_that_drops_unknown_text(packed, tmp_path):
     description["model"] = {"type": "BPE", "vocab": description["model"]["vocab"], "merges": []}
     manifest["files"]["tokenizer.json"] = sha256(written(bundle / "tokenizer.json", json.dumps(description)))
     written(bundle / "tokenbundle.json", json.dumps(manifest))
-    assert {check.name for check in tokenbundle.verify(bundle).checks if not check.ok} == {"unknown text"}
+    report = tokenbundle.verify(bundle, corpus=written(tmp_path / "corpus.txt", "a Zebra"))
+    assert {check.name for check in report.checks if not check.ok} == {"unknown text"}
+    assert "1 of the corpus's texts" in report.not_covered
 
 
 @pytest.mark.slow

@@ -103,9 +103,7 @@ def _remarks(table: Table, file: table_files.TableFile, spare: list[str]) -> lis
     return remarks
 
 
-def _read(path: Path, options: Options) -> Source:
-    if path.is_dir():
-        return _read_bundle(path, options)
+def _read_file(path: Path, options: Options) -> Source:
     file = table_files.read(path)
     table = _with_tokens(tables.table_of(file, options.split, options.pattern, path), options, path)
     spare = tables.check_fit(table, [*options.special, *options.markers.values(), options.unk or ""], path)
@@ -120,6 +118,14 @@ def _read(path: Path, options: Options) -> Source:
     )
     reference = dataclasses.replace(source.reference, added=added)
     return dataclasses.replace(source, reference=reference, remarks=tuple(_remarks(table, file, spare)))
+
+
+def _read(path: Path, options: Options) -> Source:
+    source = _read_bundle(path, options) if path.is_dir() else _read_file(path, options)
+    if options.code is False and source.reference.accepted is not str:
+        remedy = "leave --no-code out. Readers who give no trust still get its tokenizer.json, where that is exact."
+        raise BundleError("a table with no unknown token goes with our class", remedy, place=path)
+    return source
 
 
 FAMILY = Family(

@@ -152,7 +152,10 @@ def _by_id(table: object, path: Path) -> list[Entry]:
         return [Entry(token, i) for i, token in enumerate(table)]
     if not isinstance(table, dict):
         raise BundleError("it holds no table", "give a dict of tokens and their ids.", place=path)
-    return [Entry(token, int(i) if isinstance(i, str) and re.fullmatch("[0-9]{1,18}", i) else i) for i, token in table.items()]
+    return [
+        Entry(token, int(i) if isinstance(i, str) and re.fullmatch("[0-9]{1,18}", i) else i)
+        for i, token in table.items()
+    ]
 
 
 def _lines(lines: list[str], path: Path) -> list[Entry]:

@@ -39,7 +39,9 @@ def check_corpus(
     totals, failed = [Check("corpus", 0, "texts", (), comparison.other.label) for comparison in comparisons], 0
     for batch in corpus_batches(files, field):
         sample = Sample.of(batch, reference)
-        failed += len(batch) - len(sample.texts)
+        # A text with something that the vocabulary lacks is compared without that part, and counts as failed.
+        shortened = reference.encode_all([text for text in batch if reference.accepted(text) != text])
+        failed += len(batch) - len(sample.texts) + sum(isinstance(ids, str) for ids in shortened)
         jobs = [pool.submit(check_texts, "corpus", comparison, reference, sample) for comparison in comparisons]
         totals = [_joined(total, job.result()) for total, job in zip(totals, jobs, strict=True)]
     return totals, failed
