@@ -17,20 +17,24 @@ from pathlib import Path
 
 import atheris
 import pyarrow
+import pyarrow.feather
 import pyarrow.parquet
 
 with atheris.instrument_imports(include=["tokenbundle"]):
     from tokenbundle import BundleError
+    from tokenbundle.families.chats.left_out import check_texts
     from tokenbundle.shards import indexed, planning
     from tokenbundle.shards.loading import Shards
     from tokenbundle.shards.parts import lines_before
     from tokenbundle.texts import reading
+    from tokenbundle.texts.chat_texts import texts_in, unread_columns
     from tokenbundle.texts.places import find_files
 
 FROZEN = Path(__file__).resolve().parents[1] / "tests/frozen/shards-v1"
 SCRATCH = tempfile.TemporaryDirectory()
 FOLDER = shutil.copytree(FROZEN / "chat", Path(SCRATCH.name, "shards"))
 NAMES = ("a.jsonl", "a.txt", "a.jsonl.gz", "a.jsonl.zst", "a.parquet", "a.idx", "manifest.json")
+NAMES += ("a.json", "a.csv", "a.arrow")
 
 
 def read(spans: list[reading.Span], **options: bool) -> tuple[list[tuple[int, str]], list[str]]:
@@ -49,10 +53,38 @@ def plain_json_lines(data: bytes) -> list[tuple[int, str]]:
     return found
 
 
+def check_chats(span: reading.Span) -> None:
+    """A template that writes only the first message is found out, if the second has a word of its own."""
+
+    def render(chat: dict) -> str:
+        return json.dumps(chat["messages"][:1])
+
+    read([span], in_parts=True)
+    for batch in reading.Reader(chat=True, skip_bad=True).batches(span):
+        for conversation in batch.documents:
+            chat = {"messages": conversation.messages, **conversation.variables}
+            with suppress(ValueError, RecursionError):
+                list(unread_columns(conversation, list((texts := texts_in(chat)).values())))
+                check_texts(render, chat, texts, render(chat), ())
+                assert not texts.get(("messages", 1, "content"), "").isalpha()
+
+
+def check_array(path: Path, data: bytes) -> None:
+    """An array that is read in small blocks has the texts that a plain reader finds."""
+    with suppress(ValueError, RecursionError, TypeError, KeyError):
+        texts = [record["text"] for record in json.loads(data.decode())]
+        if data.startswith(b"[") and len(data) < reading.MAX_DOCUMENT_BYTES and set(map(type, texts)) == {str}:
+            assert [text for _, text in read([reading.Span(find_files(path)[0])])[0]] == texts
+
+
 def check_corpus(path: Path, data: bytes) -> None:
     """Cutting a file into spans changes nothing, and JSON Lines agree with a plain reader."""
     (file,) = find_files(path)
     whole = [reading.Span(file)]
+    if file.format != "text":
+        check_chats(whole[0])
+    if path.suffix == ".json":
+        return check_array(path, data)
     cut = planning.survey(file, 1 + len(data) % 50, True).parts
     spans = [dataclasses.replace(part.span, first_line=part.span.first_line + lines_before(part)) for part in cut]
     found, parts = read(whole, lines=True), read(spans, lines=True)
@@ -61,7 +93,6 @@ def check_corpus(path: Path, data: bytes) -> None:
     assert parts == found
     if path.suffix == ".jsonl":
         assert found[0] == plain_json_lines(data)
-        read(whole, chat=True)
     assert read(whole, lines=True, packed=True) == found
     if path.suffix == ".txt" and (document := read(whole)[0]):
         assert document[0][1] == data.decode("utf-8-sig").replace("\r\n", "\n")
@@ -91,6 +122,9 @@ def write_seeds(folder: Path) -> None:
     pyarrow.parquet.write_table(pyarrow.table({"text": ["a", None, "é"]}), table, row_group_size=2)
     seeds = [lines, lines, gzip.compress(lines), pyarrow.compress(lines, "zstd", asbytes=True), table.getvalue()]
     seeds += [(FROZEN / name).read_bytes() for name in ("text/shard-00000.idx", "chat/manifest.json")]
+    record = {"text": "a", "system": "b", "conversations": [{"from": "human", "value": "c"}], "tools": "[]"}
+    pyarrow.feather.write_feather(pyarrow.Table.from_pylist([record]), arrow := io.BytesIO(), "uncompressed")
+    seeds += [json.dumps([record] * 2, indent=1).encode(), b'text,prompt,completion\r\na,"b\n""",c', arrow.getvalue()]
     folder.mkdir(parents=True, exist_ok=True)
     for target, data in enumerate(seeds):
         (folder / f"seed-{target}").write_bytes(bytes([target, 20]) + data)

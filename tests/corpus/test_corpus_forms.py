@@ -78,7 +78,7 @@ def rows(folder):
     return [(shards[i].tolist(), shards.mask(i).tolist()) for i in range(len(shards))]
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", [f if f == "sharegpt" else pytest.param(f, marks=pytest.mark.slow) for f in FORMS])
 def test_each_form_in_each_container_gives_the_same_shards(sources, tmp_path, form):
     records = [{"id": f"row {at}", **FORMS[form](*row)} for at, row in enumerate(DATA)]
     expected = [render_chat(tiny_encoding(), messages(*row)) for row in DATA]
@@ -92,6 +92,7 @@ def test_each_form_in_each_container_gives_the_same_shards(sources, tmp_path, fo
     assert [[token.id for token in sample.tokens] for sample in samples] == [ids for ids, _ in expected]
 
 
+@pytest.mark.slow
 def test_texts_in_each_container(sources, tmp_path):
     texts = [text for text in TEXTS[-6:] if text]
     corpora = containers([{"text": text, "id": at} for at, text in enumerate(texts)], tmp_path)
@@ -185,6 +186,19 @@ def test_a_bad_file_is_named_with_its_place(tmp_path, name, data, message):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(BundleError, match=message):
         list(read_texts(tmp_path / name))
+
+
+def test_a_csv_file_as_people_type_it(tmp_path):
+    (path := tmp_path / "a.csv").write_bytes(b'\r\nID, Instruction, Output,\r\n1, "a, b", 007,\r\n,,,\r\n2, c, d')
+    assert list(read_texts(path)) == ["a, b", "007", "c", "d"]
+    path.write_bytes(b"id,text\n1,  indented\n")
+    assert list(read_texts(path)) == ["  indented"]
+
+
+def test_records_of_a_text_may_have_a_role(tmp_path):
+    for field in ("text", "content"):
+        (path := tmp_path / "a.json").write_text(json.dumps([{"role": "user", field: "a"}] * 2, indent=1))
+        assert encode("dendro", path, field=field, out=tmp_path / field).documents == 2
 
 
 def test_a_saved_data_set_is_read_whole_and_its_splits_are_not_mixed(tmp_path):

@@ -21,6 +21,7 @@ _NEVER_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
 @dataclass(frozen=True)
 class LostCharacters:
     copy: Tokenizer
+    plain_copy: Tokenizer  # without the special tokens
     unknown_id: int
     missing_bytes: bytes | None  # Where this is known, a text with none of them needs no closer look.
 
@@ -29,10 +30,10 @@ class LostCharacters:
         if self.missing_bytes:
             suspect = re.compile(b"[%s]" % re.escape(self.missing_bytes))
             texts = [text for text in texts if suspect.search(text.encode("utf-8", "surrogatepass"))]
-        self.copy.encode_special_tokens = not has_markers
+        copy = self.copy if has_markers else self.plain_copy
         for text in texts:
             text.encode()  # A lone surrogate is a ValueError here, and a TypeError in the library.
-        for text, encoding in zip(texts, self.copy.encode_batch(texts, add_special_tokens=False), strict=True):
+        for text, encoding in zip(texts, copy.encode_batch(texts, add_special_tokens=False), strict=True):
             if self.unknown_id in (ids := encoding.ids):
                 start, end = encoding.offsets[ids.index(self.unknown_id)]
                 raise ValueError(f"the vocabulary has no token for {text[start:end][:20]!r}, which would be dropped")
@@ -56,4 +57,7 @@ def lost_characters(tokenizer: Any) -> LostCharacters | None:
         max(backend.get_vocab().values()) + 2
     )  # Added tokens may move up by one.
     description["model"] |= {"unk_token": _UNKNOWN, "fuse_unk": False}
-    return LostCharacters(Tokenizer.from_str(json.dumps(description)), unknown_id, missing)
+    plain = description | {"added_tokens": [token for token in description["added_tokens"] if not token["special"]]}
+    return LostCharacters(
+        Tokenizer.from_str(json.dumps(description)), Tokenizer.from_str(json.dumps(plain)), unknown_id, missing
+    )

@@ -14,7 +14,7 @@ DEFAULT_FIELD = "messages"  # With this one, a record's keys tell its form.
 _CHAT_KEYS = ("messages", "conversations", "conversation")
 _ANSWER_KEYS = (*_CHAT_KEYS, "completion", "output", "response")
 _QUESTION_KEYS = (*_CHAT_KEYS, "prompt", "instruction", "question")
-_SYSTEM_KEYS = ("system", "system_prompt")
+_SYSTEM_KEYS = ("system", "system_prompt", "system_message")
 _PREFERENCE_KEYS = ("chosen", "rejected")
 _VARIABLE_KEYS = {"tools": list, "documents": list, "chat_template_kwargs": dict}  # as in TRL's data sets
 KNOWN_KEYS = {*_ANSWER_KEYS, *_QUESTION_KEYS, *_SYSTEM_KEYS, *_PREFERENCE_KEYS, *_VARIABLE_KEYS, "input"}
@@ -49,6 +49,11 @@ def without_nulls(value: Any) -> Any:
 
 def is_message(value: Any) -> bool:
     return isinstance(value, Mapping) and ("role" in value or ("from" in value and "value" in value))
+
+
+def opens_chat(item: Any) -> bool:
+    """Whether a list that starts with this is one conversation. Records of a text may have a `role` column too."""
+    return is_message(item) and "text" not in item
 
 
 def has_chat(keys: Collection[str]) -> bool:

@@ -16,7 +16,7 @@ from itertools import chain, islice
 from typing import Any
 
 from ..errors import BundleError
-from .chats import is_message, without_nulls
+from .chats import opens_chat, without_nulls
 from .json_columns import record_decoder
 
 NAME = "the iterable"
@@ -39,7 +39,7 @@ def _are_places(items: Sequence[Any]) -> bool:
         return True
     if any(len(item) > 4096 or "\n" in item for item in items):
         return False
-    if len(items) == 1 and re.fullmatch("[!-~]*", items[0]):
+    if len(items) == 1 and re.fullmatch("[!-~]{0,100}", items[0]):
         return True
     named = sum(os.path.exists(item) or bool(_LIKE_A_PATH.fullmatch(item)) for item in items)
     return 2 * named >= len(items)
@@ -64,7 +64,7 @@ def places_or_spool(corpus: Iterable[Any]) -> "list[Any] | Spool":
     first = list(islice(items, _ITEMS_TO_JUDGE))
     if _are_places(first):
         return [*first, *items]
-    return Spool(iter([[*first, *items]]) if is_message(first[0]) else chain(first, items))
+    return Spool(iter([[*first, *items]]) if opens_chat(first[0]) else chain(first, items))
 
 
 def _as_json(value: Any) -> Any:

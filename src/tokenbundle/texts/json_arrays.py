@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..errors import BundleError
-from .chats import is_message
+from .chats import opens_chat
 from .places import CorpusFile
 
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -24,7 +24,7 @@ def is_plain_json(file: CorpusFile, start: bytes) -> bool:
     if file.suffix != ".json" or not re.match(rb"\[|\{[ \t]*[\r\n]", start):
         return False
     with suppress(ValueError, RecursionError, IndexError):
-        return not is_message(json.loads(start.partition(b"\n")[0])[0])
+        return not opens_chat(json.loads(start.partition(b"\n")[0])[0])
     return True
 
 
@@ -95,7 +95,7 @@ class _Parser:
             raise self.fault("not JSON (a comma or the array's end is missing)")
 
 
-def json_records(file: CorpusFile, texts: Iterator[str], max_chars: int) -> Iterator[Any]:
+def json_records(file: CorpusFile, texts: Iterator[str], max_chars: int, text_field: str | None) -> Iterator[Any]:
     """An array of messages is one record. Broken JSON stops the reading, since the next record cannot be found."""
     parser = _Parser(file, texts, max_chars)
     while parser.peek():
@@ -104,4 +104,5 @@ def json_records(file: CorpusFile, texts: Iterator[str], max_chars: int) -> Iter
             continue
         items = parser.items()
         for number, item in enumerate(items):
-            yield [item, *items] if not number and is_message(item) else item
+            is_chat = not number and opens_chat(item) and text_field not in item
+            yield [item, *items] if is_chat else item

@@ -21,7 +21,7 @@ import orjson
 from ..errors import BundleError
 from ..extras import optional_package
 from .chat_texts import texts_in
-from .chats import DEFAULT_FIELD, Conversation, conversation_of, has_chat, is_message
+from .chats import DEFAULT_FIELD, KNOWN_KEYS, Conversation, conversation_of, has_chat, is_message
 from .csv_rows import csv_rows
 from .json_arrays import is_plain_json, json_records
 from .json_columns import record_decoder
@@ -219,11 +219,11 @@ class Reader:
             self.reject(file, 1, f"the whole file is {found[0]}", found[1])
             return []
         if is_json:
-            records = json_records(file, _whole_texts(file, chunks), MAX_DOCUMENT_BYTES)
+            records = json_records(file, _whole_texts(file, chunks), MAX_DOCUMENT_BYTES, text_field)
             return self._record_batches(file, enumerate(records, 1), "record")
         if file.format == "csv":
-            rows = csv_rows(file, _whole_texts(file, _short_blocks(file, chunks)), MAX_DOCUMENT_BYTES)
-            return self._record_batches(file, rows)
+            blocks = _whole_texts(file, _short_blocks(file, chunks))
+            return self._record_batches(file, csv_rows(file, blocks, MAX_DOCUMENT_BYTES, {self.field, *KNOWN_KEYS}))
         return self._line_batches(span, _blocks(chunks)) if by_line else self._text_batches(file, _blocks(chunks))
 
     def _record_batches(self, file: CorpusFile, records: Iterable[tuple[int, Any]], unit: str = "") -> Iterator[Batch]:
@@ -347,7 +347,8 @@ class Reader:
             raise BundleError(f"no column {self.field!r} (it has {some_names(names)})", "set --field.", place=file)
         if self.field in names and not self._chat and not schema.field(names.index(self.field)).type.num_fields:
             return [self.field]
-        return [each.name for each in schema if each.name == self.field or _MAY_BE_READ.search(str(each.type))]
+        wanted = {self.field, *KNOWN_KEYS}
+        return [each.name for each in schema if each.name in wanted or _MAY_BE_READ.search(str(each.type))]
 
     def _table_batches(self, span: Span, stored: Any, advance: Callable[[int], Any]) -> Iterator[Batch]:
         file, number, by_datasets = span.file, span.first_line, False

@@ -135,7 +135,7 @@ def _pointers(messages: list[dict[str, Any]], texts: Mapping[Path, str]) -> Iter
 
 
 def _refuse_printed_parts(messages: list[dict[str, Any]], real: str) -> None:
-    for index, message in enumerate(messages):
+    for index, message in enumerate(messages if "[{'" in real else ()):
         content = message.get("content")
         if isinstance(content, list) and content and isinstance(content[0], dict) and str(content) in real:
             raise BadRecord(
