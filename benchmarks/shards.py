@@ -1,11 +1,11 @@
 """Times `tokenbundle encode` beside gigatoken, `datasets.map` and datatrove on JSON Lines, and measures its memory.
 
     pip install ".[bench]"
-    python benchmarks/shards.py [--mb 2000] [--vocabulary NAME] [--peers NAME...]
+    python benchmarks/shards.py [--mb 2000] [--vocabulary NAME] [--peers NAME...] [--earlier PYTHON]
 
 Each contender is a new process that has all the cores, the same vocabulary and the same files, and is timed from
 start to exit. Their ids are compared. It writes up to 8 bytes for each byte of input below the system's temporary
-folder, needs Linux, and exits with 1 if a peer's ids differ.
+folder, needs Linux, and exits with 1 if a peer's ids differ. A second table has `encode` and `show` of one word.
 """
 
 import argparse
@@ -74,7 +74,7 @@ def run_datatrove(vocabulary: Path, corpus: Path, out: Path) -> None:
 
 
 def run_gigatoken(vocabulary: Path, corpus: Path, out: Path) -> None:
-    """Its ids are written as narrow as ours. It adds no marker, hashes no input and does not wait for the disk."""
+    """Its ids are written as narrow as ours, and it waits for the disk as we do. It adds no marker and hashes nothing."""
     import awkward
     import gigatoken
 
@@ -85,6 +85,8 @@ def run_gigatoken(vocabulary: Path, corpus: Path, out: Path) -> None:
     with (out / "ids").open("wb") as file:
         for start in range(0, len(ids), 1 << 20):
             ids[start : start + (1 << 20)].astype(dtype).tofile(file)
+        file.flush()
+        os.fsync(file.fileno())
     np.asarray(awkward.num(rows)).tofile(out / "lengths")
 
 
@@ -115,12 +117,12 @@ def digest_of(documents: Iterable[Any]) -> int:
     return sum(int(hashlib.sha256(ids.astype("<u4").tobytes()).hexdigest(), 16) for ids in documents)
 
 
-def measure(command: list[Any], log: Path) -> tuple[float, float]:
-    """Seconds, and the peak memory of the largest process in MB."""
+def measure(command: list[Any], log: Path) -> tuple[float, float, float]:
+    """Seconds, CPU seconds, and the peak memory of the largest process in MB."""
     # On Linux a child starts with its parent's peak, so a small process stands between.
     between = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr); "
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        "used = resource.getrusage(resource.RUSAGE_CHILDREN); print(used.ru_utime + used.ru_stime, used.ru_maxrss)"
     )
     os.sync()  # Nobody waits for the disk on another's account.
     started = time.perf_counter()
@@ -128,7 +130,19 @@ def measure(command: list[Any], log: Path) -> tuple[float, float]:
         done = subprocess.run([sys.executable, "-S", "-c", between, *command], stdout=subprocess.PIPE, stderr=errors)
     if done.returncode:
         raise SystemExit(log.read_text("utf-8")[-2000:])
-    return time.perf_counter() - started, int(done.stdout) * 1024 / 1e6
+    cpu_seconds, peak_kb = map(float, done.stdout.split())
+    return time.perf_counter() - started, cpu_seconds, peak_kb * 1024 / 1e6
+
+
+def one_word(pythons: dict[str, str], bundle: Path, scratch: Path, rounds: int) -> Iterator[list[Any]]:
+    (word := scratch / "word.txt").write_text("hello")
+    commands = {"encode": [word, "--out", scratch / "word"], "show": ["--text", "hello"]}
+    for (command, arguments), (name, python) in itertools.product(commands.items(), pythons.items()):
+        runs = []
+        for _ in range(rounds + 1):  # The first run may have to compile the modules.
+            runs.append(measure([python, "-m", "tokenbundle", command, bundle, *arguments], scratch / "log"))
+            shutil.rmtree(scratch / "word", ignore_errors=True)
+        yield [f"`{command}`, {name}", *np.median(runs[1:], axis=0).tolist()]
 
 
 def main() -> int:
@@ -139,11 +153,13 @@ def main() -> int:
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=["gigatoken"], help="the others take minutes")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--datatrove-python", default=sys.executable, help="if datatrove is in another environment")
+    parser.add_argument("--earlier", metavar="PYTHON", help="one with an earlier tokenbundle, for the one word")
     parser.add_argument("--run", nargs=4, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.run:
         PEERS[options.run[0]](*map(Path, options.run[1:]))
         return 0
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its modules compiled.
 
     from encoders import Vocabulary
     from measuring import OURS, print_table
@@ -163,12 +179,15 @@ def main() -> int:
             runs[name].append(measure(command, scratch / "log"))
             digests[name] = digests.get(name) or digest_of(documents_of(name, out, dtype))
             shutil.rmtree(out)
+        pythons = {"now": sys.executable, **({"earlier": options.earlier} if options.earlier else {})}
+        words = list(one_word(pythons, vocabulary.bundle, scratch, options.rounds))
     medians = {name: np.median(each, axis=0).tolist() for name, each in runs.items()}
     rows = [
-        [name, seconds, options.mb / seconds, seconds / medians[OURS][0], peak, str(digests[name] == digests[OURS])]
-        for name, (seconds, peak) in medians.items()
+        [name, seconds, cpu, seconds / medians[OURS][0], peak, str(digests[name] == digests[OURS])]
+        for name, (seconds, cpu, peak) in medians.items()
     ]
-    print_table(["", "Seconds", "MB/s", "Times as long", "Peak of the largest process, MB", "The same ids"], rows)
+    print_table(["", "Seconds", "CPU seconds", "Times as long", "Peak memory, MB", "The same ids"], rows)
+    print_table(["One word", "Seconds", "CPU seconds", "Peak memory, MB"], words)
     return int(len(set(digests.values())) > 1)
 
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from functools import cache, cached_property
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from operator import add
 from typing import Any
 
@@ -71,17 +71,24 @@ class _ChangingEncoder:
 
 def token_list(vocab: Mapping[str, int]) -> list[bytes | None]:
     """The bytes of each id. An id that is unused, or that is not spelled as bytes, has None."""
-    tokens = dict(zip(vocab.values(), map(unspell, vocab), strict=True))
-    return list(map(tokens.get, range(max(tokens) + 1)))
+    joined, ends = unspell("".join(vocab)), accumulate(map(len, vocab), initial=0)  # One call is faster than many.
+    found = map(unspell, vocab) if joined is None else [joined[start:end] for start, end in pairwise(ends)]
+    tokens: list[bytes | None] = [None] * (max(vocab.values()) + 1)
+    for token_id, data in zip(vocab.values(), found, strict=True):
+        tokens[token_id] = data
+    return tokens
 
 
 def model_encoder(model: Mapping[str, Any], tokens: list[bytes | None], splitter: str) -> Any:
     """The engine's encoder for the `model` of a `tokenizer.json`. Older files write a merge as one string."""
     vocab, pairs = model["vocab"], model["merges"]
-    halves = " ".join(pairs).split(" ") if pairs and type(pairs[0]) is str else list(chain.from_iterable(pairs))
-    lefts, rights = halves[::2], halves[1::2]
-    columns = [list(map(vocab.__getitem__, names)) for names in (lefts, rights, map(add, lefts, rights))]
-    merges = np.ascontiguousarray(np.array(columns, np.uint32).T.reshape(-1, 3))
+    are_lines = bool(pairs) and type(pairs[0]) is str
+    merges = native.read_merges("\n".join(pairs if are_lines else map(" ".join, pairs)), ALPHABET, tokens)
+    if merges is None or len(merges) != len(pairs):  # It takes only tokens that one merge builds.
+        halves = " ".join(pairs).split(" ") if are_lines else list(chain.from_iterable(pairs))
+        lefts, rights = halves[::2], halves[1::2]
+        columns = [list(map(vocab.__getitem__, names)) for names in (lefts, rights, map(add, lefts, rights))]
+        merges = np.ascontiguousarray(np.array(columns, np.uint32).T.reshape(-1, 3))
     return native.Encoder(tokens, merges, "library, whole" if model.get("ignore_merges") else "library", splitter)
 
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..families.chats.conversations import ChatCounts, ChatEncoder
+from ..families.chats.counts import ChatCounts
 from ..families.lost_characters import LostCharacters
 from ..texts.reading import Batch, Reader
 from .direct import DirectEncoder, direct_encoder, may_lose_text
@@ -16,6 +16,9 @@ from .folder import ShardFolder
 from .indexed import DTYPES, index_bytes, llm_c_header
 from .manifest import PartHash, Recipe, Shard, streams
 from .parts import Hasher, Part, PartReader
+
+if TYPE_CHECKING:
+    from ..families.chats.conversations import ChatEncoder
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Job:
     tokenizer: Any
     folder: ShardFolder
     skip_bad: bool
-    chats: ChatEncoder | None = None
+    chats: "ChatEncoder | None" = None
     lost: LostCharacters | None = None
 
 
@@ -69,7 +72,7 @@ def _encode_texts(
     return Encoded([framed], lengths[lengths > 0])
 
 
-def _encode_chats(encoder: ChatEncoder, recipe: Recipe, chats: Sequence[Any], threads: int) -> Encoded:
+def _encode_chats(encoder: "ChatEncoder", recipe: Recipe, chats: Sequence[Any], threads: int) -> Encoded:
     rows, masks, counts = encoder.rows(chats, must_train=True)
     ids, offsets = rows.arrays()
     return Encoded([ids.astype(DTYPES[recipe.dtype]), masks.arrays()[0].astype(np.uint8)], np.diff(offsets), counts)

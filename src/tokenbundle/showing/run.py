@@ -13,7 +13,7 @@ from typing_extensions import Unpack
 
 from ..errors import BundleError
 from ..families import Keywords, Options
-from ..families.chats.conversations import ChatCounts
+from ..families.chats.counts import ChatCounts
 from ..texts.chats import ignored_names
 from ..texts.places import CorpusFile, Place, Places, as_list, find_files
 from ..texts.reading import Reader, Span, bytes_of, unit_of

@@ -15,24 +15,11 @@ from ...texts.chats import LIKE_ASSISTANT, Conversation
 from ...texts.records import BadRecord
 from ..family import Source
 from ..lost_characters import LostCharacters, lost_characters
+from .counts import ChatCounts
 from .left_out import Losses, check_texts
 from .templates import default_template
 
 _NAME, _VALUE = "zebra_tool", "quartz"
-
-
-@dataclass
-class ChatCounts:
-    """What did not go into the ids as it stood in the records."""
-
-    ignored: Counter[str] = field(default_factory=Counter)  # the conversations that lost each field
-    removed_reasoning: int = 0  # conversations from which the template took earlier reasoning
-    typed_markers: int = 0  # messages in which a special token's spelling stayed text
-
-    def add(self, other: "ChatCounts") -> None:
-        self.ignored.update(other.ignored)
-        self.removed_reasoning += other.removed_reasoning
-        self.typed_markers += other.typed_markers
 
 
 class EncodedChats(NamedTuple):
