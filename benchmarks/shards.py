@@ -74,7 +74,7 @@ def run_datatrove(vocabulary: Path, corpus: Path, out: Path) -> None:
 
 
 def run_gigatoken(vocabulary: Path, corpus: Path, out: Path) -> None:
-    """Its ids are written as narrow as ours, and it waits for the disk as we do. It adds no marker and hashes nothing."""
+    """Its ids are written as narrow as ours, and it waits for the disk as we do. It adds no marker or hash."""
     import awkward
     import gigatoken
 

@@ -1,4 +1,4 @@
-"""The shard reader, on the shards of the first release. Those files are frozen: never write them again."""
+"""The shard reader, on the shards of earlier releases. Those files are frozen: never write them again."""
 
 import json
 import shutil
@@ -59,6 +59,17 @@ def test_the_first_releases_shards_are_resumed(tmp_path):
     (out / "shard-00001.bin").unlink()
     assert encode("dendro", FROZEN / "text.jsonl", out=out, shard_mb=30e-6).kept_shards == 1
     assert (out / "shard-00001.bin").read_bytes() == (FROZEN / "text/shard-00001.bin").read_bytes()
+
+
+@pytest.mark.parametrize(("version", "layout"), [("v1", "megatron"), ("v2", "llm.c")])
+def test_each_format_is_read_and_knows_its_input(tmp_path, version, layout):
+    out = shutil.copytree(FROZEN.with_name(f"shards-{version}") / "text", tmp_path / "out")
+    assert [ids.tolist() for ids in Shards(out)] == DOCUMENTS
+    options = {"out": out, "shard_mb": 30e-6, "layout": layout}
+    assert encode("dendro", FROZEN / "text.jsonl", **options).kept_shards == 2
+    (tmp_path / "a.jsonl").write_bytes((FROZEN / "text.jsonl").read_bytes().replace(b"two", b"TWO"))
+    with pytest.raises(BundleError, match="have text.jsonl, not .*a.jsonl"):
+        encode("dendro", tmp_path / "a.jsonl", **options)
 
 
 def test_batches_run_through_all_ids_across_shards():

@@ -1,7 +1,5 @@
 """The right ids for a source, from a library that shares no code with our tokenizers."""
 
-import hashlib
-import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,6 +9,7 @@ from tokenizers import AddedToken, Tokenizer, models, normalizers
 
 from ..probes import GREETING
 from .basics import Added, Item
+from .digest import table_digest
 
 Result = TypeVar("Result")
 Frame = tuple[list[int], list[int]]  # the ids that a plain call puts before and behind a text
@@ -71,9 +70,7 @@ class Reference:
         return records
 
     def digest(self) -> str:
-        """Manifests record this, so it may change only with their format version."""
-        tokens = sorted((i, token.hex()) for i, token in self.tokens.items())
-        return hashlib.sha256(json.dumps([tokens, sorted(self.control_ids.items()), self.rules]).encode()).hexdigest()
+        return table_digest(sorted(self.tokens.items()), self.control_ids, self.rules)
 
 
 def attempt(function: Callable[..., Result], *arguments: Any, **options: Any) -> Result | str:

@@ -2,9 +2,8 @@
 
 import itertools
 import json
-from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ...engine.portable import ListRows
