@@ -8,16 +8,18 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
-from ..engine.learning import Pieces, continue_merges, pieces_in
-from ..engine.vocabularies import ByteLevelVocabulary, forced_path, native, vocabulary_of
+from tqdm import tqdm
+
+from ..engine.learning import continue_merges
 from ..errors import BundleError
 from ..formats.basics import unspell
-from .vocabulary import SPACE, IdMap, NewToken, Vocabulary, merged
+from .vocabulary import SPACE, IdMap, NewToken, Piece, Vocabulary, merged
 
 Parts = Callable[[int], Sequence[int]]
+_PASSAGES_IN_A_PART = 16
 _MAX_PIECE_CHARS = 16  # SentencePiece's default
 
 
@@ -85,12 +87,22 @@ def _is_word(token: bytes) -> bool:
     return is_of_one_kind and SPACE not in text[1:] and len(text) <= _MAX_PIECE_CHARS
 
 
-def _pieces(vocabulary: Vocabulary, tokenizer: Any, texts: Sequence[str]) -> Pieces:
-    on_engine = vocabulary_of(tokenizer, "") if native and forced_path() != "portable" else None
-    return pieces_in(texts, on_engine) if isinstance(on_engine, ByteLevelVocabulary) else vocabulary.count_pieces(texts)
+def _weighted_pieces(vocabulary: Vocabulary, passages: Sequence[str]) -> Counter[Piece]:
+    """A word that many parts of the corpus have is likelier to come again than one that a single part repeats.
+
+    With plain counts, unseen Russian and German took 0.2 to 0.5% more tokens.
+    """
+    weights: Counter[Piece] = Counter()
+    for start in tqdm(range(0, len(passages), _PASSAGES_IN_A_PART), "counting", disable=None, leave=False):
+        part = passages[start : start + _PASSAGES_IN_A_PART]
+        for piece, count in Counter(chain.from_iterable(map(vocabulary.pieces, part))).items():
+            weights[piece] += round(16 * count**0.75)
+    return weights
 
 
-def _merges(vocabulary: Vocabulary, pieces: Pieces, count: int, allows: Callable[[bytes], bool]) -> list[NewToken]:
+def _merges(
+    vocabulary: Vocabulary, pieces: Counter[Piece], count: int, allows: Callable[[bytes], bool]
+) -> list[NewToken]:
     tokens = list(map(vocabulary.tokens.get, range(vocabulary.size)))
     new = []
     for left, right in continue_merges(tokens, pieces, count, allows=allows):
@@ -108,18 +120,17 @@ def _characters_and_merges(
     lacking = [c.encode() for c in sorted(found) if c.isprintable() and c.encode() not in vocabulary.ids]
     new = [NewToken(character, None) for character in lacking if allows(character)]
     wider = vocabulary.extended(new)
-    pieces = wider.count_pieces(texts)
+    pieces = _weighted_pieces(wider, texts)
     merges = _merges(wider, pieces, count, lambda token: _is_word(token) and allows(token))
     if not new:
         return merges
 
     tokens = dict(enumerate(new + merges, vocabulary.size))
     joins = {token.pair: (i, i) for i, token in tokens.items() if token.pair}
-    counts = Counter(i for text in texts for i in wider.encode(text))
-    for piece, times in pieces.items():
-        for ids, change in ((piece, -times), (merged(piece, joins.get), times)):
-            for i in ids:
-                counts[i] += change
+    counts: Counter[int] = Counter()
+    for piece, weight in pieces.items():
+        for i in merged(piece, joins.get):
+            counts[i] += weight
 
     def parts(i: int) -> list[int]:
         return [part for part in tokens[i].pair or () if part in tokens]
@@ -149,7 +160,7 @@ def new_tokens(
     if vocabulary.is_by_characters:
         new = _characters_and_merges(vocabulary, count, texts, unchanged, allows)
     else:
-        new = _merges(vocabulary, _pieces(vocabulary, tokenizer, texts), count, allows)
+        new = _merges(vocabulary, _weighted_pieces(vocabulary, texts), count, allows)
     if len(new) < count:
         raise BundleError(f"the corpus has pairs for only {len(new):,} new ids", "lower --add, or add text.")
     return new

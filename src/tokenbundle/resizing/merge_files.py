@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,7 +18,7 @@ from ..formats.ranks import BPE_STATE_PATH
 from ..formats.saved import compact_json
 from ..remote.tokenization_curriculum import HEADER, read_escaped
 from .spiece_file import Spiece
-from .vocabulary import SPACE, IdMap, NewToken, Pair, PieceCounts, Vocabulary, counted
+from .vocabulary import SPACE, IdMap, NewToken, Pair, Piece, Vocabulary
 
 _FALLBACK = re.compile("<0x[0-9A-F]{2}>")
 
@@ -93,12 +92,14 @@ class JsonMerges(Vocabulary):
     def needed_ids(self) -> set[int]:
         return super().needed_ids() | self._added.keys()
 
-    def count_pieces(self, texts: Iterable[str]) -> PieceCounts:
+    def pieces(self, text: str) -> Iterable[Piece]:
         if self.is_by_characters:
-            return super().count_pieces(texts)
-        split, model = self._library.pre_tokenizer.pre_tokenize_str, self._library.model
-        pieces = Counter(piece for text in texts for piece, _ in split(self.normalized(text)))
-        return counted(pieces, lambda piece: (token.id for token in model.tokenize(piece)))
+            return super().pieces(text)
+        found = self._library.pre_tokenizer.pre_tokenize_str(self.normalized(text))
+        return (self.cached_piece(piece) for piece, _ in found)
+
+    def encode_piece(self, piece: str) -> Piece:
+        return tuple(token.id for token in self._library.model.tokenize(piece))
 
     def _model_with(self, vocab: Mapping[str, int], pairs: Sequence[Sequence[str]]) -> dict[str, Any]:
         return self.description | {"model": self._model | {"vocab": vocab, "merges": list(map(list, pairs))}}
@@ -148,8 +149,8 @@ class CurriculumMerges(Vocabulary):
     def encode(self, text: str) -> list[int]:
         return self._encode(text)
 
-    def count_pieces(self, texts: Iterable[str]) -> PieceCounts:
-        return counted(Counter(piece for text in texts for piece in re.findall(r"\s*\S+|\s+", text)), self.encode)
+    def pieces(self, text: str) -> Iterable[Piece]:
+        return map(self.cached_piece, re.findall(r"\s*\S+|\s+", text))
 
     def extended(self, new: Sequence[NewToken]) -> "CurriculumMerges":
         vocab = self.vocab | {spell_escaped(token.data): i for i, token in enumerate(new, self.size)}

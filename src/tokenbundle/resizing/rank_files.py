@@ -1,7 +1,6 @@
 """A vocabulary of ranks, as nanochat's and the other tiktoken bundles hold it."""
 
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +13,7 @@ from ..formats.basics import Added
 from ..formats.rank_conversion import tokenizer_json_of
 from ..formats.rank_reference import encoding_of
 from ..formats.ranks import RankVocabulary
-from .vocabulary import IdMap, NewToken, Pair, PieceCounts, Vocabulary, counted
+from .vocabulary import IdMap, NewToken, Pair, Piece, Vocabulary
 
 
 @dataclass
@@ -42,11 +41,10 @@ class Ranks(Vocabulary):
     def encode(self, text: str) -> list[int]:
         return self._encoding.encode_ordinary(self.normalized(text))
 
-    def count_pieces(self, texts: Iterable[str]) -> PieceCounts:
+    def pieces(self, text: str) -> Iterable[Piece]:
         """tiktoken does not tell its pieces. Where `regex` cuts elsewhere, only the counts are a little off."""
-        split = regex.compile(self.pattern, regex.V1 if "&&" in self.pattern else regex.V0)
-        pieces = Counter(found[0] for text in texts for found in split.finditer(self.normalized(text)))
-        return counted(pieces, self.encode)
+        version = regex.V1 if "&&" in self.pattern else regex.V0  # Only the later one intersects sets.
+        return (self.cached_piece(found[0]) for found in regex.finditer(self.pattern, self.normalized(text), version))
 
     def extended(self, new: Sequence[NewToken]) -> "Ranks":
         return replace(self, tokens=self.tokens | {i: token.data for i, token in enumerate(new, self.size)})

@@ -1,9 +1,8 @@
 """What `extend` and `trim` need of a BPE vocabulary, whichever files hold it."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ SPACE = "▁"  # SentencePiece's
 Pair = tuple[int, int]
 IdMap = Mapping[int, int]  # the new id of each old id that is kept
 Join = Callable[[Pair], tuple[float, int] | None]  # the rank of a pair's merge and the id that it makes, if it has one
-PieceCounts = Counter[tuple[int, ...]]
+Piece = tuple[int, ...]
 
 
 class NewToken(NamedTuple):
@@ -65,14 +64,22 @@ class Vocabulary(ABC):
         """What stands for a character that is no token. Empty if that is lost or becomes the unknown token."""
         return []
 
-    def count_pieces(self, texts: Iterable[str]) -> PieceCounts:
-        """How often each piece occurs, by its ids. For SentencePiece a piece is a word with the space before it."""
-        counts: PieceCounts = Counter()
-        openers = self.others | {i for i, token in self.tokens.items() if token.startswith(SPACE.encode())}
-        for ids in map(self.encode, texts):
-            starts = [at for at, i in enumerate(ids) if i in openers]
-            counts.update(tuple(ids[start:end]) for start, end in pairwise([0, *starts, len(ids)]) if end > start + 1)
-        return counts
+    def pieces(self, text: str) -> Iterable[Piece]:
+        """The ids of each piece. This is for SentencePiece, where that is a word with the space before it."""
+        ids, openers = self.encode(text), self._openers
+        starts = [at for at, i in enumerate(ids) if at == 0 or i in openers]
+        return (tuple(ids[start:end]) for start, end in pairwise([*starts, len(ids)]))
+
+    @cached_property
+    def _openers(self) -> set[int]:
+        return self.others | {i for i, token in self.tokens.items() if token.startswith(SPACE.encode())}
+
+    def encode_piece(self, piece: str) -> Piece:
+        return tuple(self.encode(piece))
+
+    @cached_property
+    def cached_piece(self) -> Callable[[str], Piece]:
+        return cache(self.encode_piece)
 
     @cached_property
     def size(self) -> int:
@@ -104,10 +111,3 @@ class Vocabulary(ABC):
             return token == SPACE.encode() or not self.fallback_ids(token)
 
         return self.others | {i for i, token in self.tokens.items() if self.is_unit(i) and is_needed(token)}
-
-
-def counted(pieces: Counter[str], encode_piece: Callable[[str], Iterable[int]]) -> PieceCounts:
-    counts: PieceCounts = Counter()
-    for piece, count in pieces.items():
-        counts[tuple(encode_piece(piece))] += count
-    return counts
