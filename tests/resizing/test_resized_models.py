@@ -180,3 +180,14 @@ def test_the_results_verify_and_upload(kind, bpe_sources, models, corpus, tmp_pa
     shorter = tokenbundle.trim(tmp_path / "longer", corpus, keep=330, out=tmp_path / "shorter")
     assert (longer.verified.findings, shorter.verified.findings) == ([], [])
     assert tokenbundle.upload(tmp_path / "shorter", "someone/shorter", rehearse=True).ok
+
+
+@quick
+@pytest.mark.one_line
+def test_the_id_map_keeps_its_format(tmp_path):
+    """Of the five merged tokens, the corpus needs `the`, which passes through `th`."""
+    corpus = cases.write_text(tmp_path / "a.txt", ["the\n"])
+    source = tiny_checkpoints.write_source(tmp_path / "run")
+    tokenbundle.trim(source, corpus, keep=267, out=tmp_path / "out", tokenizer_only=True)
+    frozen = Path(__file__).parents[1] / "frozen/id-map-v1/id_map.json"
+    assert (tmp_path / "out/id_map.json").read_bytes() == frozen.read_bytes()

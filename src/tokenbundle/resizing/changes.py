@@ -61,7 +61,7 @@ def _named_ids(base: Base) -> list[int]:
     for i, name in (named := configs.named_ids(base.folder)).items():
         if i >= base.vocabulary.size:
             raise BundleError(f"it names the id {i}, which the tokenizer lacks", "mend it.", place=base.folder / name)
-    return list(named)
+    return [*named, *base.start]
 
 
 def extension(base: Base, add: int) -> Change:
@@ -95,6 +95,7 @@ def write_change(base: Base, change: Change, tune_minutes: float) -> Tuning | No
     sizes = {rows: resized_rows(rows, size, new_size) for rows in row_counts}
     configs.rewrite_configs(folder, change.id_map.__getitem__, lambda rows: sizes.get(rows, rows))
     if not change.new_tokens:
+        configs.drop_stages(folder)
         write_json(folder / configs.ID_MAP, {"format_version": 1, "old_ids": sorted(change.id_map)})
     if not base.model:
         return None

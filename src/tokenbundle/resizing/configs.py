@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..bundle.names import ADDED_TOKENS, MANIFEST, STOCK_FILE
+from ..bundle.names import ADDED_TOKENS, MANIFEST, STOCK_FILE, TOKENIZER_CONFIG
 from ..files import file_names, read_json, write_json
 
 ID_MAP = "id_map.json"
@@ -69,6 +69,12 @@ def named_ids(folder: Path) -> dict[int, str]:
     for name, config in _configs(folder).items():
         _file_changed(name, config, partial(note, name), int)
     return found
+
+
+def drop_stages(folder: Path) -> None:
+    """A curriculum records the first and the last id of each stage, which a trim may remove."""
+    if (config := read_json(folder / TOKENIZER_CONFIG)).pop("stages", None):
+        write_json(folder / TOKENIZER_CONFIG, config)
 
 
 def rewrite_configs(folder: Path, new_id: Change, new_size: Change) -> None:

@@ -9,7 +9,7 @@ from ..errors import BundleError
 from ..texts.places import CorpusFile
 from ..texts.reading import Reader, Span
 
-_HELD_OUT_SHARE, _MAX_HELD_OUT_CHARS = 0.03, 50_000
+_MAX_HELD_OUT_CHARS = 50_000
 _PASSAGE_CHARS = range(100, 801)
 
 
@@ -24,7 +24,7 @@ def size_bytes(texts: Iterable[str]) -> int:
     return sum(len(text.encode()) for text in texts)
 
 
-def split_corpus(documents: Sequence[str]) -> Corpus:
+def split_corpus(documents: Sequence[str], held_out_share: float = 0.03) -> Corpus:
     """A passage ends with a line or else with a word, where it can. A corpus of one passage has nothing held out."""
     total = sum(map(len, documents))
     most = min(max(total // 200, _PASSAGE_CHARS[0]), _PASSAGE_CHARS[-1])
@@ -32,7 +32,7 @@ def split_corpus(documents: Sequence[str]) -> Corpus:
     passage = re.compile("|".join(f".{{1,{most}}}{ending}" for ending in endings), re.DOTALL)
     passages = [found for text in documents for found in passage.findall(text)]
     shuffled = sorted({text for text in passages if text.strip()}, key=lambda t: hashlib.sha256(t.encode()).digest())
-    held_out, room = {}, min(total * _HELD_OUT_SHARE, _MAX_HELD_OUT_CHARS)
+    held_out, room = {}, min(total * held_out_share, _MAX_HELD_OUT_CHARS)
     for text in shuffled[:-1]:
         if room <= 0:
             break
@@ -50,7 +50,7 @@ def _documents(reader: Reader, files: Sequence[CorpusFile]) -> Iterator[str]:
                     yield text
 
 
-def read_corpus(reader: Reader, files: Sequence[CorpusFile], max_bytes: float, notes: list[str]) -> Corpus:
+def read_documents(reader: Reader, files: Sequence[CorpusFile], max_bytes: float, notes: list[str]) -> list[str]:
     documents, room = [], max_bytes
     for text in _documents(reader, files):
         data = text.encode()
@@ -61,4 +61,4 @@ def read_corpus(reader: Reader, files: Sequence[CorpusFile], max_bytes: float, n
     if files and not any(map(str.strip, documents)):
         cause = f" ({reader.skipped[0]})" if reader.skipped else ""
         raise BundleError(f"the corpus has no text{cause}", "check the files and --field.", place=files[0])
-    return split_corpus(documents)
+    return documents

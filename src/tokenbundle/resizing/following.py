@@ -36,7 +36,9 @@ class Model:
             return "it is not a causal language model"
         if (foreign := foreign_code(self.saved)) and not trust_remote_code:
             return f"it has code that is not ours ({', '.join(foreign[:3])}), which needs --trust-remote-code"
-        if not fits_in_memory(3 * self.parameters):
+        from .measuring import fits_on_gpu
+
+        if not fits_in_memory(self.parameters * (1 if fits_on_gpu(self.saved) else 3)):  # A CPU holds them as float32.
             return f"its {self.parameters:,} parameters do not fit in the free memory"
         return None
 

@@ -20,7 +20,7 @@ _MAX_WINDOW = 1024
 
 def load_network(model: SavedModel) -> Any:
     """The caller has checked that the model's code may run. A CPU gets float32, in which most are fastest."""
-    has_gpu = torch.cuda.is_available() and _fits_on_gpu(model)
+    has_gpu = fits_on_gpu(model)
     dtype = "auto" if has_gpu and torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
     trust = "auto_map" in model.config
     try:
@@ -30,8 +30,10 @@ def load_network(model: SavedModel) -> Any:
     return network.to("cuda" if has_gpu else "cpu").eval().requires_grad_(False)
 
 
-def _fits_on_gpu(model: SavedModel) -> bool:
+def fits_on_gpu(model: SavedModel) -> bool:
     """Tuning needs room beside the weights, and a GPU with no bfloat16 holds them as float32."""
+    if not torch.cuda.is_available():
+        return False
     stored = sum((model.folder / name).stat().st_size for name in model.files)
     factor = 1.2 if torch.cuda.is_bf16_supported(including_emulation=False) else 2.4
     return factor * stored + (2 << 30) < torch.cuda.mem_get_info()[0]

@@ -31,7 +31,7 @@ from ..verification import Repo, VerifyOptions, verify_repo
 from .changes import Base, Change, extension, trimming, write_change
 from .checks import resize_checks
 from .configs import ID_MAP
-from .corpus import read_corpus, size_bytes
+from .corpus import read_documents, size_bytes, split_corpus
 from .following import Model
 from .reading import read_vocabulary
 from .results import ResizeReport, TextFigures
@@ -142,9 +142,9 @@ def _run(job: _Job) -> ResizeReport:
     started, out, notes = time.perf_counter(), Path(job.out).expanduser(), list[str]()
     reader, max_bytes = Reader(field=job.field, in_parts=True, skip_bad=job.skip_bad), bytes_of(job.max_mb, "--max-mb")
     with workspace(out, must_be_empty=True) as space:
-        corpus = read_corpus(reader, find_files(as_list(job.corpus), notes), max_bytes, notes)
+        corpus = split_corpus(read_documents(reader, find_files(as_list(job.corpus), notes), max_bytes, notes))
         other_files = find_files(places, notes) if (places := as_list(job.unchanged)) else []
-        unchanged = read_corpus(reader, other_files, max_bytes, notes)
+        unchanged = split_corpus(read_documents(reader, other_files, max_bytes, notes), held_out_share=0.5)
         # Both folders are on OUT's disk, since a temporary folder may be too small for weights.
         folder, bundle = space.staging / "source", space.staging / "bundle"
         with called(folder, name_of(job.source)), called(bundle, str(out)):
@@ -198,7 +198,7 @@ def _resize(job: _Job, base: Base, bundle: Path) -> ResizeReport:
     held_out, unchanged = (_figures(base, change, *each) for each in zip(texts, samples, before, after, strict=True))
 
     growths = [figures.loss_growth for figures in (held_out, unchanged) if figures and figures.loss_growth is not None]
-    needs_training = True if model and change.new_tokens and not tuning else None
+    needs_training = True if model and change.new_tokens and not (tuning and tuning.steps) else None
     if held_out and held_out.loss_growth is not None:
         needs_training = not all(growth <= _NOTABLE_LOSS for growth in growths)
     record = {"base": name, "base_is_repo": is_repo, "base_vocab_size": base.vocabulary.size}

@@ -6,6 +6,7 @@ from itertools import groupby
 
 import torch
 
+from ..errors import BundleError
 from ..files import read_json, write_json
 from ..models.shards import INDEX_FILE
 from .new_rows import NewTokens, first_rows
@@ -59,6 +60,8 @@ def extend_tables(tables: Sequence[Table], new: NewTokens) -> list[Table]:
     tied, size = _tied(tables), new.first_id
 
     def rows_of(table: Table, old: torch.Tensor) -> list[torch.Tensor]:
+        if not old.is_floating_point() or old.element_size() < 2:
+            raise BundleError(f"{table.name} is quantized", "name the model that it was made from.", place=table.path)
         role = "tied" if table in tied else "output" if table.is_output else "input"
         rows = first_rows(old.reshape(len(old), -1), new, role)
         return [old[:size], rows.to(old.dtype).view(-1, *old.shape[1:])]
