@@ -102,11 +102,15 @@ def test_the_longest_match_takes_tokens_up_to_its_limit(tmp_path):
     assert tokenbundle.load(path, **LONGEST).encode("a" * 1030) == [511, 511, 5]
 
 
-def test_a_newer_stored_table_is_refused(tmp_path):
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [(b'_version": 1', b'_version": 2', "format 2 is newer"), (b"dialect", b"other", "it has no dialect")],
+)
+def test_a_newer_or_damaged_stored_table_is_refused(old, new, message, tmp_path):
     tokenbundle.pack(written(tmp_path / "vocab.txt", LINES), tmp_path / "out", **CHARACTERS)
     state = tmp_path / "out/tokenizer/table.json"
-    written(state, state.read_bytes().replace(b'"format_version": 1', b'"format_version": 2'))
-    with pytest.raises(BundleError, match="format 2 is newer"):
+    written(state, state.read_bytes().replace(old, new))
+    with pytest.raises(BundleError, match=message):
         tokenbundle.load(tmp_path / "out")
 
 
