@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ...engine.portable import ListRows
 from ...errors import BundleError
 from ...remote.bundle_chat import pieces_of
+from ...remote.bundle_tracing import with_line_numbers
 from ...texts.chat_texts import Path, texts_in, unread_columns
 from ...texts.chats import LIKE_ASSISTANT, Conversation
 from ...texts.records import BadRecord
@@ -88,9 +89,15 @@ class ChatEncoder:
     def _render(self, chat: dict[str, Any]) -> str:
         if self.has_format:
             return "".join([piece.value for piece in pieces_of(chat["messages"])])
+        from transformers import PreTrainedTokenizerBase
+
         variables = {name: value for name, value in chat.items() if name != "messages"}
         try:
-            return str(self.tokenizer.apply_chat_template(chat["messages"], tokenize=False, **variables))
+            with with_line_numbers():  # Our own method gives the same text, but costs more for each call.
+                text = PreTrainedTokenizerBase.apply_chat_template(
+                    self.tokenizer, chat["messages"], tokenize=False, **variables
+                )
+            return str(text)
         except Exception as error:  # A template can raise anything.
             raise ValueError(str(error)) from error
 
