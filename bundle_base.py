@@ -411,7 +411,7 @@ class BundleTokenizer(TokenizerExtras):
             for number, data in enumerate(files.values()):
                 Path(scratch, str(number)).write_bytes(data)
             for number, name in enumerate(files):
-                Path(folder, name).parent.mkdir(exist_ok=True)
+                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(scratch, str(number)).replace(Path(folder, name))
         return tuple(str(Path(folder, name)) for name in files)
 

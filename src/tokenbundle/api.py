@@ -14,10 +14,10 @@ from typing_extensions import Unpack
 
 from . import models
 from .bundle.manifest import read_manifest
-from .bundle.names import MANIFEST, may_be_in_a_repo
+from .bundle.names import MANIFEST, TOKENIZER_CODE, may_be_in_a_repo
 from .bundle.workspace import Workspace, unchanging, workspace
 from .errors import BundleError
-from .families import Keywords, Options
+from .families import Keywords, Options, read_source
 from .families.chats.template_tags import add_tags
 from .families.options import TokenKeywords
 from .hub.addresses import SCHEME, check_branch, check_repo_id
@@ -39,13 +39,18 @@ from .hub.fetching import (
 from .hub.further_files import fetch_base, fetch_included
 from .hub.local import LocalHub
 from .hub.uploading import Published, Target, find_head, publish
+from .markup import printable
 from .models import ExportReport, ModelOptions, OwnNetwork
 from .models.named_files import module_with_tokenizer
-from .models.wrapped.naming import ModelCode, is_wrapped
+from .models.saved import find_saved_model
+from .models.wrapped.naming import CODE_FOLDER, ModelCode, is_wrapped
+from .own_code import left_to_the_model, tokenizers_globs
 from .packing import Address, CardOptions, ModelChoice, PackOptions, PackReport, pack_for_repo, pack_local
 from .report import VerifyReport
 from .scratch import scratch_folder
 from .verification import Launcher, Repo, SourceOptions, VerifyOptions, verify_repo
+from .verification.reference_checks import NamedFunction, check_source, running
+from .verification.source_calls import corpus_of, notes_on
 
 
 @dataclass(frozen=True)
@@ -90,8 +95,15 @@ def _to_pack(
         source, model = module, None if choice.tokenizer_only else source
     with ExitStack() as stack:
         wanted = None if choice.tokenizer_only or model is not None else choice.checkpoint
+        reading = dataclasses.replace(reading, is_published=True, include=tokenizers_globs(choice, model or source))
         origin = stack.enter_context(local_source(source, reading, wanted, token))
-        unfetched = fetch_included(source, origin.place, origin.unfetched, choice, token)
+        unfetched: Sequence[str] = ()
+        if origin.staged:
+            choice = left_to_the_model(choice, origin.staged, origin.saved_in)
+            if origin.saved_in and model is None and not choice.tokenizer_only and find_saved_model(origin.saved_in):
+                model = source  # type: ignore[assignment]
+        else:
+            unfetched = fetch_included(source, origin.place, origin.unfetched, choice, token)
         if model is not None and not choice.network:
             folder, others = stack.enter_context(fetched(model, ModelOptions(), token))
             choice = dataclasses.replace(choice, folder=_path(folder))
@@ -99,6 +111,12 @@ def _to_pack(
         if not choice.tokenizer_only:
             fetch_base(choice.folder or Path(origin.place).expanduser(), token, with_weights=options.is_upload)
         yield origin, dataclasses.replace(options, model=choice, unfetched=unfetched)
+
+
+def _name_own_files(names: Sequence[str]) -> None:
+    """The user learns which of their code and its data will be sent while the upload can still be stopped."""
+    if own := [name for name in names if name.startswith((f"{TOKENIZER_CODE}/", f"{CODE_FOLDER}/"))]:
+        tqdm.write(printable(f"These files of yours will be sent: {', '.join(own)}."), sys.stderr)
 
 
 def _globs(globs: str | Sequence[str]) -> Sequence[str]:
@@ -126,6 +144,7 @@ def pack(
     stock: bool = False,
     corpus: Place | Sequence[Place] = (),
     field: str = "text",
+    reference: NamedFunction | None = None,
     trust_remote_code: bool = False,
     token: str | None = None,
     **options: Unpack[TokenKeywords],
@@ -142,9 +161,13 @@ def pack(
         replace=replace,
     )
     reading = SourceOptions(given.source, trust_remote_code, _places(corpus), field, is_verified_later=False)
-    with _to_pack(source, reading, model, given, token) as (origin, chosen):
+    with running(reference) as function, _to_pack(source, reading, model, given, token) as (origin, chosen):
+        notes = origin.notes
+        if function:
+            notes += notes_on(check_source(function, read_source(origin.place, given.source), corpus_of(reading)))
+        chosen = dataclasses.replace(chosen, reference=function.record if function else None)
         report = pack_local(origin.place, Path(out).expanduser(), chosen)
-    return dataclasses.replace(report, notes=(*origin.notes, *report.notes))
+    return dataclasses.replace(report, notes=(*notes, *report.notes))
 
 
 def load(
@@ -165,6 +188,7 @@ def verify(
     against: AnySource | None = None,
     corpus: Place | Sequence[Place] = (),
     field: str = "text",
+    reference: NamedFunction | None = None,
     revision: str | None = None,
     strict: bool = False,
     trust_remote_code: bool = False,
@@ -190,6 +214,7 @@ def verify(
             nanochat_code=_path(nanochat_code),
             model=folder,
             network=network,
+            reference=stack.enter_context(running(reference)),
             strict=strict,
             progress=_within(steps, "Verifying"),
         )
@@ -252,6 +277,7 @@ def upload(
     stock: bool = False,
     corpus: Place | Sequence[Place] = (),
     field: str = "text",
+    reference: NamedFunction | None = None,
     nanochat_code: Place | None = None,
     token: str | None = None,
     **options: Unpack[TokenKeywords],
@@ -286,6 +312,8 @@ def upload(
         local = stack.enter_context(_rehearsal_hub(target, rehearse_on)) if rehearse else None
         api = None if local else client(token, must_write=True)
         origin, chosen = stack.enter_context(_to_pack(source, reading, model, given, token))
+        function = stack.enter_context(running(reference))
+        chosen = dataclasses.replace(chosen, reference=function.record if function else None)
         scratch = stack.enter_context(scratch_folder())
         launcher = stack.enter_context(Launcher(sys.executable))
         launcher.warm_up()  # It imports transformers while this process packs.
@@ -295,12 +323,14 @@ def upload(
         (bundle := scratch / "bundle").mkdir()
         update = pack_for_repo(origin.place, bundle, chosen, head)
         packed = update.report
+        _name_own_files(packed.files)
 
         _next(steps, "Verifying the bundle")
         shared = VerifyOptions(trust_remote_code=trust_remote_code, network=network, launcher=launcher)
         checks = dataclasses.replace(
             _held_to(origin, reading, shared),
             source=update.source,
+            reference=function,
             model=chosen.model.folder if packed.model_files else bundle,  # A model that the repo keeps has no source.
             nanochat_code=_path(nanochat_code),
             progress=_within(steps, "Verifying the bundle"),

@@ -1,4 +1,4 @@
-"""The one exception that the tooling raises for bad input."""
+"""The exception that the tooling raises for bad input."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,10 @@ class BundleError(Exception):
     def __init__(self, cause: str, remedy: str = "", *, place: object = None) -> None:
         self.cause, self.remedy, self.place = cause, remedy, place
         super().__init__((cause if place is None else f"{place}: {cause}") + (f"; {remedy}" if remedy else ""))
+
+
+class CheckFailed(BundleError):
+    """A command that writes no report of its checks has found a fault."""
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:

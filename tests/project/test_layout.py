@@ -29,6 +29,7 @@ LAYERS = [
     {"models", "families"},
     {"packing"},
     {"verification"},
+    {"own_code"},
     {"hub"},
     {"training", "showing", "shards", "serving", "vllm_plugin", "examples"},
     {"api", "resizing", "cli", "__main__"},

@@ -13,7 +13,7 @@ from ..files import read_json, write_json
 from .names import MANIFEST, is_inside
 
 FORMAT_VERSION = 2
-_OPTIONAL_KEYS = ("card_parts", "source_template")  # These are written only if they have a value.
+_OPTIONAL_KEYS = ("card_parts", "source_template", "reference")  # These are written only if they have a value.
 
 
 class Probe(TypedDict):
@@ -60,6 +60,13 @@ class Recorded(TypedDict, total=False):
     include: list[str]  # the names of the files that --include added
 
 
+class TrainingRecord(TypedDict):
+    """The function that --reference named, whose ids the bundle was held to."""
+
+    name: str
+    sha256: str | None  # of its file
+
+
 class CardParts(TypedDict):
     """A short hash of each paragraph, table row and example of the card, to tell them from text that is added later."""
 
@@ -85,6 +92,7 @@ class Manifest:
     added_tokens: dict[str, int] | None = None  # those that the source's configs and the options gave
     card_parts: CardParts | None = None
     source_template: str | None = None  # the SHA-256 of an upload's source's chat template, if no file has that hash
+    reference: TrainingRecord | None = None
     format_version: Annotated[int, msgspec.Meta(ge=1)] = FORMAT_VERSION
 
     def write(self, folder: Path) -> None:

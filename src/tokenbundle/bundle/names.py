@@ -17,6 +17,7 @@ PROCESSOR_CONFIG = "processor_config.json"
 PROCESSOR_CONFIGS = (PROCESSOR_CONFIG, "preprocessor_config.json", "video_preprocessor_config.json")
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+TOKENIZER_CODE = "tokenizer_code"  # the folder of a user's own tokenizer, with its data
 MODULES = "modules.json"  # sentence-transformers' list of a model's parts
 
 _LOADED_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors|model\.safetensors\.index\.json")
@@ -27,7 +28,7 @@ _MODEL_SETTINGS = re.compile(
     r"|(config|adapter_config|modules|config_sentence_transformers|sentence_\w+_config|router_config)\.json"
     r"|custom_generate/[^/]+"
 )
-_TOKENIZER_FOLDERS = ("tokenizer/", "additional_chat_templates/")
+_TOKENIZER_FOLDERS = ("tokenizer/", f"{TOKENIZER_CODE}/", "additional_chat_templates/")
 # transformers reads these when they are there, whatever else a repo holds.
 _SHADOWING = re.compile(
     r"tokenizer\.json|tokenizer\.model|tekken\.json|added_tokens\.json|chat_template\.(jinja|json)|adapter_config\.json"

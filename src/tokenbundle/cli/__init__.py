@@ -18,7 +18,7 @@ from typing import Any
 
 import tokenbundle
 
-from ..errors import BundleError, causes
+from ..errors import BundleError, CheckFailed, causes
 from ..markup import printable
 from ..redaction import reason
 from . import chat, corpus, publishing, resizing, verifying
@@ -107,7 +107,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (BundleError, OSError) as error:
         message = str(error) if isinstance(error, BundleError) else reason(error)
         print(f"tokenbundle {command}: {printable(message)}", file=sys.stderr)
-        return 2
+        return 1 if isinstance(error, CheckFailed) else 2
     except KeyboardInterrupt as stop:
         print(f"tokenbundle {command}: interrupted; run it again to finish.", file=sys.stderr)
         return 128 + (stop.args[0] if isinstance(stop, _Stopped) else signal.SIGINT)

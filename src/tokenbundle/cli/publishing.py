@@ -6,7 +6,7 @@ from typing import Any
 
 from ..models.options import DTYPES, STAGE_FOLDERS
 from .output import printable_lines
-from .sources import SOURCE, add_bundle_options, add_corpus, add_options, add_trust
+from .sources import SOURCE, add_bundle_options, add_corpus, add_options, add_reference, add_trust
 from .verifying import add_model, add_report_options, describe_engine, describe_verified
 
 _MOST_NAMED = 8
@@ -32,6 +32,7 @@ def _add_packing(command: argparse.ArgumentParser) -> None:
     add_bundle_options(command)
     command.add_argument("--description", metavar="TEXT", help="for the model card")
     add_corpus(command)
+    add_reference(command)
     add_trust(command)
     add_options(command)
     group = command.add_argument_group(

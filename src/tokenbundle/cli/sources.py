@@ -4,7 +4,8 @@ import argparse
 
 SOURCE = (
     "a folder that transformers saved, a tokenizer.json, a rank file, a Tekken, minbpe or SentencePiece file, a "
-    "tokenizer.pkl or nanochat directory, a plain table, a bundle, hf://owner/name, or the word dendro or character"
+    "tokenizer.pkl or nanochat directory, a plain table, your own code as FILE.py:NAME, a bundle, hf://owner/name, "
+    "or the word dendro or character"
 )
 
 
@@ -52,3 +53,8 @@ def add_trust(command: argparse.ArgumentParser) -> None:
 def add_corpus(command: argparse.ArgumentParser) -> None:
     command.add_argument("--corpus", action="append", default=[], metavar="FILE", help="also compare ids on this text")
     command.add_argument("--field", default="text", help="the corpus's text field (default: text)")
+
+
+def add_reference(command: argparse.ArgumentParser) -> None:
+    summary = "the function from text to ids that training called; the tokenizer must give its ids"
+    command.add_argument("--reference", metavar="FILE.py:NAME", help=summary)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..report import Check, Extension, Finding, VerifyReport
 from .output import printable_lines
-from .sources import add_corpus, add_options, add_trust
+from .sources import add_corpus, add_options, add_reference, add_trust
 
 
 def add_commands(commands: Any) -> None:
@@ -17,6 +17,7 @@ def add_commands(commands: Any) -> None:
     verify.add_argument("target", metavar="BUNDLE_OR_REPO", help="a folder, or owner/name on the Hub")
     verify.add_argument("--against", metavar="SOURCE", help="the training-time tokenizer")
     add_corpus(verify)
+    add_reference(verify)
     verify.add_argument("--revision", help="the repo's branch, tag or commit")
     verify.add_argument("--strict", action="store_true", help="fail on warnings too")
     add_trust(verify)

@@ -29,7 +29,7 @@ def input_files(source: str | os.PathLike[str]) -> tuple[Path, list[str]] | None
 
 def vocabulary_files(folder: Path, family: Family) -> list[str]:
     found = (path for glob in (*family.files, *family.further_files) for path in sorted(folder.glob(glob)))
-    return [path.relative_to(folder).as_posix() for path in found]
+    return [path.relative_to(folder).as_posix() for path in found if path.is_file()]
 
 
 def default_files(bundle: Path) -> dict[str, bytes]:

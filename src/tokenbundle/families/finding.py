@@ -15,14 +15,14 @@ from ..files import sha256
 from ..formats import bpe_files, settings, table_files, tekken_folder, tokenizer_json
 from ..formats.basics import Added
 from ..formats.reference import Reference, frame_of
-from . import bpe, character, curriculum, dendro, nanochat, spiece, stock, table
+from . import bpe, character, curriculum, dendro, nanochat, spiece, stock, table, wrapped
 from .chats.template_tags import add_tags
 from .family import Family, Source
 from .markers import with_options
 from .options import Options
 
 # The first that fits a folder takes it.
-FAMILIES = [each.FAMILY for each in (nanochat, dendro, character, curriculum, spiece, table, bpe, stock)]
+FAMILIES = [each.FAMILY for each in (wrapped, nanochat, dendro, character, curriculum, spiece, table, bpe, stock)]
 NO_OPTIONS = Options()
 _ONLY_WEIGHTS = (
     "a checkpoint has no tokenizer; give the nanochat directory, which holds tokenizer/tokenizer.pkl, "
@@ -92,6 +92,8 @@ def family_of(path: Path, options: Options = NO_OPTIONS) -> Family:
         return table.FAMILY
     if path.match("model_*.pt"):
         raise BundleError(_ONLY_WEIGHTS, place=path)
+    if path.suffix == ".py":
+        raise BundleError("this is code", f"name the tokenizer in it, as in {path.name}:Tokenizer.", place=path)
     if path.is_file() and not path.stat().st_size:
         raise BundleError("the file is empty", "copy it again from its source.", place=path)
     raise BundleError(

@@ -23,6 +23,10 @@ from ..remote.bundle_chat import TURN_MARKERS
 from .finding import bundle_family
 
 
+class NoSavedForm(BundleError):
+    """No library knows how to write this object to files."""
+
+
 def name_of(tokenizer: object) -> str:
     return f"the {type(tokenizer).__name__} object"
 
@@ -123,10 +127,8 @@ def saved_forms(tokenizer: Any, scratch: Path) -> Iterator[Path]:
             f"it cannot be saved ({written})", "give the files that it was made from.", place=name_of(tokenizer)
         )
     if written is None:
-        raise BundleError(
-            f"{name_of(tokenizer)} is no source",
-            "give a path, or a tokenizer of tiktoken, tokenizers, sentencepiece or transformers.",
-        )
+        remedy = "give a path, or a tokenizer object, which has encode(text), decode(ids) and a size."
+        raise NoSavedForm(f"{name_of(tokenizer)} is no source", remedy)
     yield written
     if getattr(tokenizer, "is_fast", False) and (written / STOCK_FILE).is_file() and not bundle_family(written):
         yield _write_backend(tokenizer, written, scratch / "backend")

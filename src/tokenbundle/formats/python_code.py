@@ -2,9 +2,12 @@
 
 import ast
 import importlib.metadata
+import io
 import os
+import pickletools
 import re
 import sys
+import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -89,3 +92,19 @@ def package_names(modules: Iterable[str]) -> list[str]:
     others = set(modules) - sys.stdlib_module_names
     known = importlib.metadata.packages_distributions() if others else {}
     return sorted({known.get(module, [module])[0] for module in others})
+
+
+def is_pickle(file: Path) -> bool:
+    """By its content: a pickle by itself, one in a file of torch's, or NumPy's array of objects."""
+    data = file.read_bytes()
+    if zipfile.is_zipfile(file):
+        with zipfile.ZipFile(file) as archive:
+            return any(name.endswith(".pkl") for name in archive.namelist())
+    if data.startswith(b"\x93NUMPY"):
+        return b"|O" in data[:4096].partition(b"\n")[0]
+    stream = io.BytesIO(data)
+    try:
+        count = sum(1 for _ in pickletools.genops(stream))
+    except ValueError:
+        return False
+    return count > 2 and (data.startswith(b"\x80") or stream.tell() == len(data))

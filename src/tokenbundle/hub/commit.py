@@ -10,7 +10,7 @@ from huggingface_hub import HfApi
 from huggingface_hub.errors import SafetensorsParsingError
 
 from ..bundle.manifest import Manifest, read_manifest
-from ..bundle.names import MANIFEST, MODULES, README, is_inside, is_weights
+from ..bundle.names import MANIFEST, MODULES, README, TOKENIZER_CODE, is_inside, is_weights
 from ..families import bundle_family
 from ..files import link_or_copy, sha256
 from ..models import ModelOptions, needed_files
@@ -22,6 +22,7 @@ from ..verification import Repo
 _SMALL_BYTES, _TOKENIZER_BYTES = 16 << 20, 256 << 20
 _TOKENIZER_FILE = re.compile(
     r"(tokenizer/|additional_\w+/|custom_\w+/)?([^/]+\.(json|txt|model|tiktoken|jinja|py)|tokenizer\.pkl)"
+    rf"|{TOKENIZER_CODE}/.+"
 )
 _NOT_FOR_TOKENIZERS = re.compile(r"(\.|onnx/|coreml/|runs/).*|.*\.(png|jpe?g|gif|pdf|onnx|gguf|safetensors)")
 

@@ -1,19 +1,24 @@
 """A folder for a name, which may be that of a repo on the Hub."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from .. import own_code
 from ..bundle.manifest import read_manifest
+from ..bundle.names import TOKENIZER_CODE
 from ..bundle.workspace import unchanging
-from ..errors import BundleError
-from ..families import Options, Source, bundle_family, live, local_folder, read_source
+from ..errors import BundleError, CheckFailed
+from ..families import Options, Source, bundle_family, live, local_folder, read_source, wrapped
+from ..formats.own_classes import own_classes
+from ..formats.python_code import CodeName
 from ..models import ModelOptions
 from ..report import Check
 from ..scratch import scratch_folder
 from ..verification import Repo, SourceOptions, source_calls
+from ..verification.code_process import Recipe
 from .addresses import SCHEME, remote_name
 from .cache import cached_snapshot, is_offline
 from .client import client
@@ -21,7 +26,7 @@ from .commit import Commit
 from .failures import explained
 
 Place = str | os.PathLike[str]
-AnySource = Place | object  # or a tokenizer of tiktoken, tokenizers, sentencepiece or transformers
+AnySource = Place | object  # or a tokenizer object
 
 
 def refuse_empty(place: Place) -> None:
@@ -36,7 +41,10 @@ def called(folder: Path, name: str) -> Iterator[None]:
     try:
         yield
     except BundleError as error:
-        raise BundleError(str(error).replace(str(folder), name)) from error.__cause__
+        cause, remedy = (text.replace(str(folder), name) for text in (error.cause, error.remedy))
+        place = None if error.place is None else str(error.place).replace(str(folder), name)
+        kind = CheckFailed if isinstance(error, CheckFailed) else BundleError
+        raise kind(cause, remedy, place=place) from error.__cause__
 
 
 def name_of(source: AnySource) -> str:
@@ -79,6 +87,8 @@ class LocalSource:
     place: Place
     unfetched: list[str]  # of a source on the Hub, the files that were not downloaded
     calls: Check | None = None  # the comparison of a live tokenizer, or a folder's own class, with those files
+    staged: own_code.Staged | None = None  # if `place` has copies of the user's own code
+    saved_in: Path | None = None  # the folder that such code was saved in, which may also have a model
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -90,14 +100,66 @@ def local_source(
     source: AnySource, options: SourceOptions, model: ModelOptions | None, token: str | None
 ) -> Iterator[LocalSource]:
     """Every command gets its source here. `hf://owner/name` comes without weights if `model` is None."""
-    if isinstance(source, str | os.PathLike):
-        with fetched(source, model, token) as (place, unfetched):
-            yield LocalSource(place, unfetched, source_calls.check_place(place, options))
-        return
-    with scratch_folder() as scratch:
-        path, calls = source_calls.save_object(source, scratch, options)
-        with called(path, name_of(source)):
-            yield LocalSource(path, [], calls)
+    with ExitStack() as stack:
+        if code := CodeName.parse(source):
+            found = _of_code([Recipe.of(code)], stack.enter_context(scratch_folder()), options)
+        elif isinstance(source, str | os.PathLike):
+            found = _of_place(*stack.enter_context(fetched(source, model, token)), options, stack)
+        else:
+            found = _of_object(source, stack.enter_context(scratch_folder()), options)
+        if found.place is not source and not (isinstance(source, str) and source.startswith(SCHEME)):
+            stack.enter_context(called(Path(found.place), name_of(source)))
+        if (folder := local_folder(found.place)) and wrapped.has_own_code(folder):
+            stack.enter_context(wrapped.consented(folder))
+        yield found
+
+
+def _of_code(recipes: Iterable[Recipe], scratch: Path, options: SourceOptions, live: object = None) -> LocalSource:
+    staged = own_code.stage(recipes, scratch, options, live)
+    return LocalSource(staged.folder, [], staged.calls, staged)
+
+
+@contextmanager
+def _after(refusal: BundleError) -> Iterator[None]:
+    """A class's code goes into a bundle where its files alone will not do. If that fails too, both are told."""
+    try:
+        yield
+    except BundleError as error:
+        cause = f"{refusal.cause}. Nor can a bundle hold its code: {error.place}: {error.cause}"
+        raise BundleError(cause, f"{error.remedy} Or, {refusal.remedy}", place=refusal.place) from error
+
+
+def _of_place(place: Place, unfetched: list[str], options: SourceOptions, stack: ExitStack) -> LocalSource:
+    folder = local_folder(place)
+    if folder and wrapped.has_own_code(folder):
+        if not options.trust_remote_code:
+            cause = f"its tokenizer is its author's own code, in {TOKENIZER_CODE}/, which was not run"
+            raise BundleError(cause, "read that code, then pass --trust-remote-code.", place=folder)
+        return LocalSource(place, unfetched)
+    try:
+        return LocalSource(place, unfetched, source_calls.check_place(place, options))
+    except BundleError as refusal:
+        names = own_classes(folder) if folder and options.trust_remote_code and not bundle_family(folder) else []
+        if not (folder and names and (folder / f"{names[-1].rpartition('.')[0]}.py").is_file()):
+            raise
+        with _after(refusal):
+            scratch = stack.enter_context(scratch_folder())
+            found = _of_code(own_code.recipes_for_folder(folder, names[-1], scratch / "made"), scratch, options)
+        return replace(found, unfetched=unfetched, saved_in=folder)
+
+
+def _of_object(tokenizer: object, scratch: Path, options: SourceOptions) -> LocalSource:
+    """Files that give the object's ids need less trust than its code, so they are tried first."""
+    if getattr(tokenizer, "auto_name", None) == wrapped.FAMILY.auto_name:
+        return LocalSource(next(live.saved_forms(tokenizer, scratch)), [])
+    try:
+        path, calls = source_calls.save_object(tokenizer, scratch, options)
+        return LocalSource(path, [], calls)
+    except BundleError as refusal:
+        if not own_code.is_own_object(tokenizer):
+            raise
+        with nullcontext() if isinstance(refusal, live.NoSavedForm) else _after(refusal):
+            return _of_code(own_code.recipes_for_object(tokenizer, scratch / "made"), scratch, options, tokenizer)
 
 
 def opened(source: AnySource, reading: SourceOptions, token: str | None) -> tuple[Source, Options]:

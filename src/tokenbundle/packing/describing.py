@@ -21,6 +21,8 @@ from .draft import Draft
 from .network_step import network_section
 from .options import PackOptions
 
+_DECIDE_IDS = ("vocabulary", "frame", "added_tokens")
+
 
 def described(draft: Draft, options: PackOptions, destination: Destination) -> tuple[Manifest, Card]:
     """The card is also written into the staging folder."""
@@ -67,7 +69,7 @@ def _manifest(draft: Draft, options: PackOptions, destination: Destination) -> M
     generated += filter(Owners(destination).is_ours, kept)
     texts = dict.fromkeys(map(reference.accepted, (*probes.TEXTS, reference.example)))
     training = options.training or (earlier and earlier.training)
-    return Manifest(
+    manifest = Manifest(
         family=source.family.name,
         library=reference.library,
         files=hashes | kept,
@@ -82,6 +84,9 @@ def _manifest(draft: Draft, options: PackOptions, destination: Destination) -> M
         options=_recorded(draft, options, earlier, destination.manifest),
         added_tokens={token.content: i for i, token in reference.added.items()} or None,
     )
+    has_same_ids = earlier and all(getattr(earlier, key) == getattr(manifest, key) for key in _DECIDE_IDS)
+    held_to = options.reference or (earlier.reference if earlier and has_same_ids else None)
+    return dataclasses.replace(manifest, reference=held_to)
 
 
 def _recorded(

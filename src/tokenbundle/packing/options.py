@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..bundle.manifest import TrainingRecord
 from ..families import Options
 from ..models import ModelOptions, OwnNetwork
 from .card import Address, CardOptions
@@ -27,6 +28,7 @@ class PackOptions:
     card: CardOptions = CardOptions()
     address: Address | None = None  # where the bundle is about to be uploaded
     training: Mapping[str, Any] | None = None  # how the vocabulary was made, for the manifest
+    reference: TrainingRecord | None = None  # the function that the source is held to
     unfetched: Sequence[str] = ()  # of a source on the Hub, the files that were not downloaded
     replace: bool = False  # The user gives up the weights or the vocabulary that the destination has.
 

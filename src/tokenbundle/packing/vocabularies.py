@@ -80,4 +80,5 @@ def _extends(new: Reference, old: Reference) -> bool:
     samples = (b"".join(generator.choices(tokens, k=_TOKENS_IN_A_SAMPLE)) for _ in range(_SAMPLES if tokens else 0))
     texts = [old.accepted(text) for text in (*probes.TEXTS, *(sample.decode("utf-8", "ignore") for sample in samples))]
     pairs = zip(new.encode_all(texts), old.encode_all(texts), strict=True)
-    return all(ids == expected or not isinstance(expected, list) for ids, expected in pairs)
+    same = [ids == expected for ids, expected in pairs if isinstance(expected, list)]
+    return bool(same) and all(same)

@@ -4,7 +4,8 @@ This file imports nothing of tokenbundle's, since `child_script` also runs it, f
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
@@ -13,6 +14,7 @@ BATCH = "tokenizer([text, ...])"
 ENCODE = "encode(text)"
 UNFRAMED = "tokenizer(text, add_special_tokens=False)"
 ORDINARY = "ordinary text"
+AS_TEXT = "tokenizer(text, split_special_tokens=True)"
 TOKENIZE = "tokenize(text)"
 TARGET = "tokenizer(text_target=text)"
 PAIR = "tokenizer(text, text_pair)"
@@ -20,7 +22,7 @@ TYPE_IDS = "the token_type_ids of a pair"
 CHAT = "apply_chat_template"
 MARKER_ID = "a marker's id"
 
-_LIBRARIES = ("builtins", "transformers", "tokenizers", "tiktoken", "sentencepiece", "tokenbundle", "huggingface_hub")
+LIBRARIES = ("builtins", "transformers", "tokenizers", "tiktoken", "sentencepiece", "tokenbundle", "huggingface_hub")
 _LONGEST_STRING, _MOST_STRINGS = 100, 2000
 _WAYS: dict[str, Callable[[Any, Any], Any]] = {
     CALL: lambda tokenizer, text: tokenizer(text)["input_ids"],
@@ -28,6 +30,7 @@ _WAYS: dict[str, Callable[[Any, Any], Any]] = {
     ENCODE: lambda tokenizer, text: tokenizer.encode(text),
     UNFRAMED: lambda tokenizer, text: tokenizer(text, add_special_tokens=False)["input_ids"],
     ORDINARY: lambda tokenizer, text: tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True),
+    AS_TEXT: lambda tokenizer, text: tokenizer(text, split_special_tokens=True)["input_ids"],
     TOKENIZE: lambda tokenizer, text: tokenizer.convert_tokens_to_ids(tokenizer.tokenize(text)),
     TARGET: lambda tokenizer, text: tokenizer(text_target=text)["input_ids"],
     PAIR: lambda tokenizer, pair: tokenizer(*pair)["input_ids"],
@@ -45,6 +48,13 @@ def ids_or_none(function: Callable[..., Any], *arguments: Any) -> list[int] | No
         raise
     except BaseException:
         return None
+
+
+def own_ids(encode: Callable[[str], Any], text: str) -> list[int]:
+    """The ids from a hand-written `encode`, which may give a list, an array, a tensor, an `Encoding` or a dict."""
+    found = encode(text)
+    found = found["input_ids"] if isinstance(found, Mapping) else getattr(found, "ids", found)
+    return [operator.index(i) for i in (found.reshape(-1) if hasattr(found, "reshape") else found)]
 
 
 def _chat_ids(tokenizer: Any, messages: list[Any], add_generation_prompt: bool) -> Any:
@@ -90,7 +100,7 @@ def facts(tokenizer: Any, known_ids: int) -> dict[str, Any]:
 
 def own_strings(tokenizer: Any) -> list[str]:
     """The strings in a subclass's code and attributes. A rule that fires on one rare word must name that word."""
-    own_classes = [kind for kind in type(tokenizer).__mro__ if kind.__module__.split(".")[0] not in _LIBRARIES]
+    own_classes = [kind for kind in type(tokenizer).__mro__ if kind.__module__.split(".")[0] not in LIBRARIES]
     values = [value for kind in own_classes for value in vars(kind).values()]
     values += list(getattr(tokenizer, "__dict__", {}).values()) if own_classes else []
     found = dict.fromkeys(text for value in values for text in _strings_in(value, depth=4))

@@ -224,11 +224,10 @@ class Questions:
         return runpy.run_path(path)["answer"](request)
 
 
-def answer_questions() -> None:
+def answer_questions(questions: object) -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What a repo's code prints must not pass for an answer.
     requests, sys.stdin = open(os.dup(0), encoding="utf-8"), open(os.devnull)  # noqa: SIM115
-    questions = Questions()
     for line in requests:
         name, arguments = json.loads(line)
         try:
@@ -290,4 +289,4 @@ if __name__ == "__main__":
     gc.set_threshold(1_000_000)  # At the default, collections take a quarter of this process's time.
     if sys.argv[1:] == ["fork"]:
         wait_to_be_copied()
-    answer_questions()
+    answer_questions(Questions())

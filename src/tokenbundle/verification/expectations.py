@@ -43,7 +43,7 @@ class Expectations:
         return self.source.reference if self.source else None
 
     @cached_property
-    def _tokens(self) -> Mapping[int, bytes]:
+    def tokens(self) -> Mapping[int, bytes]:
         if self.reference:
             return self.reference.tokens
         return self.json_file.tokens() if self.json_file else {}
@@ -51,7 +51,7 @@ class Expectations:
     @cached_property
     def probes(self) -> Sample:
         """The probe texts with the source's ids. Without a source, the sample has only texts."""
-        found = texts.probe_texts(self._tokens)
+        found = texts.probe_texts(self.tokens)
         return Sample.of(found, self.reference) if self.reference else Sample(found, ())
 
     @property
@@ -61,7 +61,7 @@ class Expectations:
     @cached_property
     def each_token(self) -> Sample:
         assert self.reference
-        return Sample.of(texts.token_texts(self._tokens), self.reference)
+        return Sample.of(texts.token_texts(self.tokens), self.reference)
 
     @cached_property
     def frame(self) -> Sequence[list[int]] | None:
@@ -115,4 +115,4 @@ class Expectations:
         if not (self.json_file or self.family):
             return None
         added = (i for tokenizer in (self.json_file, self.source) if tokenizer for i in tokenizer.added)
-        return {*self._tokens, *added, *(i for _, _, i in self.declared)}
+        return {*self.tokens, *added, *(i for _, _, i in self.declared)}

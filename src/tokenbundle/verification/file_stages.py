@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from .. import models
 from ..bundle.manifest import Manifest
-from ..bundle.names import CONFIG, GENERATION_CONFIG, MANIFEST, SPECIAL_TOKENS_MAP, STOCK_FILE, TOKENIZER_CONFIG
+from ..bundle.names import CONFIG, GENERATION_CONFIG, MANIFEST, README, SPECIAL_TOKENS_MAP, STOCK_FILE, TOKENIZER_CONFIG
 from ..errors import BundleError
-from ..families import Family, bundle_family, read_source
+from ..families import Family, bundle_family, read_source, wrapped
 from ..formats import settings, tokenizer_json
+from ..formats.python_code import is_pickle
 from ..formats.reference import attempt
 from ..report import Check, Finding, LeftOut
 from . import file_checks
@@ -44,8 +46,27 @@ def check_files(repo: Repo, manifest: Manifest | None) -> Iterator[Check | LeftO
     else:
         yield LeftOut(f"File hashes and recorded ids: there is no {MANIFEST}.")
     yield file_checks.check_pickles(repo.names)
+    if wrapped.has_own_code(repo.folder):
+        with suppress(BundleError):  # A file that cannot be read becomes a finding later.
+            yield _check_own_code(repo, wrapped.read_state(repo.folder))
     if repo.headers:
         yield file_checks.check_headers(repo)
+
+
+def _check_own_code(repo: Repo, state: wrapped.State) -> Check:
+    """A reader must learn from the card what to install, and must not be made to load a pickle."""
+    card = (repo.folder / README).read_text("utf-8", "replace") if README in repo.names else ""
+    findings = [
+        Finding(f"the tokenizer's code imports {name}, which the card does not name", "name it there", warning=True)
+        for name in state.packages
+        if name not in card
+    ]
+    findings += [
+        Finding(f"the tokenizer's code reads {name}, which is a pickle", "save its content as JSON, and read that")
+        for name in state.files
+        if (repo.folder / name).is_file() and is_pickle(repo.folder / name)
+    ]
+    return Check("needs of the tokenizer's code", len(state.files), "files", tuple(findings))
 
 
 def read_code(repo: Repo) -> Contents:
@@ -100,7 +121,7 @@ def check_recorded_vocabulary(contents: Contents, manifest: Manifest | None) -> 
         yield Check("recorded vocabulary", contents.size, "ids", () if is_same else (changed,))
 
 
-def note_unknowns(wanted: Expectations) -> Iterator[LeftOut]:
+def note_unknowns(wanted: Expectations, *, has_reference: bool) -> Iterator[LeftOut]:
     """Says what cannot be checked, because no source tells how it was in training."""
     if not wanted.source:
         yield LeftOut(
@@ -108,7 +129,7 @@ def note_unknowns(wanted: Expectations) -> Iterator[LeftOut]:
             "pass --against SOURCE."
         )
         return
-    if wanted.is_its_own_source:
+    if wanted.is_its_own_source and not has_reference:
         yield LeftOut(
             "That the saved tokenizer is the one used in training: pass --against SOURCE.",
             "the tokenizer of training (--against)",

@@ -12,6 +12,7 @@ from ..models import OwnNetwork
 from ..report import Check
 from .id_checks import Sample
 from .launcher import Launcher
+from .reference_checks import TrainingFunction
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class VerifyOptions:
     model: Path | None = None  # the folder that the repo's model came from, if that is not `against`
     network: OwnNetwork | None = None  # the checkpoint and the code that the repo's model came from
     source_calls: Check | None = None  # the comparison of a live source, or its own class, with the source's files
+    reference: TrainingFunction | None = None
     # The repo is the download of a bundle that has just passed, so its hashes replace most checks.
     is_copy: bool = False
     source: Options = Options()  # for reading `against`

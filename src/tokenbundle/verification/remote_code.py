@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..bundle.names import ADAPTER_CONFIG
+from ..bundle.names import ADAPTER_CONFIG, TOKENIZER_CODE
 from ..bundle.released import is_released, siblings_of
 from ..errors import BundleError
+from ..families import wrapped
 from ..files import sha256
 from ..models.wrapped import naming
 from ..report import Check, Finding
@@ -83,7 +84,9 @@ def inspect_code(repo: Repo) -> RepoCode:
             if sibling not in wanted:
                 wanted[sibling] = file
                 queue.append(sibling)
-    if naming.REMOTE_FILES[0] in wanted:  # Our wrapper runs the code of the repo's author.
+    if naming.REMOTE_FILES[0] in wanted:  # Our two wrappers run the code of the repo's author.
         foreign.append(naming.CODE_FOLDER)
+    if f"{str(wrapped.FAMILY.auto_name).partition('.')[0]}.py" in wanted:
+        foreign.append(TOKENIZER_CODE)
     check = Check("remote code is complete", len(wanted), "files", tuple(dict.fromkeys(findings)))
     return RepoCode(has_tokenizer_code, tuple(foreign), check)

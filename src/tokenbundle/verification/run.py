@@ -10,16 +10,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 
 from ..bundle.manifest import Manifest, read_manifest
-from ..bundle.names import ADAPTER_CONFIG, CONFIG, README, STOCK_FILE, is_any_weights
+from ..bundle.names import ADAPTER_CONFIG, CONFIG, README, STOCK_FILE, TOKENIZER_CODE, is_any_weights
 from ..engine.vocabularies import ENGINE_VARIABLE, EngineChoiceError
 from ..errors import BundleError
-from ..families import Options, bundle_family, read_reference
+from ..families import Options, bundle_family, read_reference, wrapped
 from ..models.wrapped.naming import CODE_FOLDER
 from ..packing import card
 from ..report import Check, Extension, LeftOut, VerifyReport
 from . import extensions, file_stages, model_checks, summary
 from .comparing import LibraryTokenizer
-from .corpus_checks import refuse_empty_corpus
+from .corpus_checks import corpus_batches, refuse_empty_corpus
 from .expectations import Expectations
 from .file_stages import Contents
 from .id_checks import Sample
@@ -27,6 +27,7 @@ from .launcher import Launcher
 from .loading_stage import ENGINE, HIDDEN, TRUSTED, UNTRUSTED, LoadingStage
 from .options import VerifyOptions
 from .reader import Mode, Reader
+from .reference_checks import TrainingFunction, check_reader
 from .repo import Repo
 from .source_checks import compare_tokenizer_json
 from .stated_settings import read_source_settings
@@ -43,6 +44,9 @@ def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
     with ExitStack() as stack:
         launcher = options.launcher or stack.enter_context(Launcher(options.python))
         launcher.warm_up()
+        if options.trust_remote_code and wrapped.has_own_code(repo.folder):
+            with suppress(BundleError):  # A file that cannot be read becomes a finding later.
+                stack.enter_context(wrapped.consented(repo.folder))
         source = _read_source(repo, manifest, options)
         source_settings = read_source_settings(options.against, options.source, manifest)
         results: list[Result] = list(_note_source_calls(options))
@@ -69,23 +73,32 @@ def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
             templates=contents.templates,
             stated=contents.declared,
         )
-        results += () if is_copy else file_stages.note_unknowns(wanted)
+        results += () if is_copy else file_stages.note_unknowns(wanted, has_reference=options.reference is not None)
         loaded, readers = check_loading(wanted, contents, options, launcher)
         results += loaded
-    if not _may_run(repo, contents, manifest, options):
+        may_run = _may_run(repo, contents, manifest, options)
+    if not may_run:
         if _passed(results):
             raise contents.code.refusal(repo)
         results.append(LeftOut("Everything that runs the repo's code, which is not ours: pass --trust-remote-code."))
 
     recorded = manifest.library if manifest and (wanted.source or is_copy) else None
     engines = {reader.facts["engine"] for reader in readers if contents.family}
+    library = wanted.reference.library if wanted.reference else recorded
+    held_to = [*([library] if source else []), options.reference.name] if options.reference else [library]
     return dataclasses.replace(
-        _report(repo, options, results, wanted.reference.library if wanted.reference else recorded),
+        _report(repo, options, results, " and ".join(filter(None, held_to)) or None),
         engine=next((engine for engine in ("native", "portable") if engine in engines), None),
         transformers=readers[0].facts["transformers"] if readers else None,
-        notes=tuple(contents.notes),
-        basis="source" if source else "manifest" if recorded else None,
+        notes=(*contents.notes, *_recorded_reference(manifest, options)),
+        basis="source" if source or options.reference else "manifest" if recorded else None,
     )
+
+
+def _recorded_reference(manifest: Manifest | None, options: VerifyOptions) -> list[str]:
+    if not (manifest and manifest.reference) or options.reference or options.is_copy:
+        return []
+    return [f"Its manifest says that it was held to {manifest.reference['name']} when it was packed."]
 
 
 def _passed(results: Iterable[Result]) -> bool:
@@ -146,6 +159,8 @@ def _may_run(repo: Repo, contents: Contents, manifest: Manifest | None, options:
     foreign = [name for name in code.foreign if runs_model or name != ADAPTER_CONFIG]
     if options.network and options.network.is_code_of(repo.config(CONFIG), repo.folder):
         foreign = [name for name in foreign if name != CODE_FOLDER]
+    if TOKENIZER_CODE in foreign and contents.family and wrapped.is_consented(repo.folder):
+        foreign.remove(TOKENIZER_CODE)
     return options.trust_remote_code or not (foreign and (code.has_tokenizer_code or runs_model))
 
 
@@ -154,7 +169,7 @@ def check_loading(
 ) -> tuple[list[Result], Sequence[Reader]]:
     """The stages that need the repo to be loaded. Also gives the readers that loaded it."""
     repo, manifest, may_run = wanted.repo, wanted.manifest, _may_run(wanted.repo, contents, wanted.manifest, options)
-    if options.corpus and not (wanted.source or wanted.is_copy):
+    if options.corpus and not (wanted.source or wanted.is_copy or options.reference):
         raise BundleError("--corpus needs ids to compare with", "pass --against SOURCE.", place=repo.label)
     refuse_empty_corpus(options.corpus, options.field)
     ways = list(_ways_to_load(wanted, contents, may_run))
@@ -168,21 +183,36 @@ def check_loading(
             examples = _card_examples(repo, manifest) if runs_examples else []
             if runs_examples and not examples:
                 results.append(LeftOut("The model card: it has none of the examples that `pack` writes."))
-            readers.start(examples, has_corpus=bool(options.corpus))
+            readers.start(examples, has_corpus=bool(options.corpus or options.reference))
             options.samples[:] = [Sample(wanted.texts[::8], wanted.probes.ids[::8])]
         options.progress(f"comparing {STOCK_FILE}")  # Meanwhile the readers load the repo.
         results += file_stages.check_tokenizer_json(wanted)
         results += (compared := list(compare_tokenizer_json(wanted)))
         options.progress("questioning the readers")
         readers.finish(compared)
-        if options.corpus:
+        if options.corpus and wanted.source:
             readers.check_corpus(options.corpus, options.field)
         results += readers.results
+        if options.reference:
+            results += _check_reference(options.reference, readers.running, wanted, options)
         if wanted.source and not wanted.is_its_own_source and _passed(results):
             results += extensions.check_extension(wanted.source, readers.running, readers.loaded, options)
         if (manifest and manifest.model is not None) or any(map(is_any_weights, repo.names)):
             results += model_checks.check_model(repo, manifest, options, readers.with_torch, may_run=may_run)
         return results, readers.loaded
+
+
+def _check_reference(
+    function: TrainingFunction, readers: Sequence[Reader], wanted: Expectations, options: VerifyOptions
+) -> Iterator[Result]:
+    for reader in readers:
+        corpus = corpus_batches(options.corpus, options.field) if options.corpus else ()
+        yield (check := check_reader(function, reader, wanted.tokens, corpus))
+        if not check.ok:
+            break
+    yield LeftOut(
+        f"What {function.name} does with other texts: pass yours as --corpus.", f"{function.name} on other texts"
+    )
 
 
 def _ways_to_load(wanted: Expectations, contents: Contents, may_run: bool) -> Iterator[Mode | LeftOut]:

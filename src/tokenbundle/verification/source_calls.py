@@ -4,6 +4,7 @@ A bundle is made from files, and code can do anything with those: add four to ea
 """
 
 import dataclasses
+import functools
 import itertools
 import logging
 import os
@@ -22,14 +23,12 @@ from ..formats.saved import SPIECE_FILES
 from ..report import Check, Finding
 from . import call_script, texts, user_code
 from .corpus_checks import corpus_batches, refuse_empty_corpus
-from .differences import shrink
 from .remote_code import foreign_files
 from .user_code import UserTokenizer
 
 Place = str | os.PathLike[str]
 _LONG_TEXT = "Hello world " * 1500
 _MOST_MARKERS_IN_CONTEXT = 64
-_SHOWN_IDS = 16
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,8 @@ class SourceOptions:
     field: str = "text"
     is_verified_later: bool = False  # A verification follows, which compares a source's files on the corpus.
     is_packed: bool = True  # False for a command that only uses a bundle, which it does with the installed code
+    is_published: bool = False  # Its files are about to go to other people.
+    include: Sequence[str] = ()  # globs for further files of a user's own code
     sample: Callable[[], Sequence[str]] = list  # some texts of a corpus that is too large to call Python code on
 
 
@@ -54,7 +55,10 @@ def save_object(tokenizer: object, scratch: Path, options: SourceOptions) -> tup
             with live.without_training_settings(tokenizer):
                 return path, _compare_files(path, [user_tokenizer], options)
         except BundleError as refusal:
-            refusals.append(BundleError(str(refusal).replace(str(path), user_tokenizer.name)))
+            cause, place = (
+                str(each).replace(str(path), user_tokenizer.name) for each in (refusal.cause, refusal.place or path)
+            )
+            refusals.append(BundleError(cause, refusal.remedy, place=place))
     raise refusals[0]
 
 
@@ -68,7 +72,9 @@ def check_place(place: Place, options: SourceOptions) -> Check | None:
     if options.corpus and not options.is_verified_later:
         source = read_source(place, options.tokenizer)
         user_tokenizer = user_code.of_reference(source.reference)
-        count = sum(_compare(place, user_tokenizer, source, call_script.ORDINARY, batch) for batch in _corpus(options))
+        count = sum(
+            _compare(place, user_tokenizer, source, call_script.ORDINARY, batch) for batch in corpus_of(options)
+        )
         return Check(f"calls of {user_tokenizer.name}", count, "texts")
     return None
 
@@ -133,7 +139,7 @@ def _compare_source(place: Place, source: Source, running: Sequence[UserTokenize
             )
         count += sum(counts)
         if not (user_tokenizer.ways or source.tokenizer.chat_template or options.tokenizer.chat_template):
-            findings += _lost_chat_format(user_tokenizer)
+            findings += lost_chat_format(user_tokenizer)
     return Check(
         f"calls of {' and '.join(user_tokenizer.name for user_tokenizer in running)}", count, "texts", tuple(findings)
     )
@@ -151,7 +157,7 @@ def _without_log_warnings() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _lost_chat_format(user_tokenizer: UserTokenizer) -> list[Finding]:
+def lost_chat_format(user_tokenizer: UserTokenizer) -> list[Finding]:
     if not any(user_tokenizer.ask(call_script.CHAT, [(chat[:1], False) for chat in probes.CHATS[:1]])):
         return []
     problem = f"the chat format of {user_tokenizer.name} is code, so the bundle has none"
@@ -201,7 +207,7 @@ def _cases(
         for way, inputs in cases.items()
         if inputs and (way in user_tokenizer.ways or not user_tokenizer.ways)
     )
-    yield from ((main_way, batch) for batch in _corpus(options))
+    yield from ((main_way, batch) for batch in corpus_of(options))
 
 
 def _marked_texts(names: Sequence[str]) -> list[str]:
@@ -210,39 +216,20 @@ def _marked_texts(names: Sequence[str]) -> list[str]:
     return [*names, *(text for n in in_context for text in (f"a{n}b", f"the {n} end", f"{n}\nok{n}{n} "))]
 
 
-def _corpus(options: SourceOptions) -> Iterable[list[str]]:
+def corpus_of(options: SourceOptions) -> Iterable[list[str]]:
     refuse_empty_corpus(options.corpus, options.field)
     return corpus_batches(options.corpus, options.field) if options.corpus else ()
 
 
 def _compare(place: Place, user_tokenizer: UserTokenizer, source: Source, way: str, inputs: Sequence[Any]) -> int:
     """Gives the number of inputs that were compared. An input on which the user's tokenizer raises has no right ids."""
-
-    def both(some: Sequence[Any]) -> list[tuple[list[int] | None, list[int] | None]]:
-        return list(zip(user_tokenizer.ask(way, some), call_script.answers(source.tokenizer, way, some), strict=True))
-
-    def differ(some: Sequence[Any]) -> list[bool]:
-        return [right not in (None, found) for right, found in both(some)]
-
-    rows = both(inputs)
-    if not (wrong := [(each, row) for each, row in zip(inputs, rows, strict=True) if row[0] not in (None, row[1])]):
-        return sum(right is not None for right, _ in rows)
-    smallest, row = min(wrong, key=lambda each: (not each[0], len(each[0])))
-    if isinstance(smallest, str) and way != call_script.MARKER_ID and any(differ([shrunk := shrink(smallest, differ)])):
-        smallest, row = shrunk, both([shrunk])[0]
-    right, found = (_shown(ids) for ids in row)
-    raise BundleError(
-        f"for {repr(smallest)[:120]} ({way}), {user_tokenizer.name} gives {right}, but a bundle of its files would "
-        f"give {found}",
-        f"{user_tokenizer.remedy}.",
-        place=place,
-    )
-
-
-def _shown(ids: list[int] | None) -> str:
-    if ids is None:
-        return "an error"
-    return f"{ids}" if len(ids) <= _SHOWN_IDS else f"{len(ids):,} ids, starting {ids[:_SHOWN_IDS]}"
+    right = functools.partial(user_tokenizer.ask, way)
+    ours = functools.partial(call_script.answers, source.tokenizer, way)
+    count, wrong = user_code.compare(inputs, right, ours, may_shrink=way != call_script.MARKER_ID)
+    if wrong:
+        cause = wrong.told(f"called as {way}, {user_tokenizer.name}", "a bundle of its files would give")
+        raise BundleError(cause, f"{user_tokenizer.remedy}.", place=place)
+    return count
 
 
 def notes_on(check: Check | None) -> tuple[str, ...]:
@@ -250,4 +237,4 @@ def notes_on(check: Check | None) -> tuple[str, ...]:
     if check is None:
         return ()
     warnings = (f"Warning: {finding.problem}. Remedy: {finding.remedy}." for finding in check.findings)
-    return f"The bundle agrees with {check.count:,} {check.name}.", *warnings
+    return f"The bundle agrees with {check.count:,} {check.name.replace('ids of', 'calls of')}.", *warnings

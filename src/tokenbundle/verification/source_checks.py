@@ -17,7 +17,7 @@ def compare_parts(source: LibraryTokenizer, tokenizer: Comparable, parts: Parts 
         return list(PartChecks(comparison, source.parts, parts))
     other = tokenizer.reference if isinstance(tokenizer, LibraryTokenizer) else None
     if other and (right.library, right.tokens, right.rules) == (other.library, other.tokens, other.rules):
-        merges = [comparison.proof("merges", len(right.rules), "merges")] if right.rules else []
+        merges = [comparison.proof("merges", len(right.rules), "merges")] if isinstance(right.rules, list) else []
         return [comparison.proof("table", len(right.tokens), "ids"), *merges]  # One rule in code gives the ids of both.
     return [search_by_texts(comparison, source.parts, right.tokens)]
 

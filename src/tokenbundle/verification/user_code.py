@@ -14,12 +14,15 @@ from ..errors import BundleError
 from ..families import Reference
 from ..redaction import reason
 from . import call_script
+from .differences import shrink
 from .launcher import Launcher
 from .reader import Mode, ReaderError, TooSlow, any_of
 
 Answers = list[list[int] | None]  # None where the call raises
+Ask = Callable[[Sequence[Any]], Answers]
 NAME_THE_FILE = "if training used the vocabulary's file as it is, name that file, with --special, --bos and --eos"
 _BATCH_INPUTS = 1000
+_SHOWN_IDS = 16
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,40 @@ class UserTokenizer:
     ways: Sequence[str] = ()  # A library's object has only these. A transformers tokenizer has all, and lists none.
     facts: Callable[[int], Mapping[str, Any]] = field(default=lambda known_ids: {})  # see `call_script.facts`
     remedy: str = f"a bundle cannot carry that code, so, {NAME_THE_FILE}"  # for a difference
+
+
+@dataclass(frozen=True)
+class Difference:
+    given: Any  # a text, a pair or a chat
+    right: list[int] | None
+    found: list[int] | None
+
+    def told(self, right: str, other: str) -> str:
+        """As a part of a sentence, with the names of the two tokenizers."""
+        return f"for {repr(self.given)[:120]}, {right} gives {_shown(self.right)}, but {other} {_shown(self.found)}"
+
+
+def _shown(ids: list[int] | None) -> str:
+    if ids is None:
+        return "an error"
+    return f"{ids}" if len(ids) <= _SHOWN_IDS else f"{len(ids):,} ids, starting {ids[:_SHOWN_IDS]}"
+
+
+def compare(inputs: Sequence[Any], right: Ask, other: Ask, *, may_shrink: bool = True) -> tuple[int, Difference | None]:
+    """The number of inputs that have right ids, and the smallest of them for which `other` gives other ids."""
+
+    def rows(some: Sequence[Any]) -> list[Difference]:
+        return [Difference(*row) for row in zip(some, right(some), other(some), strict=True)]
+
+    def is_wrong(row: Difference) -> bool:
+        return row.right not in (None, row.found)
+
+    compared = [row for row in rows(inputs) if row.right is not None]
+    wrong = min(filter(is_wrong, compared), key=lambda row: (not row.given, len(row.given)), default=None)
+    if wrong and may_shrink and isinstance(wrong.given, str):
+        smaller = rows([shrink(wrong.given, lambda some: list(map(is_wrong, rows(some))))])
+        wrong = next(filter(is_wrong, smaller), wrong)
+    return len(compared), wrong
 
 
 def of_object(tokenizer: Any, name: str) -> UserTokenizer:

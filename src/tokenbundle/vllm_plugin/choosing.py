@@ -19,6 +19,7 @@ def renderer_for(config: VllmConfig, tokenizer: Any) -> HfRenderer:
 
     from ..bundle.released import is_released, is_released_name
     from ..families import bundle_family, read_source
+    from ..families.wrapped import has_own_code
     from ..files import sha256
     from .chats import BundleRenderer
 
@@ -27,7 +28,7 @@ def renderer_for(config: VllmConfig, tokenizer: Any) -> HfRenderer:
         return HfRenderer(config, tokenizer)
     code = (path for path in sorted(Path(folder).glob("*.py")) if is_released_name(path.name))
     edited = [path.name for path in code if not is_released(path.name, sha256(path))]
-    takes_own_tokenizer = bool(edited) and config.model_config.trust_remote_code
+    takes_own_tokenizer = bool(edited or has_own_code(Path(folder))) and config.model_config.trust_remote_code
     for name in edited:
         if name.startswith(("modeling_", "configuration_")) or not takes_own_tokenizer:
             _LOG.warning("%s of this bundle is edited or newer than tokenbundle, whose own code runs instead.", name)
