@@ -122,7 +122,9 @@ def test_encode_and_show_take_it(packed, tmp_path, capsys):
     assert "101 102" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("kind", [pytest.param(k, marks=pytest.mark.slow if k in ("moves", "bytes") else pytest.mark.long) for k in KINDS])
+@pytest.mark.parametrize(
+    "kind", [pytest.param(k, marks=pytest.mark.slow if k in ("moves", "bytes") else pytest.mark.long) for k in KINDS]
+)
 def test_one_command_gives_a_verified_download(kind, tmp_path, capsys):
     report = upload(write_kind(kind, tmp_path), "you/own", rehearse=True)
     assert report.ok and not report.before.findings

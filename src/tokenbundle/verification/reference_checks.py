@@ -132,7 +132,7 @@ def _check(
 
 
 def _runs(words: Sequence[str]) -> list[str]:
-    """Tokens side by side, and tokens that overlap by a character. Two rules for one vocabulary differ on such texts."""
+    """Tokens side by side, and tokens that overlap by a character. Two rules for one vocabulary differ on these."""
     starting: dict[str, list[str]] = {}
     for word in (word for word in words if len(word) > 1):
         starting.setdefault(word[0], []).append(word)
