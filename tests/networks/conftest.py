@@ -65,7 +65,7 @@ def run(tmp_path):
 
 @pytest.fixture(autouse=True)
 def forked(request, monkeypatch, tmp_path):
-    """Quick tests run the user's code in a copy of this process, which has already imported torch."""
+    """Most tests run the user's code in a copy of this process, which has already imported torch."""
 
     def run_child(script, asked, **options):
         (tmp_path / ".request").write_text(json.dumps(asked))
@@ -81,7 +81,7 @@ def forked(request, monkeypatch, tmp_path):
 
     count = torch.get_num_threads()
     torch.set_num_threads(1)  # A pool of threads does not survive a fork.
-    if not any(map(request.node.get_closest_marker, ("slow", "long"))):
+    if not getattr(request.module, "IN_NEW_PROCESSES", False):
         monkeypatch.setattr(original, "run_child", run_child)
     yield
     torch.set_num_threads(count)

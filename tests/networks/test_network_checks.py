@@ -9,25 +9,12 @@ import tokenbundle
 from tokenbundle import BundleError
 
 pytestmark = pytest.mark.one_line
+IN_NEW_PROCESSES = True
 OWN = "logits equal those of your own module"
 
 
 def failed(report):
     return {check.name for check in report.checks if not check.ok}
-
-
-def test_naming_the_code_consents_to_that_code_alone(run):
-    run.train().pack()
-    other = run.named["model_code"].replace(":GPT", ":build")
-    for options in ({}, run.named | {"model_code": other}):
-        with pytest.raises(BundleError, match=r"not ours \(model_code/\)"):
-            tokenbundle.verify(run.out, **options)
-    with (run.out / "model_code/model.py").open("a") as file:
-        file.write(f"open({str(run.folder / 'ran')!r}, 'w')\n")
-    tokenbundle.pack(run.out, run.out)
-    with pytest.raises(BundleError, match=r"not ours \(model_code/\)"):
-        tokenbundle.verify(run.out, **run.named)
-    assert not (run.folder / "ran").exists()
 
 
 @pytest.mark.long

@@ -12,6 +12,7 @@ import torch
 from tokenbundle.cli import main
 
 SECTION = (Path(__file__).parents[2] / "docs/own-code.md").read_text("utf-8").split("\n## A network\n")[1]
+IN_NEW_PROCESSES = True
 LETTERS = sorted(set("ROMEO: The capital of France is\n"))
 
 
@@ -33,7 +34,11 @@ def test_the_download_generates_the_originals_text(run, monkeypatch, capsys):
         assert "logits equal those of your own module" in capsys.readouterr().out
     assert Path("download/model_code/model.py").read_bytes() == Path("model.py").read_bytes()
 
-    exec(code, {})
+    exec(code, reader := {})
     run.out = Path("download")
     text = "ROMEO:" + "".join(LETTERS[i] for i in run.greedy([stoi[letter] for letter in "ROMEO:"], 100))
     assert capsys.readouterr().out == text + "\n" and len(set(text[6:])) > 3
+
+    reader["tokenizer"].add_special_tokens({"pad_token": "<pad>"})
+    batch = reader["tokenizer"](["ROMEO:", "The capital"], padding=True, padding_side="left", return_tensors="pt")
+    assert reader["tokenizer"].decode(reader["model"].generate(**batch, max_new_tokens=100)[0, -100:]) == text[6:]

@@ -42,6 +42,7 @@ def test_settings_from_the_command_line_get_their_types_and_are_kept(run, capsys
     assert "no key-value cache" in card and "at most 16 tokens" in card and "`model_code/model.py:build`" in card
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["module._orig_mod.", "model."])
 def test_the_prefixes_of_wrappers_go(run, prefix):
     state = {prefix + name: tensor for name, tensor in run.train().network.state_dict().items()}
@@ -50,6 +51,7 @@ def test_the_prefixes_of_wrappers_go(run, prefix):
     assert_original(run)
 
 
+@pytest.mark.slow
 def test_a_module_around_the_trained_one_takes_its_checkpoint(run):
     (run.folder / "outer.py").write_text(
         "import json, torch\nfrom model import build\n\n"
@@ -95,12 +97,14 @@ def test_what_would_be_wrong_is_refused(run, sources, name, options, message):
     assert not run.out.exists()
 
 
+@pytest.mark.slow
 def test_a_builder_that_forgets_a_recorded_setting_is_refused(run):
     (run.folder / "make.py").write_text("import model\ndef make(): return model.build(vocab_size=320, block_size=12)")
     with pytest.raises(BundleError, match="trained with n_head=4"):
         run.train().pack(model_code=f"{run.folder / 'make.py'}:make")
 
 
+@pytest.mark.slow
 def test_unusable_checkpoints_are_refused(run):
     state = run.train().network.state_dict()
     for message, content in {
@@ -133,6 +137,7 @@ def test_repacking_keeps_the_model_and_new_weights_need_replace(run, tmp_path):
     assert_original(run)
 
 
+@pytest.mark.slow
 def test_a_readers_save_can_be_packed(run, tmp_path):
     run.train().pack()
     run.load().save_pretrained(tmp_path / "saved")
@@ -170,3 +175,18 @@ def test_a_nanochat_fork_is_pointed_here_and_then_chats(run, tmp_path):
     chat = [{"role": "user", "content": "hi"}]
     prompt = tokenbundle.load(run.out).apply_chat_template(chat, add_generation_prompt=True, return_dict=True)
     assert list(reply.ids) == run.greedy(prompt["input_ids"], 3)
+
+
+@pytest.mark.slow
+def test_naming_the_code_consents_to_that_code_alone(run):
+    run.train().pack()
+    other = run.named["model_code"].replace(":GPT", ":build")
+    for options in ({}, run.named | {"model_code": other}):
+        with pytest.raises(BundleError, match=r"not ours \(model_code/\)"):
+            tokenbundle.verify(run.out, **options)
+    with (run.out / "model_code/model.py").open("a") as file:
+        file.write(f"open({str(run.folder / 'ran')!r}, 'w')\n")
+    tokenbundle.pack(run.out, run.out)
+    with pytest.raises(BundleError, match=r"not ours \(model_code/\)"):
+        tokenbundle.verify(run.out, **run.named)
+    assert not (run.folder / "ran").exists()

@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+from pathlib import Path
 
 import pytest
 import stand_ins
@@ -11,6 +12,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 from transformers import AutoTokenizer, pipeline
 
+import tokenbundle
 from tokenbundle.models import shards
 
 ROWS = [[5, 9, 200, 31, 7, 7, 64], [88], [1, 0, 300, 2]]
@@ -107,6 +109,7 @@ def test_dtypes_shards_beams_and_pipelines(run, monkeypatch):
     assert output["generated_token_ids"] == ids + run.greedy(ids, 4)
 
 
+@pytest.mark.slow
 @pytest.mark.one_line
 @pytest.mark.parametrize("rows", [16, 37])
 def test_a_limit_that_is_not_stated_is_found_by_trial(run, rows):
@@ -114,8 +117,17 @@ def test_a_limit_that_is_not_stated_is_found_by_trial(run, rows):
     assert run.config()["max_input_length"] == rows
 
 
+@pytest.mark.slow
 def test_a_recurrent_network_has_no_limit(run):
     run.train("Recurrent", network=stand_ins.Recurrent(320)).pack()
     ids = torch.arange(300)[None]
     assert run.config()["max_input_length"] is None
     assert_close(run.load()(ids).logits, run.network(ids)[0])
+
+
+def test_the_frozen_bundle_works_with_its_own_wrapper_and_todays(run, tmp_path):
+    """Its network predicts that id i is followed by id i + 2, modulo 5."""
+    shutil.unpack_archive(Path(__file__).parents[1] / "frozen/network-v1/successor.zip", tmp_path / "frozen_network")
+    tokenbundle.pack(tmp_path / "frozen_network", run.out)
+    for folder in (tmp_path / "frozen_network", run.out):
+        assert run.load(folder).generate(torch.tensor([[0]]), max_new_tokens=4).tolist() == [[0, 2, 4, 1, 3]]

@@ -15,6 +15,7 @@ from ..files import file_names, read_json
 from ..markup import code_span
 from ..models import OwnNetwork, require_torch
 from ..models.card_examples import TEXT, card_example
+from ..models.discovery import checkpoint_at
 from ..models.wrapped.naming import CODE_FOLDER, REMOTE_FILES
 from . import remaining_files
 from .card import ModelSection
@@ -46,7 +47,8 @@ def add_network(draft: Draft, network: OwnNetwork, options: PackOptions, destina
         draft.copies.add(name, path, is_users=True)
     draft.model_files = [*filter(is_weights, file_names(staging)), CONFIG, GENERATION_CONFIG, *REMOTE_FILES, *copies]
     if draft.folder:
-        used = (network.checkpoint, *copies.values())
+        fork = checkpoint_at(network.checkpoint)
+        used = (network.checkpoint, *copies.values(), *([fork.meta] if fork else ()))
         draft.converted = [os.fspath(draft.folder / os.path.relpath(path, draft.folder)) for path in used]
     draft.notes.append(f"Your network's files go into {CODE_FOLDER}, unchanged: {', '.join(files)}.")
     draft.notes.append(f"Built {network.code.name} with {_spelled(record['arguments']) or 'no arguments'}.")
@@ -91,6 +93,8 @@ def network_section(source: Source, record: Mapping[str, Any]) -> ModelSection:
     )
     if isinstance(limit, int):
         text += f" It takes at most {limit:,} tokens. Beyond that, `generate` gives it the latest {limit:,}."
+    if source.tokenizer.pad_token is None:
+        text += ' For batches, call `tokenizer.add_special_tokens({"pad_token": "<pad>"})`; padding needs no row.'
     chats = record.get("stage") != "base" and template_facts(source).takes_plain_chats
     # A small vocabulary may lack the letters of the usual prompt.
     prompt = TEXT if source.reference.accepted(TEXT) == TEXT else source.reference.example
