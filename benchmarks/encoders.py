@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,6 +18,8 @@ from transformers import AutoTokenizer
 import tokenbundle
 from tokenbundle.families import read_source
 from tokenbundle.formats.patterns import GPT2_PATTERN
+
+TOKENIZERS_1 = "tokenizers==1.0.1"
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,25 @@ def _tiktoken(vocabulary: Vocabulary, threads: int) -> Encoder:
     return Encoder(encode, lambda texts: list(map(encode, texts)))
 
 
+def _tokenizers_1(vocabulary: Vocabulary, threads: int) -> Encoder:
+    """transformers needs an earlier release, so this one has a folder of its own. Only a child process may call this."""
+    if not (folder := Path("~/.cache/tokenbundle-tests", TOKENIZERS_1).expanduser()).is_dir():
+        pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
+        subprocess.run([*pip, TOKENIZERS_1], check=True)
+    for name in [name for name in sys.modules if name.partition(".")[0] == "tokenizers"]:
+        del sys.modules[name]
+    sys.path.insert(0, str(folder))
+    import tokenizers
+
+    tokenizers.set_max_threads(threads)
+    peer = tokenizers.Tokenizer.from_file(str(vocabulary.bare_json)).compile()
+    return Encoder(
+        lambda text: peer.encode(text).ids,
+        lambda texts: [row.ids for row in peer.encode_batch(texts)],
+        peer.encode_batch,  # It has no flat form. Each row's ids stay in Rust until they are asked for.
+    )
+
+
 def _gigatoken(vocabulary: Vocabulary, threads: int) -> Encoder:
     import awkward  # noqa: F401  Its first batch would import this.
     import gigatoken
@@ -158,6 +181,7 @@ def _kitoken(vocabulary: Vocabulary, threads: int) -> Encoder:
 ENCODERS: dict[str, Callable[[Vocabulary, int], Encoder]] = {
     OURS: _ours,
     "tiktoken": _tiktoken,
+    "tokenizers": _tokenizers_1,
     "gigatoken": _gigatoken,
     "fastokens": _fastokens,
     "tokie": _tokie,

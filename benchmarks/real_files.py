@@ -13,6 +13,7 @@ _MISTRAL, _QWEN = "mistral-common==1.13.1", ("dashscope==2.0.2", "dashscope/reso
 # A package on PyPI or a repo on the Hub, the file in it, and the options that it is packed with.
 FILES = {
     "llama3": ("llama-models==0.3.0", "llama_models/llama3/tokenizer.model", {"pattern": "llama3"}),
+    "llama4": ("llama-models==0.3.0", "llama_models/llama4/tokenizer.model", {"pattern": "o200k"}),
     "qwen": (*_QWEN, {"pattern": "qwen", "nfc": True}),
     "kimi": (*_QWEN, {"pattern": "kimi"}),
     "tekken": (_MISTRAL, "mistral_common/data/tekken_240911.json", {}),

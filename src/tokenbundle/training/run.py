@@ -219,7 +219,6 @@ def train(
     ):
         with ExitStack() as stack:
             corpora = _corpora([place for _, place in plans[0]], reading, notes, scheduler, stack)
-            launcher.warm_up()  # The process that verifies starts meanwhile.
             jobs = []
             for size, plan in zip(own_sizes, plans, strict=True):
                 (own_folder := scratch / str(size) / "source").mkdir(parents=True)
@@ -228,6 +227,7 @@ def train(
             started = time.perf_counter()
             sources = trainer.learn(jobs)
             seconds = time.perf_counter() - started
+        launcher.warm_up()  # Packing leaves a core free for the process that verifies to start on.
         feeds, sample, bundles = [each.feed for each in corpora], scratch / "sample.jsonl", []
         sample.write_text("".join(json.dumps({"text": text}) + "\n" for feed in feeds for text in feed.sample), "utf-8")
         for size, job, source in zip(sizes, jobs, sources, strict=True):
