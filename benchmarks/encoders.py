@@ -100,7 +100,7 @@ def _tiktoken(vocabulary: Vocabulary, threads: int) -> Encoder:
 
 
 def _tokenizers_1(vocabulary: Vocabulary, threads: int) -> Encoder:
-    """transformers needs an earlier release, so this one has a folder of its own. Only a child process may call this."""
+    """transformers needs an earlier release, so this one has a folder of its own. Call it only in a child process."""
     if not (folder := Path("~/.cache/tokenbundle-tests", TOKENIZERS_1).expanduser()).is_dir():
         pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
         subprocess.run([*pip, TOKENIZERS_1], check=True)

@@ -67,7 +67,9 @@ def measure(vocabulary: Vocabulary, names: list[str], corpora: Parts, rounds: in
     runs: dict[str, list[dict]] = {name: [] for name in names}
     for _ in range(rounds):
         for name in list(runs):
-            if found := in_child(partial(round_on_new_objects if new else one_round, name, vocabulary, corpora, right), limit=120):
+            if found := in_child(
+                partial(round_on_new_objects if new else one_round, name, vocabulary, corpora, right), limit=120
+            ):
                 runs[name].append(found)
             else:
                 del runs[name]

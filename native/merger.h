@@ -7,7 +7,7 @@ namespace tokenbundle {
 
 class Merger {
 public:
-    static constexpr size_t kMaxJobs = 32, kMaxJobBytes = 62;
+    static constexpr size_t kMaxJobs = 64, kMaxJobBytes = 62;
 
     struct Job {
         const uint8_t* data;

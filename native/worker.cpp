@@ -5,7 +5,7 @@
 namespace tokenbundle {
 namespace {
 
-constexpr size_t kWindowChars = 4096;
+constexpr size_t kWindowChars = 16384;         // With 4,096, too few new pieces were merged side by side.
 constexpr size_t kAhead = 64;                  // A bucket is fetched this many pieces before it is read.
 constexpr size_t kKeptScratchBytes = 1 << 21;  // One long run must not leave large buffers behind.
 
