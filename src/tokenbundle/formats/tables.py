@@ -65,7 +65,8 @@ def read_state(path: Path) -> Table:
         table = msgspec.convert(state, Table)
     except (msgspec.ValidationError, UnicodeEncodeError) as error:
         raise BundleError(f"it is malformed ({error})", "pack the source again.", place=path) from error
-    if lacking := ["format_version"] * (version != FORMAT_VERSION) + [key for key in vars(table) if key not in state]:
+    lacking = [field.name for field in dataclasses.fields(Table) if field.name not in state]
+    if lacking := lacking if version == FORMAT_VERSION else ["format_version"]:
         raise BundleError(f"it has no {lacking[0]}", "pack the source again.", place=path)
     _distinct([Entry(*each) for each in (*table.tokens.items(), *table.control_ids.items())], path)
     return checked(table, path)
