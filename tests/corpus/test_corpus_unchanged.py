@@ -67,6 +67,16 @@ def test_added_tokens_and_normal_forms(bundles, tmp_path, code, normalizer):
     assert_read_alike(tmp_path / "b")
 
 
+@pytest.mark.parametrize("code", [False, True])
+def test_a_file_in_the_librarys_older_form(bundles, tmp_path, code):
+    description = json.loads((bundles["merges"] / "tokenizer.json").read_bytes())
+    description["model"]["merges"] = list(map(" ".join, description["model"]["merges"]))
+    del description["model"]["ignore_merges"]
+    (tmp_path / "tokenizer.json").write_text(json.dumps(description))
+    tokenbundle.pack(tmp_path / "tokenizer.json", tmp_path / "b", code=code)
+    assert_read_alike(tmp_path / "b")
+
+
 def test_ranks_with_options_and_a_gap(bundles, tmp_path):
     options = {"pattern": "qwen", "nfc": True, "special": {"<s>": 2000, "<end>": 2005}, "bos": "<s>", "eos": "<end>"}
     tokenbundle.pack(bundles["nanochat"] / "tokenizer/ranks.tiktoken", tmp_path, add_eos=True, **options)

@@ -12,6 +12,7 @@ from ..errors import BundleError
 from ..files import write_files
 from ..formats import bpe_files, merges, rank_reference, settings, tekken_folder, tokenizer_json
 from ..formats.basics import Added, json_bytes, parse_json, read_bytes
+from ..formats.digest import rules_digest
 from ..formats.patterns import CHOICE, PATTERNS
 from ..formats.rank_conversion import tokenizer_json_of
 from ..formats.ranks import (
@@ -106,7 +107,9 @@ def with_our_class(source: Source) -> Source:
     config = saved.settings()
     if merges.has_prefix_space(saved.description["pre_tokenizer"]):
         config["add_prefix_space"] = True  # Without it, transformers 4 turns the file's own off.
-    return _source(_tokenizer_of(files, config), source.reference, *source.remarks)
+    # Our class saves the file as the library writes it. An older file has fewer fields, and merges as strings.
+    rules = rules_digest(json.loads(source.reference.original.to_str()))
+    return _source(_tokenizer_of(files, config), dataclasses.replace(source.reference, rules=rules), *source.remarks)
 
 
 def _read_bundle(folder: Path) -> Source:

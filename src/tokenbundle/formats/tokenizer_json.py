@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -13,6 +12,7 @@ from tokenizers import Tokenizer, decoders
 from ..errors import BundleError
 from ..files import read_bounded, sha256
 from .basics import ALPHABET, MAX_IDS, Added
+from .digest import rules_digest
 from .patterns import patterns_of
 from .reference import Frame, Reference, attempt, frame_in
 
@@ -95,10 +95,9 @@ def with_added_tokens(description: Mapping[str, Any], added: Mapping[int, Added]
 def whole_reference(text: str, place: Path) -> Reference:
     """The reference for a bundle's own `tokenizer.json`, whose post-processor adds all the markers of a call."""
     library, description = Tokenizer.from_str(text), json.loads(text)
-    rules = json.dumps([description.get(stage) for stage in ("normalizer", "pre_tokenizer", "model")], sort_keys=True)
     patterns = patterns_of(description["pre_tokenizer"]) if description.get("pre_tokenizer") else None
     return dataclasses.replace(
-        reference_of(library, place, hashlib.sha256(rules.encode()).hexdigest()),
+        reference_of(library, place, rules_digest(description)),
         frame=frame_in(library),
         pattern=patterns[0] if patterns and len(patterns) == 1 else None,
         normal_form=(description.get("normalizer") or {}).get("type"),
