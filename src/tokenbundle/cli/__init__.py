@@ -95,6 +95,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
     command, as_json, describe = (arguments.pop(key) for key in ("command", "json", "describe"))
     call = arguments.pop("call", None)
+    if command == "train" and argv is None:  # With arguments given, the process is a caller's and may need torch later.
+        # No model is run, and transformers would import torch if it found it, which takes over a second.
+        sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():  # Only somebody who is watching wants to hear of progress, and of the client's retries.
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
