@@ -14,9 +14,9 @@ from ..bundle.names import STOCK_FILE, TOKENIZER_CONFIG
 from ..errors import BundleError
 from ..files import write_files, write_json
 from ..formats import bpe_files, settings
+from ..formats.failures import Failure, attempt
 from ..formats.own_classes import is_transformers_class
 from ..formats.ranks import RankVocabulary
-from ..formats.reference import attempt
 from ..formats.saved import GENERIC_CLASS, SPIECE_FILES, VOCABULARY_FILES
 from ..formats.tekken_folder import TEKKEN_FILE
 from ..remote.bundle_chat import TURN_MARKERS
@@ -122,7 +122,7 @@ def _write(tokenizer: Any, folder: Path) -> Path | None:
 def saved_forms(tokenizer: Any, scratch: Path) -> Iterator[Path]:
     """Sources that may give the object's ids, the most usual one first. Only calling the object can tell."""
     written = attempt(_write, tokenizer, scratch / "saved")
-    if isinstance(written, str):
+    if isinstance(written, Failure):
         raise BundleError(
             f"it cannot be saved ({written})", "give the files that it was made from.", place=name_of(tokenizer)
         )

@@ -16,7 +16,8 @@ from ..errors import BundleError
 from ..files import read_bounded, read_json, sha256
 from ..formats import settings
 from ..formats.basics import MAX_IDS
-from ..formats.reference import Reference, attempt
+from ..formats.failures import attempt
+from ..formats.reference import Reference
 from ..markup import code_span
 from ..remote.tokenization_wrapped import STATE, WrappedTokenizer
 from .family import Family, Source

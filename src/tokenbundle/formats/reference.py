@@ -3,15 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from tokenizers import AddedToken, Tokenizer, models, normalizers
 
 from ..probes import GREETING
+from . import failures
 from .basics import Added, Item
 from .digest import table_digest
+from .failures import Failure
 
-Result = TypeVar("Result")
 Frame = tuple[list[int], list[int]]  # the ids that a plain call puts before and behind a text
 Chat = Sequence[Mapping[str, Any]]
 Encode = Callable[[str], list[int]]
@@ -55,9 +56,9 @@ class Reference:
         cut = cutter(tokens, self.normal_form)
         return lambda text: [i for part in cut(text) for i in (self.encode(part) if isinstance(part, str) else [part])]
 
-    def encode_all(self, texts: Sequence[str]) -> list[list[int] | str]:
+    def encode_all(self, texts: Sequence[str]) -> list[list[int] | Failure]:
         """Each text's ids, or the library's error. tiktoken panics on a million spaces, for instance."""
-        return [attempt(self.encode, text) for text in texts]
+        return [failures.attempt(self.encode, text) for text in texts]
 
     def chat_records(self, chats: Sequence[Chat]) -> list[Any]:
         """Each conversation with its ids and mask, as a manifest holds them. Empty if there is no chat format."""
@@ -73,14 +74,9 @@ class Reference:
         return table_digest(sorted(self.tokens.items()), self.control_ids, self.rules)
 
 
-def attempt(function: Callable[..., Result], *arguments: Any, **options: Any) -> Result | str:
-    """A library call's result, or its error as a str. Rust libraries raise Exception itself, or panic."""
-    try:
-        return function(*arguments, **options)
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:
-        return f"{type(error).__name__}: {error}"
+def attempt(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """`failures.attempt` with the failure as a str, for the callers that have not moved to it yet."""
+    return str(found) if isinstance(found := failures.attempt(function, *arguments, **options), Failure) else found
 
 
 def cutter(tokens: Mapping[int, Added], normal_form: str | None) -> Callable[[str], list[Item]]:

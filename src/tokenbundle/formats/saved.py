@@ -18,8 +18,9 @@ from ..errors import BundleError
 from ..files import write_files
 from . import settings, tokenizer_json
 from .basics import Added, json_bytes, parse_json, read_bytes
+from .failures import Failure, attempt
 from .own_classes import is_transformers_class
-from .reference import Frame, attempt, frame_in, marked_texts, marker_layout
+from .reference import Frame, frame_in, marked_texts, marker_layout
 from .settings import ROLES
 
 GENERIC_CLASS = "PreTrainedTokenizerFast"
@@ -99,9 +100,10 @@ class Saved:
         texts = self.probe_texts()
         if found := self.differing(ours, texts):
             text = min(found, key=len)
+            shown = ids if isinstance(ids := self._ids(text), Failure) else ids[:24]
             yield (
                 f"Warning: transformers' {type(self.tokenizer).__name__} reads the source in another way, on "
-                f"{len(found)} of {len(texts)} probe texts: for {text[:60]!r} it gives {self._ids(text)[:24]}, and the "
+                f"{len(found)} of {len(texts)} probe texts: for {text[:60]!r} it gives {shown}, and the "
                 f"bundle {ours.encode(text, verbose=False)[:24]}. The bundle follows {cause}."
             )
 
@@ -118,7 +120,7 @@ class Saved:
     def differing(self, ours: Any, texts: Sequence[str]) -> list[str]:
         return [text for text in texts if self._ids(text) != ours.encode(text, verbose=False)]
 
-    def _ids(self, text: str) -> list[int] | str:
+    def _ids(self, text: str) -> list[int] | Failure:
         return attempt(self.tokenizer.encode, text, verbose=False)
 
 
@@ -187,8 +189,8 @@ def loaded(files: Mapping[str, bytes], place: Path) -> Any:
         warnings.simplefilter("ignore")
         write_files(Path(folder), files)
         tokenizer = attempt(AutoTokenizer.from_pretrained, folder, trust_remote_code=False, local_files_only=True)
-    if isinstance(tokenizer, str):
-        cause = " ".join(tokenizer.replace(folder, str(place)).split())[:300]
+    if isinstance(tokenizer, Failure):
+        cause = " ".join(str(tokenizer).replace(folder, str(place)).split())[:300]
         raise BundleError(
             f"transformers cannot load it ({cause})", "mend it, or name its vocabulary's own file.", place=place
         )

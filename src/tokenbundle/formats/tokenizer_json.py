@@ -13,8 +13,9 @@ from ..errors import BundleError
 from ..files import read_bounded, sha256
 from .basics import ALPHABET, MAX_IDS, Added
 from .digest import rules_digest
+from .failures import Failure, attempt
 from .patterns import patterns_of
-from .reference import Frame, Reference, attempt, frame_in
+from .reference import Frame, Reference, frame_in
 
 _BYTES = {ord(char): byte for byte, char in enumerate(ALPHABET)}
 
@@ -22,7 +23,7 @@ _BYTES = {ord(char): byte for byte, char in enumerate(ALPHABET)}
 def load(path: Path) -> Tokenizer:
     data = read_bounded(path)
     library = attempt(lambda: Tokenizer.from_str(data.decode("utf-8-sig")))
-    if isinstance(library, str):
+    if isinstance(library, Failure):
         raise BundleError(f"not a tokenizer.json that `tokenizers` reads ({library})", "save it again.", place=path)
     refuse_huge_ids(library.get_vocab().values(), path)
     return library
@@ -110,7 +111,7 @@ def read(path: Path) -> Reference:
 
 def reference_of(library: Tokenizer, path: Path, rules: str) -> Reference:
     make_plain(library)
-    if isinstance(frame := attempt(_frame, library), str):
+    if isinstance(frame := attempt(_frame, library), Failure):
         raise BundleError(f"`tokenizers` cannot encode with it ({frame})", "save it again.", place=path)
     finder = functools.cache(lambda: Tokenizer.from_str(library.to_str()))  # A copy finds control tokens again.
     return Reference(

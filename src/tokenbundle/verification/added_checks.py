@@ -1,5 +1,6 @@
 """Compares the added tokens of two tokenizers: their ids, their flags, and how each is found among other text."""
 
+import dataclasses
 import itertools
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -12,6 +13,10 @@ from .reader import any_of
 
 _NEIGHBOURS = ("", " ", "  ", "\n", "\t", "a", "the ", " the", "1", "_", ".", "é", "中", "\u3000")
 _MOST_TOKENS, _MOST_SUSPECTS = 3000, 50
+
+
+class PromotedTokenFinding(Finding):
+    """The cause of the difference is an ordinary token that has become an added one."""
 
 
 def _in_every_context(name: str, others: Iterable[str]) -> Iterator[str]:
@@ -95,15 +100,10 @@ def check_added(
         causes = [
             _cause(i, token, other) for i, token in changed.items() if token.content.lower() in found.text.lower()
         ]
-        causes += [f"the ordinary token {name!r} has become one" for name in promoted if name in found.text]
-        found = Finding(
-            ": ".join([found.problem, *causes[:1]]),
-            remedy,
-            found.text,
-            found.expected,
-            found.found,
-            part="added tokens",
-        )
+        kind = Finding
+        if not causes and (causes := [f"the ordinary token {n!r} has become one" for n in promoted if n in found.text]):
+            kind = PromotedTokenFinding
+        found = dataclasses.replace(kind(**vars(found)), problem=": ".join([found.problem, *causes[:1]]))
     return comparison.sampling(
         "added tokens", len(texts), found or (_control_fault(comparison, changed) if is_read else None)
     )

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from .. import probes
+from ..formats.failures import Failure
 from ..formats.reference import Chat
 from ..report import Check, Finding
 from .differences import mismatch
@@ -101,7 +102,7 @@ def check_template(reader: Reader, template: str) -> Check:
         problem = "the chat template takes content only as a list of parts, and was not checked further"
         finding = Finding(problem, "render a string as one part of text", text, warning=True, part="template")
         return reader.check("chat template", own.count, "chats", [finding])
-    if isinstance(ids, str):
+    if isinstance(ids, Failure):
         finding = mismatch("a plain chat fails", "mend the chat template", text, None, ids, "template")
         return reader.check("chat template", 1, "chats", [finding])
     findings = []
@@ -123,8 +124,8 @@ def check_template(reader: Reader, template: str) -> Check:
 def _mask_faults(reader: Reader, ids: list[int]) -> Iterator[Finding]:
     """A mask must cover the reply and what ends it, and nothing of the question."""
     mask = reader.chat_mask(PLAIN)
-    trained = [] if isinstance(mask, str) else list(itertools.compress(ids, mask))
-    covered, end = reader.ask("decode", [trained])[0], end_of_turn(reader)
+    trained = [] if isinstance(mask, Failure) else list(itertools.compress(ids, mask))
+    covered, end = str(reader.decode([trained])[0]), end_of_turn(reader)
     if REPLY not in covered or QUESTION in covered or (end is not None and end not in trained):
         yield mismatch(f"the assistant mask is wrong: it covers {covered!r}", _MASK_REMEDY, _text(PLAIN), None, mask)
 
@@ -132,7 +133,7 @@ def _mask_faults(reader: Reader, ids: list[int]) -> Iterator[Finding]:
 def end_of_turn(reader: Reader) -> int | None:
     """The first added token after the assistant's words, by the repo's own template."""
     one, other = (reader.chat([PLAIN[0], {"role": "assistant", "content": word}]) for word in (REPLY, SYSTEM))
-    if isinstance(one, str) or isinstance(other, str) or one == other:
+    if isinstance(one, Failure) or isinstance(other, Failure) or one == other:
         return None
     same = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(reversed(one), reversed(other), strict=False))
     markers = {*reader.facts["special"].values(), *reader.facts["plain_added"].values()}

@@ -19,24 +19,31 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 FLAGS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 SETTINGS = ("padding_side", "truncation_side", "model_max_length")
 STAGES = ("normalizer", "pre_tokenizer", "decoder")
 
 
-def message(error: BaseException) -> str:
-    text = " ".join(str(error).split())
-    return f"{type(error).__name__}: {text if len(text) < 500 else f'{text[:300]} ... {text[-150:]}'}"
+class Failure(NamedTuple):
+    """The fields of `formats.failures.Failure`, which the other process makes of it."""
+
+    kind: str
+    message: str
+
+    @staticmethod
+    def of(error: BaseException) -> "Failure":
+        text = " ".join(str(error).split())
+        return Failure(type(error).__name__, text if len(text) < 500 else f"{text[:300]} ... {text[-150:]}")
 
 
 def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
-    """The result, or the error as a str. A repo's code may raise anything, a Rust panic included."""
+    """The result, or a `Failure`. A repo's code may raise anything, a Rust panic included."""
     try:
         return function(*arguments)
     except BaseException as error:
-        return message(error)
+        return Failure.of(error)
 
 
 class OpenedFiles:
@@ -133,7 +140,7 @@ class Questions:
         encoded: list[Any] = []
         for at in range(0, len(texts), 2048):
             batch = texts[at : at + 2048]
-            if isinstance(found := attempt(rows, batch), str):
+            if isinstance(found := attempt(rows, batch), Failure):
                 found = [attempt(lambda text: rows([text])[0], text) for text in batch]
             encoded += found
         return encoded
@@ -157,8 +164,7 @@ class Questions:
         """All at once, or where that fails one by one, with None for each failure."""
         if isinstance(found := attempt(convert, items), list) and len(found) == len(items):
             return found
-        results = [attempt(lambda item: [convert(item)], item) for item in items]
-        return [result[0] if isinstance(result, list) else None for result in results]
+        return [None if isinstance(result := attempt(convert, item), Failure) else result for item in items]
 
     def pair(self, first: str, second: str) -> list[list[int]]:
         found = self.tokenizer(first, second, return_token_type_ids=True)
@@ -231,11 +237,13 @@ def answer_questions(questions: object) -> None:
     for line in requests:
         name, arguments = json.loads(line)
         try:
-            answer = {"result": getattr(questions, name)(*arguments)}
+            result = getattr(questions, name)(*arguments)
+            items = enumerate(result) if isinstance(result, list) else ()
+            answer = {"result": result, "failures": [(at, item) for at, item in items if isinstance(item, Failure)]}
         except SystemExit:
             raise
         except BaseException as error:
-            answer = {"error": message(error)}
+            answer = {"error": Failure.of(error)}
         print(json.dumps(answer, default=str), file=answers, flush=True)
 
 

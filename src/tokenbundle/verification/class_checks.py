@@ -7,13 +7,13 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from ..formats.reference import attempt
+from ..formats.failures import Failure, attempt
 from ..report import Check, Finding
 from . import texts
-from .added_checks import check_added
+from .added_checks import PromotedTokenFinding, check_added
 from .comparing import Comparison
 from .differences import mismatch
-from .id_checks import FRAMED_TEXTS, PAIR, decoding_faults, frame_fault, pair_fault
+from .id_checks import FRAMED_TEXTS, PAIR, PairFinding, decoding_faults, frame_fault, pair_fault
 from .json_file_checks import JsonFile
 from .part_checks import PartChecks, search_by_texts
 from .parts import Parts, of_library, of_stages
@@ -38,16 +38,16 @@ def parts_of(reader: Reader, known: Sequence[Parts | None]) -> Parts | None:
                 names = {**parts.model.own_names, **{i: token.content for i, token in reader.added.items()}}
                 is_same = names == parts.model.names
                 return of_stages(parts.model if is_same else dataclasses.replace(parts.model, names=names), stages)
-        if not isinstance(library := attempt(Tokenizer.from_str, reader.ask("description")), str):
+        if not isinstance(library := attempt(Tokenizer.from_str, reader.ask("description")), Failure):
             return of_library(library)
     return None
 
 
-def pair_of(reader: Reader) -> list[list[int]] | str:
+def pair_of(reader: Reader) -> list[list[int]] | Failure:
     try:
         return reader.ask("pair", *PAIR)
     except ReaderError as error:
-        return str(error)
+        return error.failure
 
 
 def _compare(
@@ -123,16 +123,15 @@ def against_its_file(
         findings = []
         for finding in check.findings:
             problem, is_grave = finding.problem, is_strict or finding.part in ("table", "merges", "scores")
-            is_grave |= any(key in config for key in _KEYS.get(finding.part or "", ())) and "pair" not in problem
+            is_stated = any(key in config for key in _KEYS.get(finding.part or "", ()))
+            is_grave |= is_stated and not isinstance(finding, PairFinding)
             if finding.part not in ("added tokens", "framing", "decoder"):
                 extent, is_common = _extent(json_file, reader, probes)
                 problem, is_grave = f"{problem}; {extent}", is_grave or is_common
             elif finding.part == "added tokens":
-                is_grave |= (
-                    reader.facts["splits_markers"]
-                    or "ordinary token" in problem
-                    and not (finding.text or "").startswith(("<", "["))
-                )
+                looks_like_a_marker = (finding.text or "").startswith(("<", "["))
+                is_grave |= reader.facts["splits_markers"]
+                is_grave |= isinstance(finding, PromotedTokenFinding) and not looks_like_a_marker
             elif finding.part == "decoder":
                 is_grave |= json_file.parts.is_byte_level
             findings.append(dataclasses.replace(finding, problem=problem, remedy=FOLLOW_THE_FILE, warning=not is_grave))

@@ -7,11 +7,12 @@ from typing import Literal, Protocol
 
 from ..families import Reference
 from ..formats.basics import Added
-from ..formats.reference import Encode, attempt
+from ..formats.failures import Failure, attempt
+from ..formats.reference import Encode
 from ..report import Check, Finding, Part
 from .differences import shrunk_difference
 from .parts import Parts, of_reference
-from .reader import Ids, any_of
+from .reader import NO_RIGHT_IDS, Ids, any_of
 
 _BATCH_TEXTS = 10_000
 _BESIDE_MARKERS = ("", "a", " a", "a ", "The", " ", "  ", "\n", "1", ".", "é")
@@ -39,7 +40,7 @@ class Comparable(Protocol):
     def marked(self, texts: Sequence[str]) -> list[Ids]:
         """Nothing is added, and added tokens are recognised."""
 
-    def decode(self, rows: Sequence[list[int]]) -> list[str]: ...
+    def decode(self, rows: Sequence[list[int]]) -> list[str | Failure]: ...
 
 
 class LibraryTokenizer:
@@ -66,7 +67,7 @@ class LibraryTokenizer:
     def marked(self, texts: Sequence[str]) -> list[Ids]:
         return [attempt(self._marked, text) for text in texts]
 
-    def decode(self, rows: Sequence[list[int]]) -> list[str]:
+    def decode(self, rows: Sequence[list[int]]) -> list[str | Failure]:
         return [attempt(self.reference.decode, ids) for ids in rows]
 
 
@@ -122,7 +123,7 @@ class Comparison:
 
     def _right_ids(self, texts: Sequence[str]) -> list[Ids]:
         rows = zip(texts, self.right.ordinary(texts), strict=True)
-        return ["known" if any(shows(text) for shows in self.known_faults) else ids for text, ids in rows]
+        return [NO_RIGHT_IDS if any(shows(text) for shows in self.known_faults) else ids for text, ids in rows]
 
     def differs(self, part: Part | Literal["ids"]) -> str:
         """How a finding about this part starts."""

@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from ..errors import BundleError
 from ..families import Reference
+from ..formats.failures import Failure
 from ..redaction import plain_url
 from ..report import Check
 from ..texts import read_texts
@@ -41,7 +42,7 @@ def check_corpus(
         sample = Sample.of(batch, reference)
         # A text with something that the vocabulary lacks is compared without that part, and counts as failed.
         shortened = reference.encode_all([text for text in batch if reference.accepted(text) != text])
-        failed += len(batch) - len(sample.texts) + sum(isinstance(ids, str) for ids in shortened)
+        failed += len(batch) - len(sample.texts) + sum(isinstance(ids, Failure) for ids in shortened)
         jobs = [pool.submit(check_texts, "corpus", comparison, reference, sample) for comparison in comparisons]
         totals = [_joined(total, job.result()) for total, job in zip(totals, jobs, strict=True)]
     return totals, failed

@@ -5,6 +5,7 @@ import itertools
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence, Sized
 
+from ..formats.failures import Failure
 from ..report import Finding, Part
 from .reader import Ids
 
@@ -50,7 +51,8 @@ def shrunk_difference(
     """
 
     def differ(right: Ids, found: Ids) -> bool:
-        return right != found and not isinstance(right, str) and (isinstance(found, str) or new_ids.isdisjoint(found))
+        is_new = isinstance(found, list) and bool(new_ids) and not new_ids.isdisjoint(found)
+        return right != found and not isinstance(right, Failure) and not is_new
 
     if not (wrong := list(itertools.compress(texts, map(differ, expected or expect(texts), find(texts))))):
         return None
@@ -62,9 +64,9 @@ def shrunk_difference(
 def mismatch(
     problem: str, remedy: str, text: str | None, expected: Ids | None, found: Ids | None, part: Part | None = None
 ) -> Finding:
-    if errors := [tokenizer for tokenizer in (found, expected) if isinstance(tokenizer, str)]:
-        problem += f" (it raises {errors[0]})"
-    expected_ids, found_ids = (None if isinstance(tokenizer, str) else tokenizer for tokenizer in (expected, found))
+    if failures := [ids for ids in (found, expected) if isinstance(ids, Failure)]:
+        problem += f" (it raises {failures[0]})"
+    expected_ids, found_ids = (None if isinstance(ids, Failure) else ids for ids in (expected, found))
     return Finding(problem, remedy, text, expected_ids, found_ids, part=part)
 
 

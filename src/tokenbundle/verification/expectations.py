@@ -13,7 +13,7 @@ from ..bundle.names import MANIFEST, STOCK_FILE, TOKENIZER_CONFIG
 from ..families import Family, Reference
 from ..families.nanochat import render_chat
 from ..formats import settings, tokenizer_json
-from ..formats.reference import attempt
+from ..formats.failures import Failure, attempt
 from ..formats.saved import frame_in
 from . import texts
 from .chat_checks import Format
@@ -87,7 +87,7 @@ class Expectations:
             tokenizer_json.make_plain(library := tokenizer_json.load(folder / STOCK_FILE))
         if library.post_processor is None:
             return None
-        if attempt(frame_in, library) != tuple(frame) or isinstance(found := attempt(library.encode, *PAIR), str):
+        if attempt(frame_in, library) != tuple(frame) or isinstance(found := attempt(library.encode, *PAIR), Failure):
             return None
         inner = [i for i, is_marker in zip(found.ids, found.special_tokens_mask, strict=True) if not is_marker]
         return [found.ids, found.type_ids] if inner == [i for text in PAIR for i in reference.encode(text)] else None

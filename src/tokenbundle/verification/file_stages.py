@@ -11,8 +11,8 @@ from ..bundle.names import CONFIG, GENERATION_CONFIG, MANIFEST, README, SPECIAL_
 from ..errors import BundleError
 from ..families import Family, bundle_family, read_source, wrapped
 from ..formats import settings, tokenizer_json
+from ..formats.failures import Failure, attempt
 from ..formats.python_code import is_pickle
-from ..formats.reference import attempt
 from ..report import Check, Finding, LeftOut
 from . import file_checks
 from .comparing import LibraryTokenizer
@@ -147,7 +147,7 @@ def check_tokenizer_json(wanted: Expectations) -> Iterator[Check]:
     if not (json_file := wanted.json_file):
         return
     stated = attempt(settings.added_in, wanted.repo.config(TOKENIZER_CONFIG))
-    yield json_file.check_configs(wanted.stated, {} if isinstance(stated, str) else stated)
+    yield json_file.check_configs(wanted.stated, {} if isinstance(stated, Failure) else stated)
     if not wanted.family and {"vocab.json", "merges.txt"} <= set(wanted.repo.names):
         yield json_file.check_older_files(wanted.repo.folder)
     right = wanted.source.name if wanted.source else "itself"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..families import Reference
+from ..formats.failures import Failure
 from ..formats.reference import byte_alphabet
 from ..report import Check, Finding
 from .comparing import Comparison
@@ -29,7 +30,7 @@ class Sample:
         """Leaves out the texts that the source's library fails on."""
         accepted = list(map(reference.accepted, texts))
         found = zip(accepted, reference.encode_all(accepted), strict=True)
-        pairs = [(text, ids) for text, ids in found if not isinstance(ids, str)]
+        pairs = [(text, ids) for text, ids in found if not isinstance(ids, Failure)]
         return Sample([text for text, _ in pairs], [ids for _, ids in pairs])
 
     def only(self, is_usable: Callable[[str], bool]) -> "Sample":
@@ -79,7 +80,7 @@ def check_added_decoding(reader: Reader) -> Check | None:
             warning=True,
         )
         for (i, name), text in zip(tokens.items(), reader.decode([[i] for i in tokens]), strict=True)
-        if text.strip() != name
+        if str(text).strip() != name
     ]
     return reader.check("decoding of added tokens", len(tokens), "tokens", findings[:1]) if tokens else None
 
@@ -99,7 +100,7 @@ def decoding_faults(
     remedy = "give it the decoder of training, and the same clean_up_tokenization_spaces"
     findings = []
     for (text, ids), right, found in zip(
-        kept, comparison.right.decode(rows), comparison.other.decode(rows), strict=True
+        kept, map(str, comparison.right.decode(rows)), map(str, comparison.other.decode(rows)), strict=True
     ):
         if found != right and not (word_end and found == right.replace(word_end, " ").strip()):
             is_mild = not exact and found.replace(" ", "") == right.replace(word_end, "").replace(" ", "")
@@ -118,7 +119,7 @@ def check_decoding(comparison: Comparison, sample: Sample, *, exact: bool, word_
 def check_round_trip(reader: Reader, texts: Sequence[str]) -> Check:
     """For a repo with no source. It gives only a warning, since some tokenizers normalise by design."""
 
-    def round_trip(some: Sequence[str]) -> list[str]:
+    def round_trip(some: Sequence[str]) -> list[str | Failure]:
         """What comes back of each text, or the error that it raised."""
         rows = reader.ordinary(some)
         decoded = iter(reader.decode([ids for ids in rows if isinstance(ids, list)]))
@@ -130,9 +131,8 @@ def check_round_trip(reader: Reader, texts: Sequence[str]) -> Check:
     findings = []
     if lost := list(itertools.compress(texts, is_lost(texts))):
         text = shrink(min(lost, key=len), is_lost)
-        problem = (
-            f"texts do not come back from their ids ({len(lost):,} of them); this one gives {round_trip([text])[0]!r}"
-        )
+        problem = f"texts do not come back from their ids ({len(lost):,} of them)"
+        problem += f"; this one gives {str(round_trip([text])[0])!r}"
         remedy = "unless training did the same, remove the normaliser or prefix space, and check the decoder"
         ids = reader.ordinary([text])[0]
         findings.append(Finding(problem, remedy, text, None, ids if isinstance(ids, list) else None, warning=True))
@@ -149,7 +149,9 @@ def framed_texts(reference: Reference | None) -> Sequence[str]:
 def check_refusals(reader: Reader, reference: Reference, texts: Sequence[str]) -> Check | None:
     """Text that the source has no ids for must be an error, since a library may drop it without a word."""
     lacking = [text for text in texts if reference.accepted(text) != text]
-    refused = [text for text, ids in zip(lacking, reference.encode_all(lacking), strict=True) if isinstance(ids, str)]
+    refused = [
+        text for text, ids in zip(lacking, reference.encode_all(lacking), strict=True) if isinstance(ids, Failure)
+    ]
     problem = "text that the source has no ids for is no error, so it is dropped or replaced in silence"
     rows = zip(refused, reader.ordinary(refused), strict=True)
     findings = [Finding(problem, REBUILD, text, None, ids) for text, ids in rows if isinstance(ids, list)]
@@ -173,7 +175,7 @@ def frame_faults(
     """`bare` and `framed` are the ids of the texts without and with what a call adds."""
     remedy = "make the post-processor, add_bos_token and add_eos_token add what training did, once"
     for text, inner, found in zip(texts, bare, framed, strict=True):
-        if isinstance(inner, str) or isinstance(found, str):
+        if isinstance(inner, Failure) or isinstance(found, Failure):
             yield mismatch("a plain call fails", "mend the tokenizer's code", text, inner, found, "framing")
             continue
         before, behind = frame or _likely_frame(inner, found, bos)
@@ -198,15 +200,18 @@ def frame_fault(expected: list[int], found: list[int]) -> str:
     return "EOS is doubled" if found[-1:] == found[-2:-1] else "a plain call adds a marker that training did not"
 
 
+class PairFinding(Finding):
+    """The framing differs only for a pair of texts."""
+
+
 def pair_fault(
-    comparison: Comparison, right: Sequence[list[int]] | str, found: Sequence[list[int]] | str
+    comparison: Comparison, right: Sequence[list[int]] | Failure, found: Sequence[list[int]] | Failure
 ) -> Finding | None:
     """`right` and `found` each have the ids and the type ids of PAIR."""
-    if isinstance(right, str) or (not isinstance(found, str) and list(right) == list(found)):
+    if isinstance(right, Failure) or (not isinstance(found, Failure) and list(right) == list(found)):
         return None
-    column = int(not isinstance(found, str) and right[0] == found[0])
+    column = int(not isinstance(found, Failure) and right[0] == found[0])
     problem = f"{comparison.differs('framing')}, in the {('ids', 'token type ids')[column]} of the pair {PAIR}"
     remedy = "give the post-processor the template for pairs that training used"
-    return mismatch(
-        problem, remedy, PAIR[0], right[column], found if isinstance(found, str) else found[column], "framing"
-    )
+    ids = found if isinstance(found, Failure) else found[column]
+    return PairFinding(**vars(mismatch(problem, remedy, PAIR[0], right[column], ids, "framing")))

@@ -14,7 +14,8 @@ from tokenizers import Tokenizer, models
 from ..bundle.names import STOCK_FILE
 from ..formats import tokenizer_json
 from ..formats.basics import Added
-from ..formats.reference import attempt, cutter
+from ..formats.failures import Failure, attempt
+from ..formats.reference import cutter
 from ..report import Check, Finding
 from .comparing import Comparison
 from .differences import mismatch
@@ -63,12 +64,12 @@ class JsonFile:
         with self._lock:
             return [self._encode(text, add_special_tokens=True) for text in texts]
 
-    def pair(self) -> list[list[int]] | str:
+    def pair(self) -> list[list[int]] | Failure:
         with self._lock:
             found = attempt(self.library.encode, *PAIR)
-        return found if isinstance(found, str) else [found.ids, found.type_ids]
+        return found if isinstance(found, Failure) else [found.ids, found.type_ids]
 
-    def decode(self, rows: Sequence[list[int]]) -> list[str]:
+    def decode(self, rows: Sequence[list[int]]) -> list[str | Failure]:
         with self._lock:
             return [attempt(self.library.decode, ids) for ids in rows]
 
@@ -119,7 +120,10 @@ class JsonFile:
     def _padded(self, setting: dict[str, Any]) -> tuple[str | None, Ids | None, Ids | None]:
         """One letter, alone and as it comes out of a batch with a longer text."""
         plain = self._encode("a", add_special_tokens=True)
-        if isinstance(plain, str) or max(setting["length"] or 0, setting["pad_to_multiple_of"] or 0) > _MAX_SHOWN_IDS:
+        if (
+            isinstance(plain, Failure)
+            or max(setting["length"] or 0, setting["pad_to_multiple_of"] or 0) > _MAX_SHOWN_IDS
+        ):
             return None, None, None
         self.library.enable_padding(**setting)
         padded = attempt(lambda: self.library.encode_batch(["a", "a" + " a" * 3])[0].ids)
@@ -167,14 +171,14 @@ class JsonFile:
         remedy = "save all three files again from the right tokenizer"
         older = attempt(models.BPE.read_file, str(folder / "vocab.json"), str(folder / "merges.txt"))
         settings = json.loads(self.library.to_str())
-        if isinstance(older, str) or "merges" not in settings["model"]:
+        if isinstance(older, Failure) or "merges" not in settings["model"]:
             finding = Finding(f"{_OLDER} were not compared: they are not in GPT-2's format", remedy, warning=True)
             return Check(_OLDER, 0, "ids", (finding,))
         vocab, merges = older
         if vocab == settings["model"]["vocab"] and list(map(list, merges)) == settings["model"]["merges"]:
             return Check(_OLDER, len(vocab), "ids")
         settings["model"] |= {"vocab": vocab, "merges": merges}
-        if isinstance(built := attempt(Tokenizer.from_str, json.dumps(settings)), str):
+        if isinstance(built := attempt(Tokenizer.from_str, json.dumps(settings)), Failure):
             return Check(_OLDER, len(vocab), "ids", (Finding(f"{_OLDER} do not load: {built}", remedy, part="table"),))
         older_tokenizer = JsonFile(built, _OLDER)
         found = [

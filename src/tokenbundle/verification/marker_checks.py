@@ -126,7 +126,7 @@ class MarkerChecks:
         name, own = self.name_of(i), self.ids.get(key.removesuffix("_id"))
         if i in self.reader.added or i in self.ids.values() or (name and LOOKS_LIKE_A_MARKER.fullmatch(name)):
             return None
-        text = None if name is None else self.reader.decode([[i]])[0]
+        text = None if name is None else str(self.reader.decode([[i]])[0])
         what = (
             f"past the table of {self.reader.facts['size']:,} ids" if name is None else f"the ordinary token {text!r}"
         )

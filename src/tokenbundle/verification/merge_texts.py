@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from ..formats.failures import Failure, attempt
 from ..formats.rank_conversion import last_merge
-from ..formats.reference import attempt
 from .parts import Model
 from .texts import text_with
 
@@ -73,7 +73,7 @@ def suspects_of_ranks(names: Mapping[int, str], model: Model, ranks: Sequence[fl
     before, library.ignore_merges = library.ignore_merges, False
     stopped = attempt(lambda: [*unbuilt()])
     library.ignore_merges = before
-    return list(dict.fromkeys([*suspects, *(list(names)[:1] if isinstance(stopped, str) else stopped)]))
+    return list(dict.fromkeys([*suspects, *(list(names)[:1] if isinstance(stopped, Failure) else stopped)]))
 
 
 def _rivals(token: bytes, i: int, tokens: Mapping[int, bytes]) -> Iterator[bytes]:

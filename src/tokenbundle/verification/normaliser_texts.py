@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from sentencepiece import SentencePieceNormalizer
 
 from .. import probes
-from ..formats.reference import attempt
+from ..formats.failures import Failure, attempt
 from .parts import Step
 from .regexes import Classes, atoms_of, code_points, matches_of, patterns_in
 
@@ -47,7 +47,7 @@ def _table_rules(table: bytes) -> list[str]:
 
     spec = sentencepiece_model_pb2.NormalizerSpec(precompiled_charsmap=table)
     rules = attempt(lambda: SentencePieceNormalizer(normalizer_spec=spec).decompile())
-    return [] if isinstance(rules, str) else [found for found, _ in rules]
+    return [] if isinstance(rules, Failure) else [found for found, _ in rules]
 
 
 def rule_texts(steps: Sequence[Step]) -> Iterator[str]:

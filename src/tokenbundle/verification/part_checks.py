@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from .. import probes
-from ..formats.reference import attempt
+from ..formats.failures import attempt
 from ..report import Check, Finding, Part
 from . import merge_texts, normaliser_texts, texts
 from .comparing import Comparison

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,8 +16,9 @@ from sentencepiece import SentencePieceProcessor
 from tokenizers import Tokenizer
 
 from ..families import Reference
+from ..formats.failures import Failure, attempt
 from ..formats.patterns import GPT2_PATTERN, library_pattern, steps_of
-from ..formats.reference import attempt, byte_alphabet
+from ..formats.reference import byte_alphabet
 
 Step = dict[str, Any]
 RANKS, PIECES = "ranks", "sentencepiece"
@@ -58,8 +60,8 @@ class Parts:
         name = name.removesuffix(settings.get("end_of_word_suffix", "")) or name
         if self.is_byte_level and all(ord(char) in _BYTE_OF for char in name):
             return name.translate(_BYTE_OF).encode("latin-1")
-        if len(name) == 6 and name.startswith("<0x") and not isinstance(byte := attempt(bytes.fromhex, name[3:5]), str):
-            return byte
+        if re.fullmatch("<0x[0-9A-Fa-f]{2}>", name):
+            return bytes.fromhex(name[3:5])
         return name.replace("▁", " ").encode()
 
     def normalize(self) -> Callable[[str], str] | None:
@@ -77,7 +79,7 @@ class Parts:
 def _stage(name: str, key: str, steps: list[Step]) -> Any:
     model = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
     built = attempt(Tokenizer.from_str, json.dumps({"model": model, name: {"type": "Sequence", key: steps}}))
-    return None if isinstance(built, str) else getattr(built, name)
+    return None if isinstance(built, Failure) else getattr(built, name)
 
 
 def _by_regex(pattern: str) -> Step:

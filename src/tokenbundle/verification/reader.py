@@ -14,11 +14,13 @@ from tqdm import tqdm
 
 from ..child import Child, Fork
 from ..formats.basics import Added
+from ..formats.failures import Failure
 from ..report import Check, Finding
 
-Ids = list[int] | str  # a str is the error that the repo's tokenizer raised instead
+Ids = list[int] | Failure
 Case = dict[str, Any]  # the arguments of `apply_chat_template`
-Rendering = list[Any] | str  # the text and the spans that are trained on, or the error
+Rendering = list[Any] | Failure  # the text, and the spans that are trained on
+NO_RIGHT_IDS = Failure("Skipped", "this text is not compared")
 
 ANSWER_SECONDS, SECONDS_PER_MB = 60, 2  # to load, to save or to encode a batch; more for each MB of vocabulary
 CHAT_SECONDS = 20  # for a batch of chats
@@ -28,6 +30,9 @@ _BATCH_TEXTS, _BATCH_CHARS, _BATCH_CHATS = 20_000, 1 << 18, 50
 
 class ReaderError(Exception):
     """The repo's tokenizer failed, which is a finding about the repo."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
 
 
 class TooSlow(Exception):
@@ -109,7 +114,9 @@ class Reader:
             raise TimeoutError if self._is_late else self._child.failure()
         answer = _parsed(line)
         if "error" in answer:
-            raise ReaderError(answer["error"])
+            raise ReaderError(Failure(*answer["error"]))
+        for at, error in answer["failures"]:
+            answer["result"][at] = Failure(*error)
         return answer["result"]
 
     def _encode(self, texts: Sequence[str], **options: bool) -> list[Ids]:
@@ -137,7 +144,7 @@ class Reader:
             found[at] = ids
         return found
 
-    def decode(self, rows: Sequence[list[int]]) -> list[str]:
+    def decode(self, rows: Sequence[list[int]]) -> list[str | Failure]:
         return self._in_batches("decode", rows, _BATCH_TEXTS)
 
     def chats(self, cases: Sequence[Case], key: str = "input_ids") -> list[Any]:

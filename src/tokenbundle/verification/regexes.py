@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from tokenizers import Regex, pre_tokenizers
 
-from ..formats.reference import attempt
+from ..formats.failures import Failure, attempt
 
 _CLASS = r"\[\^?\]?(?:\\.|\[(?:\\.|[^\]\\])*\]|[^\]\\])*\]"
 _ESCAPE = r"\\[pPxu]\{[^}]*\}|\\x[0-9A-Fa-f]{2}|\\u[0-9A-Fa-f]{4}|\\[pP]\w|\\."
@@ -50,7 +50,7 @@ def _matches(atom: str, chars: str) -> np.ndarray:
         found[chars.find(atom)] = atom in chars
         return found
     runs = attempt(lambda: pre_tokenizers.Split(Regex(f"(?:{atom})+"), "removed", invert=True).pre_tokenize_str(chars))
-    for _, (start, end) in [] if isinstance(runs, str) else runs:
+    for _, (start, end) in [] if isinstance(runs, Failure) else runs:
         found[start:end] = True
     return found
 

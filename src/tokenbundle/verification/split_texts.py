@@ -8,7 +8,7 @@ import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ..formats.reference import attempt
+from ..formats.failures import attempt
 from .parts import Parts
 from .regexes import Classes, atoms_of, counts_in, matches_of, patterns_in
 

@@ -43,7 +43,7 @@ def _wrong_ids(reader: Reader, reference: Reference, names: Mapping[int, str], i
     """Compares spellings if the repo spells nearly all tokens as the source does, and otherwise decoded texts."""
     if len(set(reference.spellings.values()).intersection(names.values())) > 0.99 * len(ids):
         return [i for i in ids if names[i] != reference.spellings[i]]
-    texts = reader.decode([[i] for i in ids])
+    texts = map(str, reader.decode([[i] for i in ids]))
     return [i for i, text in zip(ids, texts, strict=True) if text.strip(" ") != reference.decode([i]).strip(" ")]
 
 

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ..bundle.names import TEMPLATE, TOKENIZER_CONFIG
+from ..formats.failures import Failure
 from ..report import Check, Finding
 from .chat_cases import any_chats, turns
 from .differences import mismatch, shrink
-from .reader import Case, Ids, Reader, Rendering, any_of
+from .reader import NO_RIGHT_IDS, Case, Ids, Reader, Rendering, any_of
 from .stated_settings import DEFAULT, templates_in_config, templates_in_files
 from .template_words import words_in
 
@@ -65,12 +66,14 @@ def _is_python(case: Case, text: str) -> bool:
 
 
 def _renders_otherwise(case: Case, right: Rendering, found: Rendering) -> bool:
-    if isinstance(right, str):  # Only a refusal that the template spells out is meant.
-        return right.startswith("TemplateError") and not isinstance(found, str)
+    if isinstance(right, Failure):  # Only a refusal that the template spells out is meant.
+        return right.kind == "TemplateError" and not isinstance(found, Failure)
     if _is_python(case, right[0]):
         return False
     return (
-        isinstance(found, str) or right[0] != found[0] or (right[1] is not None and _trained(right) != _trained(found))
+        isinstance(found, Failure)
+        or right[0] != found[0]
+        or (right[1] is not None and _trained(right) != _trained(found))
     )
 
 
@@ -97,13 +100,13 @@ def template_difference(
     (expected,), (found,) = both([case])
     problem += ", with the generation prompt" * bool(case.get("add_generation_prompt"))
     ids: list[Ids | None] = [
-        each if isinstance(each, str) else reader.marked(each[:1])[0] for each in (expected, found)
+        each if isinstance(each, Failure) else reader.marked(each[:1])[0] for each in (expected, found)
     ]
-    if isinstance(expected, str):
+    if isinstance(expected, Failure):
         problem, ids[0] = f"{problem}: it takes a chat that is to be refused ({expected})", None
-    elif not isinstance(found, str) and expected[0] != found[0]:
+    elif not isinstance(found, Failure) and expected[0] != found[0]:
         problem += f": it gives {_excerpts(expected[0], found[0])}"
-    elif not isinstance(found, str):
+    elif not isinstance(found, Failure):
         covered = [[expected[0][start:end] for start, end in _trained(each)] for each in (found, expected)]
         problem, ids = f"{problem}: the assistant mask covers {covered[0]}, not {covered[1]}", [None, None]
     return len(cases), mismatch(problem, remedy, case_text(case), ids[0], ids[1], "template")
@@ -157,7 +160,7 @@ class OwnTemplate:
         self.count += 1
         case = {"messages": messages, "add_generation_prompt": prompt}
         found = self.reader.render([case], self.template, self.reader.facts["roles"])[0]
-        return None if isinstance(found, str) else found[0]
+        return None if isinstance(found, Failure) else found[0]
 
     def finding(self, problem: str, remedy: str, messages: Sequence[object], right: str | None, found: str) -> Finding:
         ids = [None if text is None else self.reader.marked([text])[0] for text in (right, found)]
@@ -197,8 +200,8 @@ class OwnTemplate:
             finding = mismatch(problem, remedy, lacking[0], None, rows[lacking[0]], "template")
             yield dataclasses.replace(finding, warning=has_end and not tokens.intersection(written))
 
-    def _spellings(self, ids: list[int] | str) -> list[str]:
-        return [] if isinstance(ids, str) else self.reader.ask("spellings", ids)[0]
+    def _spellings(self, ids: Ids) -> list[str]:
+        return [] if isinstance(ids, Failure) else self.reader.ask("spellings", ids)[0]
 
     def _open_turn(self, plain: str) -> Iterator[Finding]:
         longer = self.text([*PLAIN, {"role": "user", "content": FOLLOW_UP}]) or ""
@@ -251,11 +254,11 @@ def check_followed(reader: Reader, template: str, *, is_foreign: bool) -> Check:
     def both(some: list[Case]) -> list[list[Ids]]:
         """Where the template gives no sensible text, there are no right ids."""
         rendered = zip(some, reader.render(some, template, reader.facts["roles"]), strict=True)
-        texts = ["" if isinstance(each, str) or _is_python(case, each[0]) else each[0] for case, each in rendered]
-        return [[ids or "refused" for ids in reader.marked(texts)], reader.chats(some)]
+        texts = ["" if isinstance(each, Failure) or _is_python(case, each[0]) else each[0] for case, each in rendered]
+        return [[ids or NO_RIGHT_IDS for ids in reader.marked(texts)], reader.chats(some)]
 
     def differs(some: list[Case]) -> list[bool]:
-        return [right != found and not isinstance(right, str) for right, found in zip(*both(some), strict=True)]
+        return [right != found and not isinstance(right, Failure) for right, found in zip(*both(some), strict=True)]
 
     findings = []
     if case := smallest_case(cases, differs):

@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 from jinja2 import nodes
 
-from ..formats.reference import attempt
+from ..formats.failures import attempt
 
 _NOT_VARIABLES = {
     *("messages", "tools", "documents", "add_generation_prompt", "continue_final_message", "conversations"),
@@ -19,6 +19,7 @@ _NOT_VARIABLES = {
     *jinja2.defaults.DEFAULT_NAMESPACE,
 }
 _MOST_WORDS = 150
+_SHORT_TEXT = re.compile("[^\ud800-\udfff]{1,60}")
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation\b")
 
 
@@ -82,16 +83,8 @@ def words_in(templates: Sequence[str]) -> Words:
     each = [_tokens(template) for template in templates]
     shared = set.intersection(*map(set, each)) if each else set()
     pairs = sorted((pair for tokens in each for pair in itertools.pairwise(tokens)), key=lambda pair: pair[1] in shared)
-    literals = (
-        attempt(lambda text: [ast.literal_eval(text.replace("\n", "\\n"))], text)
-        for _, (kind, text) in pairs
-        if kind == "string"
-    )
-    strings = _unique(
-        found[0]
-        for found in literals
-        if isinstance(found, list) and 0 < len(found[0]) <= 60 and not re.search("[\ud800-\udfff]", found[0])
-    )
+    literals = (attempt(ast.literal_eval, text.replace("\n", "\\n")) for _, (kind, text) in pairs if kind == "string")
+    strings = _unique(text for text in literals if isinstance(text, str) and _SHORT_TEXT.fullmatch(text))
     attributes = (text for (_, before), (kind, text) in pairs if kind == "name" and before == ".")
     keys = (key for key in itertools.chain(strings, attributes) if key.isidentifier() and not hasattr(dict, key))
     numbers = (int(text) for _, (kind, text) in pairs if kind == "integer" and text.isdecimal() and len(text) < 9)

@@ -5,6 +5,7 @@ from typing import Any
 
 from .. import probes
 from ..bundle.manifest import Manifest
+from ..formats.failures import Failure
 from ..models.tensors import embedding_rows
 from ..remote.bundle_chat import CHAT_TEMPLATE
 from ..report import Check, Finding, LeftOut
@@ -29,7 +30,7 @@ def load(reader: Reader, repo: Repo) -> Check:
     try:
         reader.load(repo.folder)
     except ReaderError as error:
-        if str(error).startswith(("ImportError", "ModuleNotFoundError")):
+        if error.failure.kind in ("ImportError", "ModuleNotFoundError"):
             remedy = "put a module of your own in the repo; install a package, and name it in the model card"
         elif "tokenizer_config.json" not in repo.names:
             remedy = "add a tokenizer_config.json; if this folder is a source, pack it and verify the bundle"
@@ -135,7 +136,7 @@ def _chats(reader: Reader, wanted: Expectations, is_exact: bool) -> list[Case]:
     cases = [case for case in cases if not any(map(unfair.search, probes.texts_of(case["messages"])))]
     if wanted.source and (new_ids := wanted.source.new_ids):
         rows = zip(cases, reader.chats(cases), strict=True)
-        cases = [case for case, ids in rows if isinstance(ids, str) or new_ids.isdisjoint(ids)]
+        cases = [case for case, ids in rows if isinstance(ids, Failure) or new_ids.isdisjoint(ids)]
     if is_exact:
         cases += [{"messages": chat} for chat in (probes.ADJACENT_PARTS, *map(probes.typed_marker_chat, markers[:64]))]
     return cases
@@ -182,9 +183,7 @@ def _check_rows(reader: Reader, rows: Mapping[str, int]) -> Check:
     if size > rows[fewest]:
         problem = f"the tokenizer has {size:,} ids, more than the {rows[fewest]:,} embedding rows ({fewest})"
         remedy = "call resize_token_embeddings and train the new rows, or remove the added tokens"
-        findings.append(
-            Finding(problem, remedy, reader.ask("decode", [[size - 1]])[0], None, [size - 1], part="markers")
-        )
+        findings.append(Finding(problem, remedy, str(reader.decode([[size - 1]])[0]), None, [size - 1], part="markers"))
     return reader.check("embedding rows", len(rows), "sizes", findings)
 
 
@@ -203,7 +202,7 @@ def _check_save(reader: Reader, texts: Sequence[str]) -> Check:
     try:
         unsaved = reader.ask("save_and_reload")
     except ReaderError as error:
-        if "Tokenizer" not in reader.facts["class"] and "values to unpack" in str(error):
+        if "Tokenizer" not in reader.facts["class"] and error.failure.kind == "ValueError":
             remedy = 'put "Tokenizer" in the name of the class, or transformers saves an auto_map that it cannot read'
         return reader.check("save and reload", 1, "saves", [Finding(f"a save does not reload: {error}", remedy)])
 
