@@ -12,9 +12,10 @@ import os
 import re
 import warnings
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
-from itertools import accumulate, compress, pairwise
+from itertools import accumulate, compress, groupby, pairwise
 from typing import Any, NamedTuple
 
 from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers
@@ -33,6 +34,12 @@ from .bundle_tracing import (
     with_line_numbers,
 )
 
+package: Any
+try:
+    from tokenbundle import HookV1 as package
+except ImportError:
+    package = None
+
 Span = tuple[int, int]  # the start and end of some characters in a text
 Messages = Sequence[dict[str, Value]]
 Located = Sequence[tuple[int, Span]]  # a chat's ids, each with the characters that it covers
@@ -40,7 +47,7 @@ Located = Sequence[tuple[int, Span]]  # a chat's ids, each with the characters t
 _ROLE = re.compile(r"\w{1,64}")
 _USUAL_ROLES = ("system", "developer", "user", "assistant", "model", "tool", "ipython", "function", "observation")
 # The arguments of `apply_chat_template` that the template does not see.
-_NOT_VARIABLES = {
+NOT_VARIABLES = {
     *("conversation", "chat_template", "tokenize", "sanitize_control_tokens", "return_dict", "tokenizer_kwargs"),
     *("padding", "truncation", "max_length", "return_tensors", "return_assistant_tokens_mask"),
 }
@@ -74,41 +81,64 @@ def apply_guarded_template(tokenizer: Any, call: Mapping[str, Any]) -> Any:
         for each in (conversation if is_batch else [conversation])
     ]
     source = tokenizer.get_chat_template(call["chat_template"], call["tools"])
-    arguments = {name: value for name, value in call.items() if name not in _NOT_VARIABLES}
+    arguments = {name: value for name, value in call.items() if name not in NOT_VARIABLES}
     stock = functools.partial(PreTrainedTokenizerBase.apply_chat_template, tokenizer, tokenize=False)
     if not call["tokenize"]:
         with with_line_numbers():
             return stock(conversations if is_batch else conversations[0], chat_template=source, **arguments)
 
-    guard = Guard(tokenizer, source, is_on=call.get("sanitize_control_tokens") is not False)
-    renderer, chats = Renderer(stock, source, arguments, tokenizer.special_tokens_map, guard.added_names), []
-    for number, messages in enumerate(conversations):
-        try:
-            chats.append(chat := renderer.chat(messages, with_mask=with_masks))
-            guard.check_sure(chat, (messages, arguments))
-        except ValueError as error:
-            if not is_batch or type(error) is not ValueError:
-                raise
-            raise ValueError(f"conversation {number}: {error}") from None
-
-    options = {key: call[key] for key in ("padding", "truncation", "max_length")} | {"split_special_tokens": False}
-    options |= {**(call["tokenizer_kwargs"] or {}), "add_special_tokens": False}
-    overflows = options.get("return_overflowing_tokens")
+    overflows = (call["tokenizer_kwargs"] or {}).get("return_overflowing_tokens")
     if overflows and (with_masks or not tokenizer.is_fast):
         raise ValueError("this chat cannot overflow into further rows; leave return_overflowing_tokens out.")
-    result, rows = (_encode_with_backend if tokenizer.is_fast else _encode_in_python)(guard, chats, options)
-    if with_masks:
-        result["assistant_masks"] = [_mask(chat, row) for chat, row in zip(chats, rows, strict=True)]
-        if empty := [number for number, mask in enumerate(result["assistant_masks"]) if 1 not in mask]:
-            cause = "it has no message from the assistant with a weight of 1, or max_length has cut that off"
-            warnings.warn(f"the assistant mask of conversation {empty[0]} is all zeros: {cause}.", stacklevel=4)
+    if not any(map(_has_generated_ids, conversations)):
+        guard = Guard(tokenizer, source, is_on=call.get("sanitize_control_tokens") is not False)
+        renderer = Renderer(stock, source, arguments, tokenizer.special_tokens_map, guard.added_names)
+        result = _encoded(guard, _chats(guard, renderer, conversations, call, is_batch), call)
+    elif hasattr(package, "chats_with_generated_ids"):
+        result = package.chats_with_generated_ids(tokenizer, conversations, call)
+    else:
+        raise ValueError("a reply has 'generated_ids'; install or upgrade tokenbundle to use them, or take them out.")
+    if with_masks and (empty := [number for number, mask in enumerate(result["assistant_masks"]) if 1 not in mask]):
+        cause = "it has no message from the assistant with a weight of 1, or max_length has cut that off"
+        warnings.warn(f"the assistant mask of conversation {empty[0]} is all zeros: {cause}.", stacklevel=4)
     if not (is_batch or call["return_tensors"] or overflows):
         result.update({name: column[0] for name, column in result.items()})
     result.convert_to_tensors(call["return_tensors"])
     return result if call["return_dict"] else result["input_ids"]
 
 
-def _mask(chat: Chat, row: Located) -> list[int]:
+def _has_generated_ids(messages: object) -> bool:
+    dicts = (each for each in messages if isinstance(each, dict)) if isinstance(messages, list | tuple) else ()
+    return any(each.get("generated_ids") is not None and each.get("role") == "assistant" for each in dicts)
+
+
+def _chats(guard: "Guard", renderer: "Renderer", given: Value, call: Mapping[str, Any], is_batch: bool) -> list[Chat]:
+    chats, arguments = [], [value for name, value in call.items() if name not in NOT_VARIABLES]
+    for number, messages in enumerate(given):
+        try:
+            chats.append(chat := renderer.chat(messages, with_mask=call["return_assistant_tokens_mask"]))
+            guard.check_sure(chat, (messages, arguments))
+        except ValueError as error:
+            if not is_batch or type(error) is not ValueError:
+                raise
+            raise ValueError(f"conversation {number}: {error}") from None
+    return chats
+
+
+def _encoded(guard: "Guard", chats: list[Chat], call: Mapping[str, Any]) -> Any:
+    options = {key: call[key] for key in ("padding", "truncation", "max_length")} | (call["tokenizer_kwargs"] or {})
+    result, rows = encode_chats(guard, chats, options)
+    if call["return_assistant_tokens_mask"]:
+        result["assistant_masks"] = [mask_of(chat, row) for chat, row in zip(chats, rows, strict=True)]
+    return result
+
+
+def encode_chats(guard: "Guard", chats: list[Chat], options: Mapping[str, Any]) -> tuple[Any, Sequence[Located]]:
+    encode = _encode_with_backend if guard.tokenizer.is_fast else _encode_in_python
+    return encode(guard, chats, {"split_special_tokens": False, **options, "add_special_tokens": False})
+
+
+def mask_of(chat: Chat, row: Located) -> list[int]:
     """A token is trained on if any of it is. Padding covers no character."""
     mask, spans = [], iter(chat.trained)
     first, last = next(spans, (0, 0))
@@ -246,11 +276,13 @@ def _encode_in_python(guard: Guard, chats: list[Chat], options: dict[str, Any]) 
         text.parts = tokenizer.cut(disguised, options["split_special_tokens"], in_chat=True).parts
         row = tokenizer.locate(text)
         # Some vocabularies give a control token for ordinary text. That then goes character by character.
-        if cuts := [at for start, end in guard.forged_tokens(chat, row) for at in range(start + 1, end)]:
+        if cuts := sorted({at for start, end in guard.forged_tokens(chat, row) for at in range(start + 1, end)}):
             text.parts = [
                 part._replace(start=start, end=end)
                 for part in text.parts
-                for start, end in pairwise([part.start, *(at for at in cuts if part.start < at < part.end), part.end])
+                for start, end in pairwise(
+                    [part.start, *cuts[bisect_left(cuts, part.start + 1) : bisect_left(cuts, part.end)], part.end]
+                )
             ]
             guard.refuse_forged(chat, row := tokenizer.locate(text))
         texts.append(text)
@@ -287,7 +319,7 @@ def _traced_message(message: object, index: int) -> dict[str, Value]:
     }
 
 
-def _stretches(runs: Sequence[Run], messages: Messages) -> Chat:
+def chat_of(runs: Sequence[Run], messages: Messages) -> Chat:
     chat = Chat("".join([run[0] for run in runs]), [], [], [], [])
     _, typed, replies, trained, unsure = chat
     at = 0
@@ -302,7 +334,7 @@ def _stretches(runs: Sequence[Run], messages: Messages) -> Chat:
     return chat
 
 
-def _weights(messages: Messages) -> dict[int, bool]:
+def weights_of(messages: Messages) -> dict[int, bool]:
     """Whether each reply, by its index, is trained on."""
     weights = {at: each.get("weight") for at, each in enumerate(messages) if each.get("role") == "assistant"}
     for index, weight in weights.items():
@@ -341,7 +373,6 @@ class Renderer:
         self._template = compiled_template(source)
         self._with_prompt = arguments.get("add_generation_prompt", False)
         self._added_tokens = added_tokens
-        self._turns: Turns | None = None
         variables = {name: value for name, value in arguments.items() if name != "continue_final_message"}
         if any(isinstance(value, list | tuple | Mapping) for value in variables.values()):
             variables |= self._as_stock_has_it([{"role": "user", "content": ""}], variables, list(variables)) or {}
@@ -360,10 +391,10 @@ class Renderer:
             raise
         return json.loads(text)
 
-    def _runs(self, messages: Messages, with_prompt: bool) -> list[Run]:
+    def runs(self, messages: Messages, with_prompt: bool) -> list[Run]:
         return self._template.runs({**self._variables, "messages": messages, "add_generation_prompt": with_prompt})
 
-    def _traced(self, messages: Value) -> list[dict[str, Value]]:
+    def traced(self, messages: Value) -> list[dict[str, Value]]:
         if not isinstance(messages, list | tuple) or not messages:
             raise ValueError("message 0 is missing: a conversation is a list of messages.")
         if _is_plain(messages):
@@ -386,13 +417,13 @@ class Renderer:
         if isinstance(holder[key], list | tuple):
             holder, key = next(part for part in reversed(holder[key]) if "text" in part), "text"
         holder[key] = traced(f"{holder[key]}x", index := len(traced_messages) - 1)
-        chat = _stretches(self._runs(traced_messages, False), traced_messages)
+        chat = chat_of(self.runs(traced_messages, False), traced_messages)
         if not chat.text.startswith(text):
             raise ValueError(f"message {index} cannot be continued, since the template rewrites it as it grows.")
         return chat._replace(text=text, trained=[])
 
-    def _trained(self, messages: Messages, runs: list[Run], tagged: list[Span]) -> list[Span]:
-        weights = _weights(messages)
+    def trained(self, messages: Messages, runs: list[Run], tagged: list[Span], with_prompt: bool) -> list[Span]:
+        weights = weights_of(messages)
         if self._template.has_tags:
             if weights and not tagged:
                 raise ValueError(
@@ -400,19 +431,23 @@ class Renderer:
                     "nothing; put them around what the assistant writes, or take them out."
                 )
             return tagged if all(weights.values()) else list(_weighted(tagged, runs, weights))
-        if self._turns is None:
-            text = self._source + "".join(value for value in self._variables.values() if isinstance(value, str))
-            markers = [name for name in self._added_tokens if name in text and name.strip()]
-            self._turns = Turns(self._runs, markers, prompt_is_fixed=self._template.prompt_is_fixed)
-        return list(compress(self._turns.spans(messages, runs, with_prompt=self._with_prompt), weights.values()))
+        return list(compress(self.turns.spans(messages, runs, weights, with_prompt), weights.values()))
+
+    @cached_property
+    def turns(self) -> "Turns":
+        text = self._source + "".join(value for value in self._variables.values() if isinstance(value, str))
+        markers = [name for name in self._added_tokens if name in text and name.strip()]
+        return Turns(self.runs, markers, self._variables.get("eos_token"), self._template.prompt_is_fixed)
 
     def chat(self, messages: object, *, with_mask: bool) -> Chat:
-        traced_messages = self._traced(messages)
+        traced_messages = self.traced(messages)
         if self._arguments.get("continue_final_message"):
             return self._unclosed(messages, traced_messages)
-        runs = self._runs(traced_messages, self._with_prompt)
-        chat = _stretches(runs, traced_messages)
-        return chat._replace(trained=self._trained(traced_messages, runs, chat.trained)) if with_mask else chat
+        runs = self.runs(traced_messages, self._with_prompt)
+        chat = chat_of(runs, traced_messages)
+        if with_mask:
+            return chat._replace(trained=self.trained(traced_messages, runs, chat.trained, self._with_prompt))
+        return chat
 
 
 # Where a template has no `generation` tags, `Turns` finds what the assistant would generate.
@@ -426,6 +461,8 @@ class Renderer:
 _WHOLE_MESSAGES = 16  # Up to here a chat is not cut down.
 _MARKER = r"<[^<>\s]+>|\[/?[A-Z_]+\]"
 _REASONING = re.compile(r"(?i)[<[][^<>[\s]*(think|thought|reason)[^<>\]\s]*[>\]]|<[^<>\s]+>(?=thought|analysis)")
+_OTHER_ROLE = r"(?i:(?:[<[][^<>\s]*?)?(?<![a-z])(?:user|human|system|developer)(?![a-z]))"
+_UNIT = re.compile(r"(\d+)|\S")
 _REMEDY = "put {% generation %} and {% endgeneration %} around what the assistant writes in the chat template"
 
 
@@ -485,13 +522,26 @@ def _shared(one: str, other: str) -> int:
     return len(os.path.commonprefix([one, other]))
 
 
+def _alike(one: str, other: str, start: int = 0) -> tuple[int, bool]:
+    """How far `other` goes on from `start` as `one` does, white space and numbers aside, and if that is all of it."""
+    units, end = _UNIT.finditer(other, start), start
+    for unit in _UNIT.finditer(one):
+        if not (found := next(units, None)) or (found[0] != unit[0] and not (found[1] and unit[1])):
+            return end, False
+        end = found.end()
+    return end, True
+
+
+def _behind(prompt: str, gap: str, starts: Iterable[int] = (0,)) -> int | None:
+    """Where the prompt ends, if the gap has the like of it at one of these places."""
+    for end, is_whole in (_alike(prompt, gap, start) for start in starts):
+        if is_whole:
+            return end + _shared(prompt[len(prompt.rstrip()) :], gap[end:])
+    return None
+
+
 def _after_space(text: str, at: int) -> int:
     return len(text) - len(text[at:].lstrip())
-
-
-def _header_of(prompt: str) -> str:
-    """A prompt may go on to open a block of reasoning, which a reply need not have."""
-    return prompt[: block.start()] if (block := _REASONING.search(prompt)) else prompt
 
 
 def _contexts(messages: Messages, index: int) -> Iterator[Messages]:
@@ -513,10 +563,14 @@ class Turns:
     """`render` takes messages, and whether to add the generation prompt. `markers` are the added tokens in use."""
 
     def __init__(
-        self, render: Callable[[Messages, bool], list[Run]], markers: Collection[str], *, prompt_is_fixed: bool
+        self,
+        render: Callable[[Messages, bool], list[Run]],
+        markers: Collection[str],
+        eos: object,
+        prompt_is_fixed: bool,
     ) -> None:
-        self._render, self._prompt_is_fixed = render, prompt_is_fixed
-        self._marker = re.compile("|".join([*map(re.escape, sorted(markers, key=len, reverse=True)), _MARKER]))
+        self._render, self._eos, self._prompt_is_fixed = render, eos, prompt_is_fixed
+        self.marker = re.compile("|".join([*map(re.escape, sorted(markers, key=len, reverse=True)), _MARKER]))
         self._reply_starts: dict[tuple[str, object], int] = {}
         self._reply_ends: dict[tuple[object, ...], tuple[int, int]] = {}
 
@@ -527,45 +581,64 @@ class Turns:
             raise _Unknown(f"the chat cannot be rendered up to there ({error})") from error
 
     def _plain(self, *roles: str, with_prompt: bool = False) -> list[str]:
-        """The gaps of a chat of these roles. Some templates take only lists of parts."""
-        for content in ("x", [{"type": "text", "text": "x"}]):
-            chat = [{"role": role, "content": traced_data(content, at)} for at, role in enumerate(roles)]
-            try:
-                if (layout := self._probe(chat, with_prompt)).origins == list(range(len(roles))):
-                    return layout.gaps
-            except _Unknown:
-                continue
+        """The gaps between messages of these roles. Some templates take only lists of parts, or parts of their own."""
+        for form in ("x", [{"type": "text", "text": "x"}], None):
+            contents = [form or self._contents.get(role) for role in roles]
+            chat = [{"role": role, "content": traced_data(contents[at], at)} for at, role in enumerate(roles)]
+            with suppress(_Unknown):
+                origins = (layout := self._probe(chat, with_prompt)).origins
+                if [origin for origin, _ in groupby(origins)] == list(range(len(roles))):
+                    return [*(layout.gaps[origins.index(at)] for at in range(len(roles))), layout.gaps[-1]]
         raise _Unknown("the template does not write each message of a plain chat once")
 
     @cached_property
     def _prompt(self) -> str:
         """What `add_generation_prompt` adds. With nothing, the user's turn must have opened the assistant's."""
         closed, opened = self._plain("user")[-1], self._plain("user", with_prompt=True)[-1]
-        if opened == closed and self._plain_reply.opening.removeprefix(opened).strip():
+        if opened == closed and not _REASONING.search(opened) and not _alike(self._plain_reply.opening, opened)[1]:
             raise _Unknown("the template has no generation prompt")
         return opened[_shared(closed, opened) :]
 
     @cached_property
-    def _footer(self) -> str:
-        """What stands behind a last reply in a template that always opens another one."""
-        asked, replied = self._plain("user")[-1], self._plain_reply.closing
-        after_user, after_reply = self._marker.findall(asked), list(self._marker.finditer(replied))
-        if self._prompt or not after_user or not after_reply or after_user[-1] != after_reply[-1][0]:
-            return ""
-        closers = [found for found in after_reply if found[0] == after_user[0] and len(after_user) > 1]
-        closers = closers or [found for found in after_reply if found[0] not in after_user][-1:]
-        if not closers:
-            raise _Unknown("the template opens a turn behind every message")
-        return replied[closers[0].end() :].lstrip()
+    def _lead_in(self) -> str:
+        """Words with which the prompt starts the reply off, and which a finished turn does not have."""
+        opened = self._plain("user", with_prompt=True)[-1]
+        rest = opened.removeprefix(self._plain_reply.opening)
+        return rest if rest.strip() and self.marker.search(self._prompt.removesuffix(rest)) and rest != opened else ""
+
+    def _header_of(self, prompt: str) -> str:
+        """A prompt may go on to open a block of reasoning, which a reply need not have."""
+        return prompt[: block.start()] if (block := _REASONING.search(prompt)) else prompt.removesuffix(self._lead_in)
+
+    @cached_property
+    def _next_turn(self) -> str:
+        """The start of another turn that the template writes behind a last reply, if it does."""
+        (before_user, asked), replied = self._plain("user"), self._plain_reply.closing
+        after_user, after_reply = self.marker.findall(asked), list(self.marker.finditer(replied))
+        if not self._prompt and after_user and after_reply and after_user[-1] == after_reply[-1][0]:
+            closers = [found for found in after_reply if found[0] == after_user[0] and len(after_user) > 1]
+            closers = closers or [found for found in after_reply if found[0] not in after_user][-1:]
+            if not closers:
+                raise _Unknown("the template opens a turn behind every message")
+            return replied[closers[0].end() :].lstrip()
+        openers = {*self.marker.findall(before_user)} - {*after_user} | {*self.marker.findall(self._prompt)[:1]}
+        pattern = re.compile("|".join([*(re.escape(name) for name in openers if name != self._eos), _OTHER_ROLE]))
+        found = pattern.search(replied, after_reply[0].end() if after_reply else 0)
+        return found[0] if found else ""
 
     @cached_property
     def _plain_reply(self) -> _Reply:
         return _Reply(*self._plain("user", "assistant")[1:])
 
-    def spans(self, messages: Messages, runs: Sequence[Run], *, with_prompt: bool) -> list[Span]:
+    @cached_property
+    def _between_turns(self) -> str:
+        return self._plain("user", "assistant", "user")[2].lstrip()
+
+    def spans(self, messages: Messages, runs: Sequence[Run], replies: Collection[int], with_prompt: bool) -> list[Span]:
+        """Of the replies with these indices."""
         spans: list[Span] = []
-        replies = [index for index, message in enumerate(messages) if message.get("role") == "assistant"]
-        index = replies[0] if replies else 0
+        index = min(replies, default=0)
+        self._contents = {str(message.get("role")): message.get("content") for message in messages[: index + 1]}
         try:
             layout = _Layout(runs)
             places: dict[int, list[int]] = {}
@@ -615,7 +688,7 @@ class Turns:
         key = (gap, messages[index - 1].get("role"))
         if is_usual and (known := self._reply_starts.get(key)) is not None:
             return known
-        prompt, header = self._prompt, _header_of(self._prompt).rstrip()
+        prompt, header = self._prompt, self._header_of(self._prompt).rstrip()
         cause = _Unknown("it does not stand behind the template's generation prompt")
         if not index:  # Few templates can render a chat of no messages, so the prompt is looked for in their text.
             if not header or (at := gap.rfind(header)) < 0:
@@ -636,19 +709,32 @@ class Turns:
             if (length := self._prompt_length(opening, gap)) is not None:
                 if header and gap.startswith(header, length):  # The template gave no prompt at this turn.
                     length += self._prompt_length(prompt, gap[length:]) or 0
-                if self._prompt_is_fixed and is_usual and not may_go_on:
-                    self._reply_starts[key] = length
-                return length
+            elif (length := self._loose_prompt_length(opening, gap, key[1] if is_usual else None)) is None:
+                continue
+            if self._prompt_is_fixed and is_usual and not may_go_on:
+                self._reply_starts[key] = length
+            return length
         raise cause
+
+    def _loose_prompt_length(self, opening: str, gap: str, role_before: object) -> int | None:
+        """For a template that ends a chat otherwise than it goes on with one. `opening` ends with the prompt."""
+        header = self._header_of(self._prompt).strip()
+        lengths = [_behind(opening, gap), _behind(self._header_of(opening), gap)]
+        if role_before and header:
+            starts = [found.start() for found in re.finditer(re.escape(header[0]), gap)]
+            lengths += [_behind(each, gap, starts) for each in (self._prompt, self._header_of(self._prompt))]
+        if role_before == "tool":  # The assistant's turn may go on behind a result.
+            lengths.append(_behind(opening.removesuffix(self._prompt), gap))
+        return next((length for length in lengths if length is not None), None)
 
     def _prompt_length(self, prompt: str, gap: str) -> int | None:
         """How much of a gap is the prompt. None if the gap starts otherwise."""
+        header = self._header_of(prompt)
+        if not gap.startswith(header.rstrip()) or _alike(header, gap)[0] > len(header.rstrip()):  # as 2 and 20
+            return None
         if gap.startswith(prompt):
             # Line ends in a row are one token, which the model is given and never generates.
             return len(gap) - len(gap[len(prompt) :].lstrip("\n")) if prompt.endswith("\n") else len(prompt)
-        header = _header_of(prompt)
-        if not gap.startswith(header.rstrip()):
-            return None
         length = _shared(header, gap)
         if (block := _REASONING.search(prompt)) and block[0] in self._plain_reply.opening:
             end = f"{block[0][0]}/{block[0][1:]}"  # An earlier turn's prompt may have been rewritten to "</think>".
@@ -670,19 +756,26 @@ class Turns:
 
     def _end(self, gaps: Sequence[str], closing: str) -> tuple[int, int]:
         """In which of the gaps behind a reply's pieces it ends, and where."""
-        closing = closing.removesuffix(self._footer)
+        if self._next_turn and (at := closing.find(self._next_turn, 1)) > 0:
+            closing = closing[:at]
         number = next((n for n in reversed(range(len(gaps))) if gaps[n].startswith(closing)), len(gaps) - 1)
-        gap = gaps[number]
-        shared, markers = _shared(closing, gap), list(self._marker.finditer(closing))
+        gap, first = gaps[number], self.marker.search(closing)
+        shared, is_whole = _alike(closing, gap)
+        goes_on_with_text = not (is_whole or self.marker.match(gap, _after_space(gap, shared)))
+        if first and goes_on_with_text and shared <= (at := gap.find(first[0])):  # They differ before that marker.
+            shared, is_whole = _alike(closing[first.start() :], gap, at)
+        markers = list(self.marker.finditer(gap))
         shared = next((found.start() for found in markers if found.start() < shared < found.end()), shared)
-        following = self._marker.match(gap, _after_space(gap, shared))
-        if not self._plain_reply.closing.strip():  # It is the next turn's first marker that ends this one.
+        closers = [found for found in markers if found.end() <= shared]
+        following = self.marker.match(gap, _after_space(gap, shared))
+        if not self._plain_reply.closing.strip() and not (closers and self._between_turns.startswith(closers[-1][0])):
+            # It is the next turn's first marker that ends this one.
             return number, following.end() if following else len(gap[: _after_space(gap, shared)].rstrip(" "))
-        if ends := [found.end() for found in markers if found.end() <= shared]:
-            end = ends[-1]
-        elif markers and following:  # A last reply has a closing marker of its own.
+        if closers:
+            end = closers[-1].end()
+        elif first and following:  # A last reply has a closing marker of its own.
             end = following.end()
-        elif shared >= len(closing.rstrip()):
+        elif is_whole:
             end = shared
         else:
             raise _Unknown("no marker ends it")

@@ -11,16 +11,17 @@ import operator
 import re
 import time
 import traceback
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from datetime import date, datetime
-from itertools import chain
+from itertools import accumulate, chain
 from numbers import Number
 from types import SimpleNamespace
 from typing import Any
 
-from jinja2 import TemplateError, nodes
+from jinja2 import TemplateError, Undefined, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context
@@ -36,6 +37,7 @@ UNSURE = -3  # a filter has mixed the template's text with the caller's
 Value = Any  # whatever a template computes with: it has no types
 Run = tuple[str, int, bool]  # a text, its origin, and whether it is in a `generation` block
 CONTAINERS = (dict, list, tuple, KeysView, ValuesView, ItemsView)
+_WITHOUT_TEXT = (int, type(None), Undefined, Number, date, range)
 _HARMLESS = re.compile(r"[\w\s,:]*")  # such as a key or a separator in JSON
 _STAND_IN = re.compile("qzjxv([0-9]+)vxjzq")
 
@@ -43,9 +45,10 @@ _STAND_IN = re.compile("qzjxv([0-9]+)vxjzq")
 class Traced(str):
     """The underscores keep a template from these fields. `_kind` is `str`, or `Markup` after the `safe` filter."""
 
-    __slots__ = ("_runs", "_kind")
+    __slots__ = ("_runs", "_kind", "_edges")
     _runs: tuple[Run, ...]
     _kind: type[str]
+    _edges: list[int]  # where each run starts, and the last one ends; set when the text is first cut
 
     def __str__(self) -> str:
         return self
@@ -60,6 +63,12 @@ class Traced(str):
 
     def __iter__(self) -> Iterator[str]:
         return (_of_runs(((char, origin, tagged),)) for text, origin, tagged in self._runs for char in text)
+
+
+class _Encoded(bytes):
+    """What `encode` gives. Its `decode` knows where the text came from."""
+
+    decode: Callable[..., str]
 
 
 def traced(text: str, origin: int) -> Traced:
@@ -121,11 +130,13 @@ def _cut(whole: str, start: int, end: int) -> str:
     """A run that loses all of its text stays, empty, to show where its message is."""
     if type(whole) is not Traced:
         return whole[start:end]
-    runs, at = [], 0
-    for text, origin, is_tagged in whole._runs:
-        if at <= end and start <= at + len(text) or len(whole._runs) == 1:
-            runs.append((text[max(start - at, 0) : max(end - at, 0)], origin, is_tagged))
-        at += len(text)
+    if not hasattr(whole, "_edges"):
+        whole._edges = list(accumulate((len(run[0]) for run in whole._runs), initial=0))
+    first, last = max(bisect_left(whole._edges, start) - 1, 0), bisect_right(whole._edges, end)
+    runs = [
+        (text[max(start - at, 0) : max(end - at, 0)], origin, is_tagged)
+        for (text, origin, is_tagged), at in zip(whole._runs[first:last], whole._edges[first:last], strict=False)
+    ]
     return _of_runs(runs, whole._kind)
 
 
@@ -134,11 +145,14 @@ def _bare(value: Value) -> Value:
 
 
 def _strings_in(value: Value) -> Iterator[str]:
+    """Any other object, such as bytes or a namespace, may hold anybody's text."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, CONTAINERS):
         for item in chain(value, value.values()) if isinstance(value, dict) else value:
             yield from _strings_in(item)
+    elif not isinstance(value, _WITHOUT_TEXT):
+        yield traced("", UNSURE)
 
 
 def _with_stand_ins(value: Value, hidden: list[Run]) -> Value:
@@ -153,6 +167,8 @@ def _with_stand_ins(value: Value, hidden: list[Run]) -> Value:
     if isinstance(value, list | tuple):
         items = [_with_stand_ins(item, hidden) for item in value]
         return items if isinstance(value, list) else tuple(items)
+    if not isinstance(value, (str, _WITHOUT_TEXT)):
+        raise TypeError("the caller's text cannot be hidden in this")
     return value
 
 
@@ -213,6 +229,10 @@ def called(whole: str, method: str, *args: Value, **kwargs: Value) -> Value:
         return joined([text for item in items for text in (whole, item)][1:])
     if method == "replace" and type(bare) is str and len(args) >= 2 and args[0]:
         return called(args[1], "join", called(whole, "split", args[0], *args[2:]))
+    if method == "encode":
+        data = _Encoded(bare.encode(*args, **kwargs))
+        data.decode = lambda *a, **k: derived(lambda text: text.encode(*args, **kwargs).decode(*a, **k), whole)
+        return data
     if not re.search("strip|split|partition|remove", method):
         return derived(lambda text, *rest, **named: getattr(text, method)(*rest, **named), whole, *args, **kwargs)
     result = getattr(bare, method)(*args, **kwargs)
@@ -261,7 +281,7 @@ def _sum(left: Value, right: Value) -> Value:
 
 # The sandbox sends every way in which a template can make one string of others through the functions above.
 
-MAX_SECONDS = 20
+MAX_SECONDS = 20  # of this thread's processor time, which other work on the machine does not use up
 _DEADLINE = "the deadline"  # a variable that no template can name
 # These give what they were given, or a part of it, or no text at all.
 _KEEPING = {
@@ -273,9 +293,7 @@ _DICT_NAMES = frozenset(dir(dict))
 
 
 def _text_of(value: Value) -> Value:
-    if isinstance(value, str):
-        return value
-    return derived(str, value) if isinstance(value, CONTAINERS) else value
+    return value if isinstance(value, (str, _WITHOUT_TEXT)) else derived(str, value)
 
 
 def _concatenated(operands: tuple[Value, ...]) -> str:
@@ -345,7 +363,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             *(_concatenated((value,)), "replace", str(old), _concatenated((new,)), -1 if count is None else count)
         )
         self.filters["join"] = self._join
-        self.globals |= {"raise_exception": _raise, "strftime_now": lambda form: datetime.now().strftime(form)}
+        self.globals |= {"raise_exception": _raise, "strftime_now": lambda form: derived(datetime.now().strftime, form)}
         self.globals |= {"namespace": _namespace, "dict": _Dict()}
 
     def _join(self, items: Value, d: Value = "", attribute: Value = None) -> str:
@@ -363,14 +381,15 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return function(left, right) if type(left) is type(right) is int else derived(function, left, right)
 
     def call(self, context: Context, function: Value, /, *args: Value, **kwargs: Value) -> Value:
-        if time.monotonic() > context.resolve(_DEADLINE):
-            raise TemplateTimeout(f"it has run for {MAX_SECONDS} s; look for a loop that does not end")
+        by_clock, by_processor = context.resolve(_DEADLINE)
+        if time.monotonic() > by_clock and time.thread_time() > by_processor:  # The first is far quicker to read.
+            raise TemplateTimeout(f"it has computed for {MAX_SECONDS} s; look for a loop that does not end")
         method: Value = getattr(function, "__wrapped__", function)  # The sandbox wraps `format`.
         whole = getattr(method, "__self__", None)
-        if not isinstance(whole, str):
+        if not isinstance(whole, str | bytes):
             return super().call(context, function, *args, **kwargs)
         kwargs = {name: value for name, value in kwargs.items() if name not in ("_loop_vars", "_block_vars")}
-        if method is function:
+        if method is function and isinstance(whole, str):
             return called(whole, method.__name__, *args, **kwargs)
         name, find = method.__name__, super().getattr
         return derived(lambda text, *rest, **named: find(text, name)(*rest, **named), whole, *args, **kwargs)
@@ -448,7 +467,8 @@ class Template:
 
     def runs(self, variables: Mapping[str, object]) -> list[Run]:
         compiled = self._compiled
-        everything = {**compiled.environment.globals, **variables, _DEADLINE: time.monotonic() + MAX_SECONDS}
+        deadline = time.monotonic() + MAX_SECONDS, time.thread_time() + MAX_SECONDS
+        everything = {**compiled.environment.globals, **variables, _DEADLINE: deadline}
         try:
             return runs_of(compiled.root_render_func(compiled.new_context(everything, shared=True)))
         except Exception:

@@ -5,7 +5,9 @@
 `tokenizer.json` either way. Ranks are also kept as they came, in `tokenizer/ranks.tiktoken`.
 """
 
+import re
 import unicodedata
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +16,26 @@ from .bundle_base import RANKS, FastBundleTokenizer, FilePath, TiktokenTokenizer
 STATE = "tokenizer/bpe.json"
 
 
+def to_nfc(text: str) -> str:
+    """Python takes quadratic time to put a run of combining marks in order, so long runs are sorted first."""
+
+    def in_order(run: re.Match[str]) -> str:
+        chars = "".join(unicodedata.normalize("NFD", char) for char in run[0])
+        groups = groupby(chars, lambda char: unicodedata.combining(char) > 0)
+        return "".join(char for _, group in groups for char in sorted(group, key=unicodedata.combining))
+
+    if unicodedata.is_normalized("NFC", text):
+        return text
+    return unicodedata.normalize("NFC", re.sub(r"[^\w\s\0-\x7f]{32,}", in_order, text))
+
+
 class BytePairOnTiktoken(TiktokenTokenizer):
     """What a `BytePairTokenizer` becomes where there is no `tokenizer.json`."""
 
     auto_name = "tokenization_bpe.BytePairTokenizer"
+
+    def prepare_text(self, text: str) -> str:
+        return to_nfc(text) if self.state.get("normal_form") else text
 
 
 class BytePairTokenizer(FastBundleTokenizer):
@@ -50,5 +68,5 @@ class BytePairTokenizer(FastBundleTokenizer):
         """Code that goes with a rank file brings text to NFC by Python's tables. The backend knows only Unicode 9."""
         if not self.state.get("normal_form") or unicodedata.is_normalized("NFC", text):
             return text
-        normal = unicodedata.normalize("NFC", text := self.mend_text(text))
+        normal = to_nfc(text := self.mend_text(text))
         return text if self.backend_tokenizer.normalizer.normalize_str(text) == normal else normal

@@ -177,8 +177,11 @@ def load(
 
     `trust_remote_code` lets a folder's own tokenizer class be run, in another process, to see that it agrees.
     """
+    from .generated import add_reply_methods  # It imports transformers, which some commands never need.
+
     tokenizer = opened(source, SourceOptions(Options.of(options), trust_remote_code), token)[0].tokenizer
     add_tags(tokenizer)
+    add_reply_methods(tokenizer)
     return tokenizer
 
 

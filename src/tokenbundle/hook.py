@@ -24,6 +24,13 @@ class HookV1:
         return apply_guarded_template
 
     @staticmethod
+    def chats_with_generated_ids(tokenizer: Any, conversations: Any, call: Mapping[str, Any]) -> Any:
+        """A batch with lists for its columns. `call` has each argument of `apply_chat_template`, by its name."""
+        from .generated.chats import encode_chats
+
+        return encode_chats(tokenizer, conversations, call)
+
+    @staticmethod
     def nanochat_files(path: Any) -> dict[str, bytes]:
         """The files of a bundle's `tokenizer/` folder, from a pickled `tiktoken.Encoding`."""
         from .formats import ranks

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import time
 
 import pytest
 from chat_cases import CHATML, MASKS, PLAIN, TAGGED_CHATML, assistant, trl_templates, user
@@ -83,6 +84,80 @@ def test_a_template_that_always_opens_a_reply(any_template, closer):
     assert trained_text(any_template[0], PLAIN, template.replace("CLOSER", closer)) == f"Hello!{closer}Fine.{closer}"
 
 
+def loop(turn, prompt):
+    """A template that writes `turn` for each message `m`."""
+    return "{% for m in messages %}" + turn + "{% endfor %}{% if add_generation_prompt %}" + prompt + "{% endif %}"
+
+
+@pytest.mark.parametrize(
+    ("header", "closer", "after"),
+    [
+        ("<|im_start|>ROLE\n", "<|im_end|>\n", "<|im_start|>system\nStay calm.<|im_end|>\n"),
+        ("<|im_start|>ROLE\n", "<|im_end|>\n", "<|im_start|>note\n{{ loop.revindex }} left<|im_end|>\n"),
+        ("<|im_start|>ROLE\n", "<|im_end|>\n", "<|im_start|>user\n"),
+        ("<|ROLE|>", "<|end|>", "<|system|>Stay calm.<|end|>"),
+        ("<|ROLE|>", "<|end|></s>", "<|user|>"),
+        ("<|start_header_id|>ROLE<|end_header_id|>", "<|eot_id|>", "<|start_header_id|>user<|end_header_id|>"),
+        ("ROLE:\n", "\n\n", "User:\n"),
+    ],
+)
+def test_a_turn_that_the_template_adds_behind_a_reply_is_not_trained_on(any_template, header, closer, after):
+    turn = header.replace("ROLE", "{{ m.role }}") + "{{ m.content }}" + closer
+    template = loop(
+        turn + "{% if m.role == 'assistant' %}" + after + "{% endif %}", header.replace("ROLE", "assistant")
+    )
+    assert trained_text(any_template[0], PLAIN, template) == f"Hello!{closer}Fine.{closer}"
+
+
+def test_a_template_whose_reply_opens_the_users_turn(any_template):
+    template = "<s>[INST] " + loop("{{ m.content }}{{ ' [/INST]' if m.role == 'user' else '</s><s>[INST] ' }}", "")
+    assert trained_text(any_template[0], PLAIN, template) == "Hello!</s>Fine.</s>"
+
+
+CALLED = [
+    user("q"),
+    assistant("", tool_calls=[{"name": "f", "id": "7"}]),
+    {"role": "tool", "content": "r"},
+    assistant("A"),
+]
+TURN, PROMPT = "<|{{ m.role }}|>{{ m.content }}", "<|assistant|>"
+CALL = "{% for c in m.tool_calls %}[{{ c.name }}MORE]{% endfor %}"
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        # There is a line end before EOS, or an id, only where the call is not last.
+        (loop(TURN + CALL.replace("MORE", "") + "{{ '' if loop.last else '\\n' }}</s>", PROMPT), "[f]\n</s>A</s>"),
+        (loop(TURN + CALL.replace("MORE", "{{ ' id' if messages[2] }}") + "</s>", PROMPT), "[f id]</s>A</s>"),
+        # The prompt and the whole chat differ in white space.
+        (loop(TURN + "{{ '' if loop.last else '\\n' }}</s>", PROMPT), "\n</s>A</s>"),
+        (loop(TURN + "</s>", "{{ '\\n' }}" + PROMPT), "</s>A</s>"),
+        (loop("<|{{ m.role }}|>   <|end|>{{ m.content }}</s>", PROMPT + " <|end|>"), "</s>A</s>"),
+        # The prompt goes on with words of its own.
+        (loop(TURN + "</s>", PROMPT + "Let me see:"), "</s>A</s>"),
+        # Every rendering ends with a system turn, or with a prompt that has an empty thought.
+        (loop(TURN + "</s>", PROMPT).replace("{% if add", "<|system|>Act.</s>{% if add"), "</s>A</s>"),
+        (loop(TURN + "</s>", "") + PROMPT + "<think></think>", "</s>A</s>"),
+        # The assistant's turn goes on behind a result.
+        (loop("{{ '(%s)' % m.content if m.role == 'tool' else m.content + '</s>' if loop.index == 4 else "
+              "'<|' + m.role + '|>' + m.content + '</s>' }}", PROMPT), "</s>A</s>"),
+    ],
+    ids=range(9),
+)  # fmt: skip
+def test_masks_where_a_chat_ends_otherwise_than_it_goes_on(any_template, template, expected):
+    assert trained_text(any_template[0], CALLED, template) == expected
+
+
+def test_a_template_that_takes_only_parts_of_its_own(any_template):
+    asks = "{{ m.content[0].language.upper() }}: {{ m.content[0].text }}"
+    template = loop(
+        "<|{{ m.role }}|>{% if m.role == 'user' %}" + asks + "{% else %}{{ m.content }}{% endif %}</s>", PROMPT
+    )
+    chat = [user([{"language": "de", "text": "Yes"}]), assistant("Ja")]
+    assert trained_text(any_template[0], chat, template) == "Ja</s>"
+
+
 def test_replies_in_a_row_and_a_greeting(any_template):
     chat = [assistant("One"), assistant("Two"), user("x"), assistant("")]
     assert trained_text(any_template[0], chat, CHATML) == "One<|im_end|>\nTwo<|im_end|>\n<|im_end|>\n"
@@ -115,8 +190,45 @@ def test_a_mask_of_zeros_comes_with_a_warning(chat_bundles, bundles, name):
             tokenizer.apply_chat_template(chats, **MASKS, **options)
 
 
+NUMBERED = loop("<|{{ m.role }}|>{{ loop.index }}\n{{ m.content }}</s>", "<|assistant|>{{ messages | length + 1 }}\n")
+
+
+def test_the_number_of_a_turn_is_not_trained_on(any_template):
+    assert trained_text(any_template[0], PLAIN * 30, NUMBERED) == "Hello!</s>Fine.</s>" * 30
+
+
+def test_the_runs_looked_at_grow_in_step_with_the_paragraphs(any_template, monkeypatch):
+    class Counted(tuple):
+        def __iter__(self):
+            seen.append(len(self))
+            return super().__iter__()
+
+    def of_runs(*args, stock=bundle_tracing._of_runs):
+        made = stock(*args)
+        made._runs = Counted(made._runs)
+        return made
+
+    seen, (ours, stock) = [], any_template
+    monkeypatch.setattr(bundle_tracing, "_of_runs", of_runs)
+    template = "{{ messages[0].content.strip().replace('\\r\\n', '\\n').replace('\\n\\n', '\\n') }}"
+    rows = [
+        each.apply_chat_template([user("a\r\n\r\n" * 500)], chat_template=template, return_dict=False)
+        for each in (ours, stock)
+    ]
+    assert rows[0] == rows[1] and 500 < sum(seen) < 500 * 100
+
+
+def test_time_spent_waiting_does_not_count_against_a_template(any_template, monkeypatch):
+    monkeypatch.setattr(bundle_tracing, "MAX_SECONDS", 0.05)
+    template = "{{ wait() or '' }}{{ messages[0].content.upper() }}"
+    ids = any_template[0].apply_chat_template(
+        PLAIN, chat_template=template, return_dict=False, wait=lambda: time.sleep(0.1)
+    )
+    assert any_template[0].decode(ids) == "HI THERE"
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("template", [CHATML, "qwen3", "gemma4_v7"])
+@pytest.mark.parametrize("template", [CHATML, NUMBERED, "qwen3", "gemma4_v7"])
 def test_the_messages_rendered_grow_in_step_with_a_chat(any_template, monkeypatch, template):
     counts, runs = [], bundle_tracing.Template.runs
     spy = lambda self, variables: counts.append(len(variables["messages"])) or runs(self, variables)  # noqa: E731

@@ -4,7 +4,6 @@ A merge takes the most frequent pair, and of equal pairs the one with the lowest
 """
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from tqdm import tqdm
 
 from ..errors import BundleError
 from ..formats.basics import MAX_TOKEN_BYTES
+from ..formats.nfc import to_nfc
 from ..formats.patterns import library_pattern
 from .portable_learner import PortableLearner
 from .vocabularies import ByteLevelVocabulary, forced_path, native
@@ -69,7 +69,7 @@ class Splitting:
         """`Documents` become strings only if NFC may change one of them."""
         if not self.nfc or not (isinstance(texts, list) or texts.doubtful(native.Sieve([]), True)):
             return texts
-        return [unicodedata.normalize("NFC", text) for text in texts]
+        return [to_nfc(text) for text in texts]
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from ..bundle.names import ADDED_TOKENS, SPECIAL_TOKENS_MAP, STOCK_FILE, TEMPLAT
 from ..errors import BundleError
 from ..formats import merges, settings, tokenizer_json
 from ..formats.basics import Added, json_bytes
+from ..formats.chatml import response_for
 from ..formats.reference import Frame, attempt
 from ..formats.saved import (
     GENERIC_CLASS,
@@ -113,16 +114,19 @@ def _with_markers(saved: Saved, options: Options) -> Mapping[str, bytes]:
     return _rewritten(saved, description, json.loads(saved.files[TOKENIZER_CONFIG]) | roles)
 
 
-def _with_template(files: dict[str, bytes], template: str | None) -> dict[str, bytes]:
+def _with_template(files: dict[str, bytes], template: str | None, eos_token: str | None) -> dict[str, bytes]:
     """Puts the template that was asked for, or else the folder's only one, into its own file and into the config."""
     others = {name: data for name, data in files.items() if not name.endswith(".jinja")}
+    stated = json.loads(files[TOKENIZER_CONFIG])
+    config = {key: value for key, value in stated.items() if template is None or key != "response_template"}
+    if template and (response := response_for(template, eos_token, stated.get("response_template"))):
+        config["response_template"] = response
     if template is None and files.keys() - others.keys() == {TEMPLATE}:
         template = template_text(files[TEMPLATE], TEMPLATE)
-    config = json.loads(files[TOKENIZER_CONFIG])
     if template is None:
         return files
-    has_copy = config.get("chat_template") == template
-    config_data = files[TOKENIZER_CONFIG] if has_copy else json_bytes(config | {"chat_template": template})
+    config["chat_template"] = template
+    config_data = files[TOKENIZER_CONFIG] if config == stated else json_bytes(config)
     return others | {TEMPLATE: template.encode(), TOKENIZER_CONFIG: config_data}
 
 
@@ -155,7 +159,8 @@ def of_source(source: Saved, options: Options) -> Source:
 def _with_options(saved: Saved, options: Options) -> Source:
     has_markers = options.special or options.markers or (options.add_bos, options.add_eos) != (None, None)
     saved = _reloaded(saved, _with_markers(saved, options)) if has_markers else saved
-    files, library = _with_template(dict(saved.files), options.chat_template), saved.tokenizer.backend_tokenizer
+    files = _with_template(dict(saved.files), options.chat_template, saved.tokenizer.eos_token)
+    library = saved.tokenizer.backend_tokenizer
     reference = tokenizer_json.whole_reference(files[STOCK_FILE].decode(), saved.place)
     title, notes = tokenizer_json.title_of(library), tuple(merges.missing_bytes_note(library))
     return Source(FAMILY, title, with_extras(saved.tokenizer), reference, notes, remarks=saved.remarks, files=files)

@@ -8,7 +8,6 @@ Otherwise the caller reads the source in the usual way, which also says what is 
 import hashlib
 import json
 import os
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -28,6 +27,7 @@ from ..files import sha256
 from ..formats import settings
 from ..formats.basics import ALPHABET, Added, read_bytes, unspell
 from ..formats.digest import table_digest
+from ..formats.nfc import to_nfc
 from ..formats.ranks import BPE_STATE_PATH, ENCODING_PATH, RANKS_PATH
 from ..formats.reference import Frame, attempt, frame_in
 from .family import Marker
@@ -122,7 +122,7 @@ class EngineTokenizer:
         return replace_surrogates(text) if self._has_ranks else refuse_surrogates(text)
 
     def _prepare_text(self, text: str) -> str:
-        return unicodedata.normalize("NFC", text) if self._is_nfc_by_python else text
+        return to_nfc(text) if self._is_nfc_by_python else text
 
     def encode_arrays(self, texts: Sequence[str], num_threads: int = 0) -> Any:
         return self.row_encoder.rows(self, list(texts), True, None, num_threads).arrays()

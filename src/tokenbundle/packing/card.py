@@ -155,6 +155,11 @@ def _chat_section(source: Source, example: str) -> list[str]:
         about = f"With `trust_remote_code=True`, {text_stays}, and an assistant mask needs no tags in the template."
     else:
         about = f"{STOCK_CHATS} `AutoTokenizer` turns a marker that someone types in a message into its token."
+    if source.reference.chat or source.family.auto_name:
+        about += (
+            " That holds only where the tokenizer's `apply_chat_template` gives the ids. A processor, or a server such"
+            " as vLLM without tokenbundle's plugin, encodes the chat's text, and there a typed marker is not guarded."
+        )
     has_example = source.family.auto_name and template_facts(source).takes_plain_chats
     return ["## Chat", about, *([example] if has_example else [])]
 

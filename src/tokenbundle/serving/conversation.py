@@ -9,6 +9,7 @@ from typing import Any, Literal
 from jinja2 import TemplateError
 
 from ..errors import BundleError
+from ..generated.chat_format import ChatFormat, takes_parts
 from ..redaction import reason
 from ..remote.bundle_chat import TOOL_MARKERS
 from .loading import Loaded
@@ -38,10 +39,13 @@ class Conversation:
         self._forgotten = 0  # the number of early turns that no longer fit the context
         config = self._model.config.get_text_config()
         self._context: int | None = getattr(config, "max_position_embeddings", None)
-        self._has_parts = self._takes_parts()
+        self._has_parts = takes_parts(self._tokenizer)
         added = self._tokenizer.added_tokens_decoder
         self._controls = {i: token.content for i, token in added.items() if token.special}
-        self._ends = self._turn_ends()
+        # Many repos declare only the end of a document, so the token with which the template ends a turn counts.
+        self._ends = _ids_in(self._model.generation_config.eos_token_id) | _ids_in(self._tokenizer.eos_token_id)
+        with suppress(TemplateError, ValueError):  # The first message reports such a template.
+            self._ends |= ChatFormat(self._tokenizer, {}).final_ids
         # nanochat's format has no place in a reply for any control token but the calculator's.
         self._stops = self._ends | {
             i for i, name in self._controls.items() if self._has_parts and name not in TOOL_MARKERS
@@ -69,20 +73,6 @@ class Conversation:
         except (TemplateError, ValueError, TypeError) as error:
             cause = f"its chat template fails on this chat ({reason(error)})"
             raise BundleError(cause, "change the message, or try `verify` on it.", place=self._label) from error
-
-    def _takes_parts(self) -> bool:
-        """A nanochat vocabulary may have come with another template, which knows nothing of parts."""
-        tokenizer = self._tokenizer
-        return hasattr(tokenizer, "parse_reply") and "'python_output'" in str(tokenizer.chat_template)
-
-    def _turn_ends(self) -> set[int]:
-        """Many repos declare only the end of a document, so the token with which the template ends a turn counts."""
-        ends = _ids_in(self._model.generation_config.eos_token_id) | _ids_in(self._tokenizer.eos_token_id)
-        chat = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Yes"}]
-        with suppress(BundleError):
-            ending = self._ids(chat)[len(self._ids(chat, continue_final_message=True)) :]
-            ends.update([i for i in ending if i in self._controls][:1])
-        return ends
 
     def _prompt(self, question: Message) -> tuple[list[int], int]:
         """The prompt's ids, and how many earlier messages are left out so that a reply has room."""

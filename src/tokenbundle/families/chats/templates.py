@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ...errors import BundleError, causes
+from ...formats.chatml import response_for
 from ...remote.bundle_tracing import OWN, Run, TemplateTimeout, compiled_template, traced_data
 from ..family import Source
 from ..options import Options
@@ -17,8 +18,11 @@ STOCK_CHATS = (
     "`tokenbundle.load`, `tokenbundle encode` and `tokenbundle show`. To give them to all readers, pass --code."
 )
 _ANGLED = re.compile(r"<[|｜][^<>\s]+[|｜]>|</?[|｜]?[A-Za-z_][\w|｜▁.-]*>")
+# A name that a sentence speaks of, as in `Answer as <file-name>.` or `{"name": <function-name>}`.
+_IN_SENTENCE = re.compile(r"""(?<=[\w:,"'`] )["'`(\[{]?<[\w.-]+>|(?<=["'`])<[\w.-]+>(?=["'`])|<[\w.-]+>(?= \w+ \w)""")
 _BRACKETED = re.compile(r"\[/?[A-Z_]{3,}\]")
 _ROLES = {"bos_token": "--bos", "eos_token": "--eos"}
+_MESSAGE = "\1"  # stands for a message's text
 _CHAT = (("user", "Hello"), ("assistant", "Hi"), ("user", "Thanks"))
 
 
@@ -45,13 +49,24 @@ def _rendered(template: str, markers: Mapping[str, object]) -> tuple[list[Run], 
 
 
 def _own_text(runs: list[Run]) -> str:
-    return "".join(text if origin == OWN else " " for text, origin, _ in runs)
+    return "".join(text if origin == OWN else _MESSAGE for text, origin, _ in runs)
+
+
+def _touches_message(found: re.Match[str]) -> bool:
+    return found.string[found.end() :].lstrip(" ").startswith(_MESSAGE)
+
+
+def _without_instructions(text: str) -> str:
+    """Drops names that stand on their own in the lines of text before the first message. They may be placeholders."""
+    head, message, rest = text.partition(_MESSAGE)
+    return re.sub(r"(?<=\s)<[\w.-]+>(?=\W*\s\W*[\w<]|\W*<)", " ", head) + message + rest
 
 
 def _markers_in(text: str, template: str, tokens: Collection[str]) -> list[str]:
     """What looks like a marker and is no token. Pairs such as `<think>` and `</think>` are text to many models."""
     for token in sorted((token for token in tokens if token.strip() and token in text), key=len, reverse=True):
-        text = text.replace(token, " ")
+        text = text.replace(token, "\0")
+    text = _IN_SENTENCE.sub(lambda found: found[0] if _touches_message(found) else " ", text)
 
     def is_xml(name: str) -> bool:
         word = name.strip("</>")
@@ -73,7 +88,7 @@ def check_markers(template: str, tokens: Collection[str], roles: Mapping[str, ob
         raise BundleError(
             f"--chat-template fails on a plain chat ({error})", "mend the template.", place=place
         ) from error
-    if names := _markers_in(text, template, tokens):
+    if names := _markers_in(_without_instructions(text), template, tokens):
         listed = ", ".join(names)
         raise BundleError(
             f"the chat template writes {listed}, which it has no token for", f"pass {_options_for(names)}.", place=place
@@ -91,6 +106,10 @@ def with_template(source: Source, options: Options, place: object) -> Source:
     tokenizer = source.tokenizer
     check_markers(template, tokenizer.get_added_vocab(), tokenizer.special_tokens_map, place)
     tokenizer.chat_template = template
+    settings = getattr(tokenizer, "response_template", None), tokenizer.init_kwargs.get("response_template")
+    if (response := response_for(template, tokenizer.eos_token, settings[0] or settings[1])) or any(settings):
+        # transformers 5 saves the attribute, and transformers 4 the argument.
+        tokenizer.response_template = tokenizer.init_kwargs["response_template"] = response
     try:
         tokenizer.apply_chat_template(_rendered(template, tokenizer.special_tokens_map)[1])
     except ValueError as error:  # The vocabulary may lack a character.
