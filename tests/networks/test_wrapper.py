@@ -125,9 +125,11 @@ def test_a_recurrent_network_has_no_limit(run):
     assert_close(run.load()(ids).logits, run.network(ids)[0])
 
 
+@pytest.mark.slow
+@pytest.mark.one_line
 def test_the_frozen_bundle_works_with_its_own_wrapper_and_todays(run, tmp_path):
-    """Its network predicts that id i is followed by id i + 2, modulo 5."""
+    """Its network predicts that id i is followed by id i + 2, modulo 5. Its tokenizer's code is no release's."""
     shutil.unpack_archive(Path(__file__).parents[1] / "frozen/network-v1/successor.zip", tmp_path / "frozen_network")
-    tokenbundle.pack(tmp_path / "frozen_network", run.out)
+    tokenbundle.pack(tmp_path / "frozen_network", run.out, trust_remote_code=True)
     for folder in (tmp_path / "frozen_network", run.out):
         assert run.load(folder).generate(torch.tensor([[0]]), max_new_tokens=4).tolist() == [[0, 2, 4, 1, 3]]
