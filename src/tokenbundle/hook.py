@@ -31,6 +31,13 @@ class HookV1:
         return encode_chats(tokenizer, conversations, call)
 
     @staticmethod
+    def megatron(name: str) -> object:
+        """A class or a function of the Megatron-style interface, which `tokenization_spiece` passes on."""
+        from . import megatron
+
+        return getattr(megatron, name)
+
+    @staticmethod
     def nanochat_files(path: Any) -> dict[str, bytes]:
         """The files of a bundle's `tokenizer/` folder, from a pickled `tiktoken.Encoding`."""
         from .formats import ranks

@@ -1,10 +1,13 @@
 import dataclasses
+import shutil
 
 import numpy as np
 import pytest
+from first_reader import reading
 from references import generated_texts
 from sentencepiece import SentencePieceProcessor
 from transformers import AutoTokenizer
+from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from vocabularies import EXTRA_TOKENS, write_spiece
 
 from tokenbundle.remote.tokenization_spiece import (
@@ -117,3 +120,9 @@ def test_a_model_cut_between_two_pieces_is_refused(unigram, tmp_path):
     (tmp_path / "cut.model").write_bytes(data[:end])
     with pytest.raises(ValueError, match="cut.model: cut off"):
         SPieceHFTokenizer(tmp_path / "cut.model")
+
+
+def test_the_megatron_interface_says_that_it_needs_the_package(bundles, tmp_path):
+    folder = shutil.copytree(bundles["spiece"], tmp_path / "spiece_without_the_package")
+    with reading(), pytest.raises(ImportError, match="SPieceTokenizer needs the tokenbundle package"):
+        get_class_from_dynamic_module("tokenization_spiece.SPieceTokenizer", folder)

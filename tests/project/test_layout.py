@@ -24,7 +24,7 @@ LAYERS = [
     {"errors", "extras", "files", "markup", "redaction", "report", "probes", "temp_cleanup", "scratch", "child"},
     {"tokenizers", "bundle", "texts"},
     {"formats"},
-    {"engine", "generated"},
+    {"megatron", "engine", "generated"},
     {"hook"},
     {"models", "families"},
     {"packing"},

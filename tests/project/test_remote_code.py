@@ -55,7 +55,7 @@ def python_in(folder):
 
 def test_each_bundle_is_small(bundles, tmp_path):
     """The aim is about 1,000 lines for nanochat and 800 for the others. Those listed are larger, and may not grow."""
-    larger = {"nanochat": 1320, "curriculum": 1040, "gpt2": 1040, "spiece": 1060}
+    larger = {"nanochat": 1320, "curriculum": 1040, "gpt2": 1040}
     for name, folder in bundles.items():
         assert len(python_in(folder)) <= (4 if name == "nanochat" else 2), name
         assert sum(python_in(folder).values()) <= larger.get(name, 900), name
