@@ -21,7 +21,8 @@ from transformers import AutoTokenizer  # noqa: F401  Before instrumenting, whic
 with atheris.instrument_imports(include=["tokenbundle"]):
     from tokenbundle import BundleError, pack
     from tokenbundle.families import Options, read_source
-    from tokenbundle.formats.reference import attempt, byte_alphabet
+    from tokenbundle.formats.failures import attempt
+    from tokenbundle.formats.reference import byte_alphabet
     from tokenbundle.models import saved
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

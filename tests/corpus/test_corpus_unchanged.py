@@ -18,7 +18,7 @@ import tokenbundle
 from tokenbundle.families import FAMILIES, Options, unchanged_bundle
 from tokenbundle.families.summary import Summary
 from tokenbundle.families.unchanged_bundle import read_unchanged
-from tokenbundle.formats.reference import attempt
+from tokenbundle.formats.failures import attempt
 from tokenbundle.hub.fetching import opened
 from tokenbundle.showing.views import open_view, quick_view
 from tokenbundle.verification import SourceOptions

@@ -128,3 +128,11 @@ def test_code_that_never_answers_is_a_fault(encoding, tmp_path, monkeypatch):
     monkeypatch.setattr("tokenbundle.verification.reader.ANSWER_SECONDS", 1)
     repo = write_wrapper_repo(tmp_path / "repo", encoding, ("self.path = vocab_file", "while True: pass"))
     finding(verify(repo, trust_remote_code=True), "does not answer (load) within the limit of 1 s")
+
+
+@pytest.mark.one_line
+@pytest.mark.slow
+def test_the_remedy_follows_the_class_of_the_error(encoding, tmp_path):
+    imports = ("self.path = vocab_file", "self.path = __import__('a_module_that_nobody_has')")
+    report = verify(write_wrapper_repo(tmp_path / "repo", encoding, imports), trust_remote_code=True)
+    assert "install a package" in finding(report, "ModuleNotFoundError: No module named").remedy

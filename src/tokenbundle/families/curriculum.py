@@ -10,6 +10,7 @@ from typing import Any
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from ..bundle.names import ADDED_TOKENS, SPECIAL_TOKENS_MAP, STOCK_FILE, TOKENIZER_CONFIG
+from ..errors import BundleError
 from ..formats import settings
 from ..formats.basics import MAX_IDS, MAX_TOKEN_BYTES, parse_json, read_bytes
 from ..formats.curriculum_rules import plain_encoder
@@ -95,7 +96,7 @@ def _encoder_of(library: Tokenizer) -> Callable[[str], list[int]]:
 
 def _tokenizer_of(folder: Path, config: dict[str, Any]) -> CurriculumTokenizer:
     if missing := [name for name in FILES if not (folder / name).is_file()]:
-        raise FileNotFoundError(f"{folder}: there is no {missing[0]}; {' and '.join(FILES)} go together.")
+        raise BundleError(f"there is no {missing[0]}", f"{' and '.join(FILES)} go together.", place=folder)
     read_bytes(folder / "merges.txt")  # Both files are held to the limits first.
     vocab = parse_json(read_bytes(path := folder / "vocab.json"), path)
     if len(vocab) > MAX_IDS or max(map(len, vocab), default=0) > MAX_TOKEN_BYTES * len("<0x00>"):

@@ -17,18 +17,18 @@ ENGINE_LIBRARY = "tokenbundle"  # the library of a trainer that runs on the engi
 
 @dataclass(frozen=True)
 class Source:
-    """What a family's reader gives: our tokenizer, and an independent reference to hold it to."""
+    """What a family's reader gives: our tokenizer, and an independent reference to compare it with."""
 
     family: "Family"
     title: str  # for the model card
     tokenizer: Any
     reference: Reference
-    notes: tuple[str, ...] = ()  # on the tokenizer, for the card too
+    notes: tuple[str, ...] = ()  # facts about the tokenizer, which also go into the card
     config: Callable[[], dict[str, Any]] | None = None  # the config.json of a bundle with no weights, if it has one
     fingerprint: str | None = None  # whatever decides ids and is not in the reference's digest, for shards
     without_dummy_prefix: Callable[["Source"], "Source"] | None = None
-    remarks: tuple[str, ...] = ()  # on how the source was read
-    files: Mapping[str, bytes] = field(default_factory=dict)  # of a source with no code, which goes up as it is
+    remarks: tuple[str, ...] = ()  # messages about how the source was read
+    files: Mapping[str, bytes] = field(default_factory=dict)  # the bundle's files, if it has no code
 
     def save(self, folder: Path) -> None:
         if self.files:
@@ -103,11 +103,11 @@ class Family:
     files: tuple[str, ...]  # the names that mark a folder as one of its own. A bundle has the first.
     document: tuple[Marker, ...] | None  # what goes around each text in shards; None if the source says
 
-    claims: Callable[[Path], bool] | None = None  # whether a file is its own; by default those that `files` names
+    claims: Callable[[Path], bool] | None = None  # whether it reads a file; by default, if `files` names it
     claims_folder: Callable[[Path], bool] | None = None  # by default one that has any of its `files`
     built_in: Callable[[], Source] | None = None  # for a family with nothing to read, whose name is then a source
     further_files: tuple[str, ...] = ()  # those of the vocabulary that do not mark a folder, or globs for them
-    reads_neighbours: bool = False  # A file of its own stands for the folder that it is in.
+    reads_neighbours: bool = False  # Naming one of its files means naming that file's folder.
     vocabulary_keys: tuple[str, ...] = ()  # the keys of tokenizer_config.json that are a part of the vocabulary
     witness: Callable[[Path, bool], Path | None] | None = None  # see `better_witness`; told if the folder is a bundle
     trainer: Trainer | None = None
@@ -115,7 +115,7 @@ class Family:
     noun: str = ""  # for messages, where the name will not do
     packages: tuple[str, ...] = ()  # what its readers need besides transformers
     has_engine: bool = False
-    takes_checkpoints: bool = False  # nanochat's
+    takes_checkpoints: bool = False  # nanochat's model checkpoints
     finds_control_tokens: bool = True  # in the text of a plain call
     has_fixed_frame: bool = False
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..bundle.manifest import read_manifest
 from ..bundle.names import STOCK_FILE, TEMPLATE, TOKENIZER_CONFIG
-from ..engine.vocabularies import EngineChoiceError, forced_path
+from ..engine.vocabularies import forced_path
 from ..errors import BundleError
 from ..files import sha256
 from ..formats import bpe_files, settings, table_files, tekken_folder, tokenizer_json
@@ -25,8 +25,8 @@ from .options import Options
 FAMILIES = [each.FAMILY for each in (wrapped, nanochat, dendro, character, curriculum, spiece, table, bpe, stock)]
 NO_OPTIONS = Options()
 _ONLY_WEIGHTS = (
-    "a checkpoint has no tokenizer; give the nanochat directory, which holds tokenizer/tokenizer.pkl, "
-    "and choose with --stage, --tag and --step."
+    "a checkpoint has no tokenizer",
+    "give the nanochat directory, which holds tokenizer/tokenizer.pkl, and choose with --stage, --tag and --step.",
 )
 _KINDS = "a tokenizer.json, a rank file, a SentencePiece model, a tokenizer.pkl, a table, or vocab.json with merges.txt"
 
@@ -69,7 +69,7 @@ def family_of(path: Path, options: Options = NO_OPTIONS) -> Family:
                 "no file here has a usual name", f"give the one to pack, such as {others[0]}.", place=path
             )
         if any(path.glob("model_*.pt")):
-            raise BundleError(_ONLY_WEIGHTS, place=path)
+            raise BundleError(*_ONLY_WEIGHTS, place=path)
         if inner := _latest_inside(path, _folder_family):
             model = f", and pass --model {path}" if any(path.glob("*.safetensors")) else ""
             raise BundleError("the tokenizer is not in this folder but below it", f"name {inner}{model}.", place=path)
@@ -91,7 +91,7 @@ def family_of(path: Path, options: Options = NO_OPTIONS) -> Family:
     if (options.split or options.pattern) and table_files.likely_form(path):
         return table.FAMILY
     if path.match("model_*.pt"):
-        raise BundleError(_ONLY_WEIGHTS, place=path)
+        raise BundleError(*_ONLY_WEIGHTS, place=path)
     if path.suffix == ".py":
         raise BundleError("this is code", f"name the tokenizer in it, as in {path.name}:Tokenizer.", place=path)
     if path.is_file() and not path.stat().st_size:
@@ -160,15 +160,13 @@ def _read(source: str | os.PathLike[str], options: Options) -> Source:
         found: Source = family.read(path, options)
         if forced_path():
             _ = found.tokenizer.engine  # It raises if that path cannot be had.
-    except EngineChoiceError:
+    except BundleError:  # Some are a ValueError too.
         raise
     except OSError as error:
-        cause = f"{error.filename}: {error.strerror}; check the path." if error.filename else str(error)
-        raise BundleError(cause) from error
-    except BundleError:
-        raise
+        cause = error.strerror if error.filename else error
+        raise BundleError(str(cause), "check the path.", place=error.filename or path) from error
     except (ValueError, RuntimeError) as error:
-        raise BundleError(str(error) if str(path) in str(error) else f"{path}: {error}") from error
+        raise BundleError(str(error), place=None if str(path) in str(error) else path) from error
     except (TypeError, AttributeError, LookupError) as error:
         if not (path.is_dir() and (configs := settings.file_names(path))):
             raise

@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 
 from ..bundle.manifest import Manifest
 from ..errors import BundleError
-from ..files import read_bounded
+from ..files import decoded, read_bounded
 from ..formats.basics import MAX_IDS, MAX_TOKEN_BYTES
 from ..formats.patterns import pattern_of
 from ..formats.tables import CHOICE, SPLITS
@@ -81,7 +81,7 @@ class Options:
 
     @staticmethod
     def of_manifest(manifest: Manifest | None) -> "Options":
-        """Those that a bundle was packed with."""
+        """The options that a bundle was packed with."""
         record: dict[str, Any] = dict((manifest and manifest.options) or {})
         known = {key: value for key, value in record.items() if key in Options.__dataclass_fields__}
         known |= {
@@ -91,7 +91,7 @@ class Options:
         return Options(**known)
 
     def record(self) -> dict[str, Any]:
-        """Those that were given. The control tokens are a list, since their order decides their ids."""
+        """The options that were given. The control tokens are a list, since their order decides their ids."""
         default = Options()
         given = {key: value for key, value in vars(self).items() if value != getattr(default, key)}
         given = {key: value for key, value in given.items() if key not in ("code", "adds_tags")}
@@ -107,12 +107,12 @@ class Options:
 
     @property
     def markers(self) -> dict[str, str]:
-        """Those that are named, by their roles."""
+        """The markers that the options name, by their roles."""
         named = {"bos": self.bos, "eos": self.eos, "pad": self.pad}
         return {role: name for role, name in named.items() if name is not None}
 
     def special_ids(self, known: Mapping[str, int], taken: Iterable[int], place: object) -> dict[str, int]:
-        """The id of each control token. `known` has those that the source has; a new one goes after all `taken`."""
+        """The id of each control token: from `known` if the source has it, or else the next after all `taken`."""
         used = {*taken, *known.values()}
         next_id, asked = max(used, default=-1) + 1, set(self.special.values())
         ids = {}
@@ -138,10 +138,7 @@ def _in_text(text: str) -> Special:
 
 
 def _in_file(path: Path) -> list[Special]:
-    try:
-        return parse_special_tokens(read_bounded(path).decode("utf-8-sig"), path)
-    except UnicodeDecodeError as error:
-        raise BundleError(f"byte {error.start} is not UTF-8", "save the file as UTF-8.", place=path) from error
+    return parse_special_tokens(decoded(read_bounded(path), path).removeprefix("\ufeff"), path)
 
 
 class _Members(list[Any]):
@@ -158,7 +155,7 @@ def parse_special_tokens(text: str, path: Path) -> list[Special]:
         except (ValueError, RecursionError) as error:
             raise BundleError(f"not valid JSON ({error})", "mend it, or list one token a line.", place=path) from error
         if not isinstance(found, list):
-            raise BundleError("give a JSON object of tokens and their ids, or a list of tokens.", place=path)
+            raise BundleError("it has no tokens", "give a JSON object of tokens and their ids, or a list.", place=path)
         tokens = found if isinstance(found, _Members) else [(name, None) for name in found]
     if not tokens:
         raise BundleError("it lists no token", "check the path, or leave --special-tokens out.", place=path)

@@ -17,7 +17,8 @@ from ..errors import BundleError
 from ..formats import merges, settings, tokenizer_json
 from ..formats.basics import Added, json_bytes
 from ..formats.chatml import response_for
-from ..formats.reference import Frame, attempt
+from ..formats.failures import Failure, attempt
+from ..formats.reference import Frame
 from ..formats.saved import (
     GENERIC_CLASS,
     SPIECE_FILES,
@@ -50,7 +51,7 @@ def _is_followed(saved: Saved) -> bool:
     return all(_ids(own, text) == _ids(built, text) for text in texts)
 
 
-def _ids(library: Tokenizer, text: str) -> list[int] | str:
+def _ids(library: Tokenizer, text: str) -> list[int] | Failure:
     return attempt(lambda: library.encode(text).ids)
 
 

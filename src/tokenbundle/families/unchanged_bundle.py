@@ -27,9 +27,10 @@ from ..files import sha256
 from ..formats import settings
 from ..formats.basics import ALPHABET, Added, read_bytes, unspell
 from ..formats.digest import table_digest
+from ..formats.failures import Failure, attempt
 from ..formats.nfc import to_nfc
 from ..formats.ranks import BPE_STATE_PATH, ENCODING_PATH, RANKS_PATH
-from ..formats.reference import Frame, attempt, frame_in
+from ..formats.reference import Frame, frame_in
 from .family import Marker
 from .options import Options
 from .summary import Summary
@@ -79,7 +80,7 @@ class EngineTokenizer:
         bytes_only = model | {"vocab": {char: i for i, char in enumerate(ALPHABET)}, "merges": []}
         stages = description | {"model": bytes_only, "added_tokens": [], "truncation": None, "padding": None}
         library = attempt(Tokenizer.from_str, json.dumps(stages))
-        if isinstance(library, str) or not (vocabulary := of_backend(library, self._prepare_text)):
+        if isinstance(library, Failure) or not (vocabulary := of_backend(library, self._prepare_text)):
             raise _NotPlain
         self.added, self.frame = settings.added_of(description), frame_in(library)
         self.tokens = token_list(model["vocab"])

@@ -8,10 +8,9 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer, models, normalizers
 
 from ..probes import GREETING
-from . import failures
 from .basics import Added, Item
 from .digest import table_digest
-from .failures import Failure
+from .failures import Failure, attempt
 
 Frame = tuple[list[int], list[int]]  # the ids that a plain call puts before and behind a text
 Chat = Sequence[Mapping[str, Any]]
@@ -58,7 +57,7 @@ class Reference:
 
     def encode_all(self, texts: Sequence[str]) -> list[list[int] | Failure]:
         """Each text's ids, or the library's error. tiktoken panics on a million spaces, for instance."""
-        return [failures.attempt(self.encode, text) for text in texts]
+        return [attempt(self.encode, text) for text in texts]
 
     def chat_records(self, chats: Sequence[Chat]) -> list[Any]:
         """Each conversation with its ids and mask, as a manifest holds them. Empty if there is no chat format."""
@@ -72,11 +71,6 @@ class Reference:
 
     def digest(self) -> str:
         return table_digest(sorted(self.tokens.items()), self.control_ids, self.rules)
-
-
-def attempt(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """`failures.attempt` with the failure as a str, for the callers that have not moved to it yet."""
-    return str(found) if isinstance(found := failures.attempt(function, *arguments, **options), Failure) else found
 
 
 def cutter(tokens: Mapping[int, Added], normal_form: str | None) -> Callable[[str], list[Item]]:

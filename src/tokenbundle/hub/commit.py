@@ -57,7 +57,7 @@ class Commit:
         return dataclasses.replace(self, sizes=sizes, lfs_hashes=hashes)
 
     def download(self, names: Collection[str], folder: Path) -> None:
-        """Into a plain folder. The cache is a new one inside it, so that nothing comes from an earlier download."""
+        """Downloads into a plain folder, with a new cache inside it, so nothing comes from an earlier download."""
         folder.mkdir(parents=True, exist_ok=True)
         for name in names:
             if name in self.sizes and not (folder / name).exists():
@@ -73,7 +73,7 @@ class Commit:
         return sha256(folder / name)
 
     def lend(self, bundle: Path, folder: Path) -> None:
-        """Links those of a bundle's weights into a download of which the Hub has told the same hash."""
+        """Links the bundle's weights into the download, where the Hub reports the same hash for them."""
         folder.mkdir(parents=True, exist_ok=True)
         for name, digest in self.lfs_hashes.items():
             if name.endswith(".safetensors") and (bundle / name).is_file() and sha256(bundle / name) == digest:

@@ -11,7 +11,7 @@ from ..bundle.ownership import Owners
 from ..families import Options, frame_of
 from ..families.chats.templates import default_template
 from ..files import file_names, sha256
-from ..formats.reference import attempt
+from ..formats.failures import attempt
 from ..models.wrapped.naming import is_wrapped
 from . import card_step
 from .card import CardOptions, ModelSection, checkpoint_section, model_card, saved_model_section

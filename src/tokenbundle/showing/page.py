@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..hub import remote_name
+from ..hub.addresses import remote_name
 from ..markup import printable
 from ..texts.places import explained
 from .comparing import RARE_BELOW

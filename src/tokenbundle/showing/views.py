@@ -15,7 +15,7 @@ from ..families import Options, Source
 from ..families.lost_characters import lost_characters
 from ..families.unchanged_bundle import read_unchanged
 from ..formats.patterns import pattern_of
-from ..hub import SCHEME, remote_name
+from ..hub.addresses import SCHEME, remote_name
 from ..markup import printable
 
 if TYPE_CHECKING:
