@@ -69,7 +69,7 @@ def main() -> int:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         text = Path(scratch, "text.txt")
-        in_child(lambda: write_text(text, options.mb))  # A child's peak would start from this process's.
+        in_child(lambda: write_text(text, options.mb), limit=600)  # A child's peak would start from this process's.
         mb, copies = text.stat().st_size / 1e6, [text] * options.times
         command = ["-m", "tokenbundle", "train", *copies, "--vocab-size", SIZE, "--pattern", "gpt2", "--out"]
         run("-m", "compileall", "-q", Path(__file__).parents[1] / "src")  # as an install does
