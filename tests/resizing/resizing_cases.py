@@ -12,7 +12,10 @@ from sentencepiece import SentencePieceProcessor
 
 ENGLISH = vocabularies.DOCUMENTS[40:44]
 ODD_TEXTS = ["  two  spaces\n\tand a tab ", "🦉 ǅ 漢字 \x00 δέλτα", "λόγος and words, 1234."]
-TEMPLATE = "{% for m in messages %}<s>{{ m.role }}: {{ m.content }}</s>{% endfor %}"
+TEMPLATE = (
+    "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
+    "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
+)
 
 
 def greek(lines, seed=0):

@@ -6,7 +6,8 @@ There is time for only a few dozen examples of each token, so two things matter 
   in common with other tokens, vectors for its frequency and its length, and one of its own.
 - A step is an online Newton step: the gradient, over a prior precision and the sum of its squares so far. It is taken
   along the principal axes of the gradients, since a model's hidden states are 100 times longer in some directions than
-  in others. Adam moves every row at each step, whether the batch has its token or not, and did harm at such lengths.
+  in others. Adam moves every row at each step, whether the batch has its token or not, and
+  in short runs it gained little or did harm.
 """
 
 from collections import Counter
@@ -20,8 +21,8 @@ from torch.nn import functional
 from .new_rows import NewTokens
 
 # How far a token's own vector and a shared one are expected to move, as shares of the spread of the old rows.
-_OWN_SPREAD, _SHARED_SPREAD = 0.2, 0.1
-_MEMORY = 0.99  # the share of the squared gradients that a step leaves
+_OWN_SPREAD, _SHARED_SPREAD = 0.3, 0.15
+_MEMORY = 0.98  # the share of the squared gradients that a step leaves
 
 
 class Traits:
