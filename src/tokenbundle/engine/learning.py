@@ -17,7 +17,7 @@ from ..formats.basics import MAX_TOKEN_BYTES
 from ..formats.nfc import to_nfc
 from ..formats.patterns import library_pattern
 from .portable_learner import PortableLearner
-from .vocabularies import ByteLevelVocabulary, forced_path, native
+from .vocabularies import forced_path, native
 
 Pair = tuple[int, int]
 
@@ -119,15 +119,6 @@ def tokens_with(tokens: Sequence[bytes], merges: Iterable[Pair]) -> list[bytes]:
     return tokens
 
 
-def pieces_in(texts: Iterable[str], vocabulary: ByteLevelVocabulary) -> CountedPieces:
-    """The pieces of some texts, as a tokenizer normalises, splits and encodes them. Added tokens count as text."""
-    counter = Splitting(vocabulary.splitter).counter()
-    with within_memory():
-        for text in texts:
-            counter.add([vocabulary.changed(text)])
-    return CountedPieces(counter, vocabulary.bare_encoder)
-
-
 def continue_merges(
     tokens: Sequence[bytes | None], pieces: Pieces, count: int, *, allows: Callable[[bytes], bool] = lambda _: True
 ) -> list[Pair]:
@@ -137,11 +128,7 @@ def continue_merges(
     SentencePiece's fallback. The new merges must rank behind all old ones. A pair is passed over if its bytes are
     already a token's, or if `allows` refuses them.
 
-    For a byte-level BPE that the engine knows, it counts the pieces too:
-
-        pieces = pieces_in(texts, vocabulary_of(tokenizer, ""))
-
-    For any other BPE, give how often each piece occurs, by the ids that the old vocabulary gives it:
+    The pieces are those of a counter, or else how often each piece occurs, by the ids that the old vocabulary gives it:
 
         continue_merges([b"a", b"b", b"ab"], {(2, 2, 0): 5, (1, 0): 3}, 2) == [(2, 0), (2, 3)]
     """

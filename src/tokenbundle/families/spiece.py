@@ -36,7 +36,11 @@ def _read(path: Path, options: Options) -> Source:
         return _source_of(SPieceHFTokenizer(path), data, {})
     if settings.own_code(path) == FAMILY.auto_name:
         data, config = read_bytes(file), settings.of_bundle(path)
-        return _source_of(SPieceHFTokenizer(file, **config), data, config)
+        source = _source_of(SPieceHFTokenizer(file, **config), data, config)
+        # `extend` keeps an added token's id with an unused piece, which is not an ordinary token.
+        model, listed = source.reference.original, settings.added_in(config)
+        added = {i: token for i, token in listed.items() if i < len(model) and model.is_unused(i)}
+        return dataclasses.replace(source, reference=dataclasses.replace(source.reference, added=added))
     if (path / STOCK_FILE).is_file() and not own_classes(path):
         return stock.of_source(read_saved(path), options)
     reading = read_folder(file)

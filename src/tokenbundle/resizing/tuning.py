@@ -98,7 +98,9 @@ def _take_over_tables(network: Any, new: NewTokens) -> tuple[list[LearnedRows], 
 
 
 @torch.no_grad()
-def _other_text(network: Any, output: _Output, new: NewTokens, texts: TuningTexts, deadline: float) -> tuple[Tensor, Tensor]:
+def _other_text(
+    network: Any, output: _Output, new: NewTokens, texts: TuningTexts, deadline: float
+) -> tuple[Tensor, Tensor]:
     """The hidden states on text that should stay as it was, and the old tokens' total logit at each.
 
     Where the user gave no such text, the original model writes it until the deadline. No new row bears on it, so it is
