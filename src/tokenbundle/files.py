@@ -16,14 +16,18 @@ MAX_JSON_BYTES = 256 << 20
 _LARGE_BYTES = 64 << 20
 
 
-def read_bounded(path: Path) -> bytes:
-    """The bytes of a JSON file, if they are within the limit."""
+def read_bounded(path: Path, max_bytes: int = MAX_JSON_BYTES) -> bytes:
+    """The bytes of a tokenizer's file or a config. A larger file, or a Git LFS pointer, is refused."""
     try:
-        if path.stat().st_size > MAX_JSON_BYTES:
-            raise BundleError(f"over the limit of {MAX_JSON_BYTES >> 20} MB for JSON", "check the path.", place=path)
-        return path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
     except OSError as error:
         raise BundleError(f"{error.strerror}", "check the path.", place=path) from error
+    if len(data) > max_bytes:
+        raise BundleError(f"over the limit of {max_bytes >> 20} MB for such a file", "check the path.", place=path)
+    if data.startswith(b"version https://git-lfs"):
+        raise BundleError("this is a Git LFS pointer, not the file itself", "run `git lfs pull`.", place=path)
+    return data
 
 
 def decoded(data: bytes, place: object) -> str:
@@ -34,20 +38,29 @@ def decoded(data: bytes, place: object) -> str:
         raise BundleError(f"byte {error.start} is not UTF-8", "save the file as UTF-8.", place=place) from error
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """The JSON object in a file."""
+def parse_json(data: bytes, path: object) -> dict[str, Any]:
+    remedy = "restore the file, or copy it again from its source."
     try:
-        data = json.loads(read_bounded(path))
+        found = json.loads(data)
     except (ValueError, RecursionError) as error:
-        raise BundleError(f"not valid JSON ({error})", "restore the file.", place=path) from error
-    if not isinstance(data, dict):
-        raise BundleError("not a JSON object", "restore the file.", place=path)
-    return data
+        place = f"{path} line {error.lineno}" if isinstance(error, json.JSONDecodeError) else path
+        raise BundleError(f"not valid JSON ({error})", remedy, place=place) from error
+    if not isinstance(found, dict):
+        raise BundleError("not a JSON object", remedy, place=path)
+    return found
 
 
-def write_json(path: Path, data: Any) -> None:
+def read_json(path: Path) -> dict[str, Any]:
+    return parse_json(read_bounded(path), path)
+
+
+def json_bytes(data: object) -> bytes:
     text = json.dumps(data, indent=2, sort_keys=True, ensure_ascii=False) + "\n"
-    path.write_bytes(text.encode("utf-8", "backslashreplace"))  # A lone surrogate becomes its JSON escape.
+    return text.encode("utf-8", "backslashreplace")  # A lone surrogate becomes its JSON escape.
+
+
+def write_json(path: Path, data: object) -> None:
+    path.write_bytes(json_bytes(data))
 
 
 def sha256(path: Path) -> str:

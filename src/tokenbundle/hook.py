@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .engine import accelerator, streams
+from .errors import BundleError
 
 
 class HookV1:
@@ -42,7 +43,10 @@ class HookV1:
         """The files of a bundle's `tokenizer/` folder, from a pickled `tiktoken.Encoding`."""
         from .formats import ranks
 
-        return ranks.read_pickle(path).nanochat_files()
+        try:
+            return ranks.read_pickle(path).nanochat_files()
+        except BundleError as error:  # Remote code raises only built-in exceptions.
+            raise error.__cause__ if isinstance(error.__cause__, OSError) else ValueError(error) from None
 
     @staticmethod
     def backend_of_ranks(data: bytes, state: Mapping[str, Any]) -> Any:

@@ -9,9 +9,9 @@ from typing import Any
 
 from ..bundle.names import CONFIG, STOCK_FILE, TOKENIZER_CONFIG
 from ..errors import BundleError
-from ..files import write_files
+from ..files import json_bytes, parse_json, write_files
 from ..formats import bpe_files, merges, rank_reference, settings, tekken_folder, tokenizer_json
-from ..formats.basics import Added, json_bytes, parse_json, read_bytes
+from ..formats.basics import Added, read_bytes
 from ..formats.digest import rules_digest
 from ..formats.patterns import CHOICE, PATTERNS
 from ..formats.rank_conversion import tokenizer_json_of

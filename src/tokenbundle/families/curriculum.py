@@ -11,8 +11,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from ..bundle.names import ADDED_TOKENS, SPECIAL_TOKENS_MAP, STOCK_FILE, TOKENIZER_CONFIG
 from ..errors import BundleError
+from ..files import parse_json
 from ..formats import settings
-from ..formats.basics import MAX_IDS, MAX_TOKEN_BYTES, parse_json, read_bytes
+from ..formats.basics import MAX_IDS, MAX_TOKEN_BYTES, read_bytes
 from ..formats.curriculum_rules import plain_encoder
 from ..formats.own_classes import own_classes
 from ..formats.patterns import GPT2_PATTERN

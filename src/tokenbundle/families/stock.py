@@ -14,8 +14,9 @@ from .. import probes
 from ..bundle.manifest import read_manifest
 from ..bundle.names import ADDED_TOKENS, SPECIAL_TOKENS_MAP, STOCK_FILE, TEMPLATE, TOKENIZER_CONFIG
 from ..errors import BundleError
+from ..files import json_bytes
 from ..formats import merges, settings, tokenizer_json
-from ..formats.basics import Added, json_bytes
+from ..formats.basics import Added
 from ..formats.chatml import response_for
 from ..formats.failures import Failure, attempt
 from ..formats.reference import Frame

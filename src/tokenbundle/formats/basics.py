@@ -1,9 +1,11 @@
 """What all formats share: the limits on input, added tokens, and GPT-2's spelling of bytes."""
 
 import codecs
-import json
 from os import PathLike
+from pathlib import Path
 from typing import Any, NamedTuple
+
+from ..files import read_bounded
 
 FilePath = str | PathLike[str]
 Item = str | int  # a text to encode, or an id to pass through
@@ -46,25 +48,5 @@ def unspell(spelling: str) -> bytes | None:
 
 
 def read_bytes(path: FilePath) -> bytes:
-    with open(path, "rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
-        raise ValueError(f"{path}: over the limit of {MAX_FILE_BYTES >> 20} MB for a tokenizer file; check the path.")
-    if data.startswith(b"version https://git-lfs"):
-        raise ValueError(f"{path}: this is a Git LFS pointer, not the file itself; run `git lfs pull`.")
-    return data
-
-
-def parse_json(data: bytes, path: FilePath) -> dict[str, Any]:
-    try:
-        found = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        place = f" line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
-        raise ValueError(f"{path}{place}: not valid JSON ({error}); copy the file again from its source.") from error
-    if not isinstance(found, dict):
-        raise ValueError(f"{path}: not a JSON object; copy the file again from its source.")
-    return found
-
-
-def json_bytes(data: object) -> bytes:
-    return (json.dumps(data, indent=2, sort_keys=True, ensure_ascii=False) + "\n").encode()
+    """A tokenizer's file, which has a lower limit than a config."""
+    return read_bounded(Path(path), MAX_FILE_BYTES)

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .basics import MAX_IDS, MAX_TOKEN_BYTES, FilePath, json_bytes, parse_json, read_bytes, unspell
+from ..files import json_bytes, parse_json
+from .basics import MAX_IDS, MAX_TOKEN_BYTES, FilePath, read_bytes, unspell
 from .patterns import MAX_PATTERN_CHARS, check_pattern
 from .pickles import pickled_state
 

@@ -15,9 +15,9 @@ from tokenizers import Tokenizer
 from .. import probes
 from ..bundle.names import CONFIG, STOCK_FILE, TOKENIZER_CONFIG
 from ..errors import BundleError
-from ..files import write_files
+from ..files import json_bytes, parse_json, write_files
 from . import settings, tokenizer_json
-from .basics import Added, json_bytes, parse_json, read_bytes
+from .basics import Added, read_bytes
 from .failures import Failure, attempt
 from .own_classes import is_transformers_class
 from .reference import Frame, frame_in, marked_texts, marker_layout

@@ -10,7 +10,8 @@ import msgspec
 import regex
 
 from ..errors import BundleError
-from .basics import MAX_IDS, MAX_TOKEN_BYTES, json_bytes, parse_json, read_bytes, spell, unspell
+from ..files import json_bytes, parse_json
+from .basics import MAX_IDS, MAX_TOKEN_BYTES, read_bytes, spell, unspell
 from .patterns import MAX_PATTERN_CHARS, PATTERNS
 from .table_files import Entry, TableFile
 

@@ -11,8 +11,9 @@ from tokenizers import Tokenizer
 
 from ..bundle.names import STOCK_FILE
 from ..families.trainers.curriculum import spell_escaped
+from ..files import json_bytes
 from ..formats import merges, settings, tokenizer_json
-from ..formats.basics import json_bytes, spell, unspell
+from ..formats.basics import spell, unspell
 from ..formats.curriculum_rules import plain_encoder
 from ..formats.ranks import BPE_STATE_PATH
 from ..formats.saved import compact_json
