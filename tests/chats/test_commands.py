@@ -107,6 +107,11 @@ def test_a_bad_template_is_refused(sources, tmp_path, monkeypatch, data, message
     assert not (tmp_path / "b").exists()
 
 
+def test_the_card_says_where_a_typed_marker_is_not_guarded(chat_bundles, bundles):
+    for folder in (chat_bundles["gpt2"], bundles["nanochat"]):
+        assert re.search("A processor, .* vLLM .* is not guarded", (folder / "README.md").read_text("utf-8"))
+
+
 def test_a_template_as_windows_saves_it(sources, tmp_path):
     text = CHATML.replace("{% endfor %}", "{% endfor %}\n") + "\n"
     for name, data in (("clean", text.encode()), ("windows", codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode())):
