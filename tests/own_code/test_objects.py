@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from first_reader import reading
-from folders import contents
+from folders import contents, write_files
 from hand_written import BYTES
 from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
@@ -99,6 +99,15 @@ def test_an_object_keeps_its_state_but_not_its_training_text(imported, tmp_path)
 def test_an_object_that_its_class_makes_needs_no_further_file(imported, tmp_path):
     pack(imported(BYTES).Bytes(), tmp_path / "bundle")
     assert list(contents(tmp_path / "bundle/tokenizer_code")) == ["my_tokenizer.py"]
+
+
+def test_a_packages_own_module_does_not_shadow_the_library_of_its_name(tmp_path):
+    files = {"__init__.py": b"", "base.py": BYTES.encode()}
+    files["regex.py"] = (
+        b"import regex\nfrom .base import Bytes\nclass Own(Bytes):\n    eos_id = len(regex.findall('.', 'abc'))\n"
+    )
+    pack(f"{write_files(tmp_path / 'package', files)}/regex.py:Own", tmp_path / "bundle")
+    assert read(tmp_path / "bundle").encode("a") == [1, 101, 3]
 
 
 def test_an_object_that_no_file_can_make_again_is_refused(imported, tmp_path):

@@ -13,7 +13,7 @@ from tokenizers import normalizers, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 from vocabularies import NANOCHAT_PATTERN, OTHER, byte_level, trained_ranks, write_saved
 
-from tokenbundle import BundleError, encode, load, pack, show, verify
+from tokenbundle import BundleError, Shards, encode, load, pack, show, verify
 from tokenbundle.cli import main
 
 TEXTS = ["Hello world", " The Colour of 1234", OTHER]
@@ -104,7 +104,8 @@ class DropsPalindromes(PreTrainedTokenizerFast):
 
 def fast(kind):
     template = "{% for m in messages %}{{ m.content }}<e>{% endfor %}"
-    return kind(tokenizer_object=byte_level("<e>"), eos_token="<e>", chat_template=template)
+    unpublishable = type(kind.__name__, (kind,), {"__qualname__": "<locals>"})
+    return unpublishable(tokenizer_object=byte_level("<e>"), eos_token="<e>", chat_template=template)
 
 
 @pytest.mark.slow
@@ -129,14 +130,9 @@ def test_an_object_whose_code_changes_its_ids_is_refused(kind, evidence, tmp_pat
 def test_every_command_calls_an_object(sources, bundles, tmp_path):
     shifted = wrapper_in(tmp_path / "code", sources["spiece"], 4)
     (corpus := tmp_path / "a.txt").write_text("the")
-    for command in (
-        load,
-        lambda source: show(source, text="a"),
-        lambda source: encode(source, corpus, out=tmp_path / "shards"),
-        lambda source: verify(bundles["spiece"], against=source),
-    ):
-        with pytest.raises(BundleError, match="the Wrapper object gives .* but a bundle of its files would give"):
-            command(shifted)
+    encode(shifted, corpus, out=tmp_path / "shards")
+    assert list(Shards(tmp_path / "shards")[0]) == shifted.encode("the")
+    assert not verify(bundles["spiece"], against=shifted).ok
 
 
 def test_subclasses_of_the_libraries_own_classes_are_called(sources):
@@ -235,11 +231,12 @@ def test_a_bundle_whose_code_was_edited_has_a_class_of_its_own(copy_of, tmp_path
 
 
 @pytest.mark.slow
-def test_with_trust_a_folders_class_is_run_and_must_agree(sources, tmp_path, capsys):
+def test_with_trust_a_folders_class_is_run_and_goes_along_if_its_files_differ(sources, tmp_path, capsys):
     shifted, same = (saved_wrapper(tmp_path / str(offset), sources["spiece"], offset) for offset in (4, 0))
     edit_json(shifted / "tokenizer_config.json", auto_map={"AutoTokenizer": "wrapper.Wrapper"})
-    assert main(["pack", str(shifted), str(tmp_path / "out"), "--trust-remote-code"]) == 2
-    assert "the class wrapper.Wrapper gives" in capsys.readouterr().err
+    assert main(["pack", str(shifted), str(tmp_path / "out"), "--trust-remote-code"]) == 0
+    right = SentencePieceProcessor(str(sources["spiece"])).encode(TEXTS)
+    assert ids_of(tmp_path / "out") == [[i + 4 for i in ids] for ids in right]
     assert main(["upload", str(same), "you/m", "--rehearse", "--trust-remote-code"]) == 0
     assert "Not covered: the source's own code" in capsys.readouterr().out.splitlines()[-1]
 

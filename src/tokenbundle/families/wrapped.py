@@ -37,6 +37,7 @@ class State(msgspec.Struct, kw_only=True):
     is_called: bool  # That is a class or a function, and not the tokenizer itself.
     working_folder: str | None  # where relative paths start while it is made, if it has any
     packages: list[Annotated[str, msgspec.Meta(pattern=r"^[\w.-]+$")]]  # what it imports, by pip's names
+    installed: list[str] = []  # the modules that come from a package, although a file has the same name
     texts: Annotated[list[str | None], msgspec.Meta(min_length=1, max_length=MAX_IDS)]  # each id, decoded by itself
     names: dict[Id, str]  # for the ids whose text cannot be their name
     control_ids: dict[str, Id]

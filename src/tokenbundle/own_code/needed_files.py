@@ -40,6 +40,7 @@ class Layout:
 
     def name_of(self, path: Path) -> str:
         folders = [self.place_of(file).parent for file in self.files]
+        folders += [folder.parent for folder in folders if (folder / "__init__.py") in self.files]
         root = os.path.commonpath([*folders, *filter(None, [self.working_folder])])
         return Path(TOKENIZER_CODE, self.place_of(path).relative_to(root)).as_posix()
 
@@ -53,13 +54,15 @@ class Layout:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, folder / name)
         entry = folder / self.name_of(self.recipe.file)
-        return replace(self.recipe, file=entry, folder=entry.parent)
+        above = [str(path) for path in entry.parents if path.is_relative_to(folder / TOKENIZER_CODE)]
+        return Recipe(entry, self.recipe.name, entry.parent, self.recipe.label, self.recipe.has_package, above)
 
 
 @dataclass(frozen=True)
 class Needs:
     layout: Layout
     packages: list[str]
+    installed: list[str]  # the modules that it imports from packages, although it has a file of the same name
 
 
 def needs_of(code: RunningCode, rows: Rows, also: Collection[Path], *, is_published: bool) -> Needs:
@@ -83,7 +86,8 @@ def needs_of(code: RunningCode, rows: Rows, also: Collection[Path], *, is_publis
         raise BundleError(_ABSOLUTE.format(outside[0]), _BESIDE, place=recipe.label)
     if is_published:
         _refuse_absolute_strings(layout, rows)
-    return Needs(layout, [name for name in package_names(seen["imported"]) if name != "transformers"])
+    packages = [name for name in package_names(seen["imported"]) if name != "transformers"]
+    return Needs(layout, packages, sorted({file.stem for file in layout.files} & set(seen["imported"])))
 
 
 def _with_named_files(layout: Layout, working_folder: Path, rows: Rows) -> Layout | None:

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,7 @@ def _with_maker(code: str, folder: Path, code_folder: Path | None, label: str) -
     while code_folder and (code_folder / f"{name}.py").exists():
         name += "_"
     (folder / f"{name}.py").write_text(_HEAD + code, "utf-8", newline="\n")
-    return Recipe(folder / f"{name}.py", _MAKER, code_folder or folder, label)
+    return Recipe(folder / f"{name}.py", _MAKER, code_folder or folder, label, import_path=sys.path.copy())
 
 
 def _for_both_majors(saved: Path) -> None:
@@ -113,7 +114,7 @@ def recipes_for_object(tokenizer: Any, scratch: Path) -> Iterator[Recipe]:
     kind, file, label = type(tokenizer), _file_of(tokenizer), name_of(tokenizer)
     scratch.mkdir()
     folder, module = (file.parent, f".{file.stem}") if is_users(str(file)) else (None, kind.__module__)
-    plain = Recipe(file, kind.__name__, file.parent, label)
+    plain = Recipe(file, kind.__name__, file.parent, label, import_path=sys.path.copy())
     if hasattr(tokenizer, "save_pretrained") and hasattr(kind, "from_pretrained"):
         with suppress(Exception):  # A hand-written class may fail to save itself in any way.
             tokenizer.save_pretrained(str(scratch / _SAVED))
@@ -124,7 +125,7 @@ def recipes_for_object(tokenizer: Any, scratch: Path) -> Iterator[Recipe]:
         yield _with_maker(code, scratch, folder, label)
     if folder:
         names = vars(sys.modules.get(kind.__module__, kind)).items()
-        yield from (Recipe(file, name, folder, label) for name, value in list(names) if value is tokenizer)
+        yield from (replace(plain, name=name) for name, value in list(names) if value is tokenizer)
         yield plain
 
 

@@ -21,7 +21,7 @@ from ..report import Check
 from ..verification import SourceOptions, call_script
 from ..verification.code_process import Recipe, RunningCode, as_its_author
 from ..verification.code_script import as_text, or_none
-from ..verification.source_calls import corpus_of, lost_chat_format
+from ..verification.source_calls import LONG_TEXT, corpus_of, lost_chat_format
 from ..verification.user_code import Answers, Ask, UserTokenizer, compare
 from .describing import Description, describe
 from .needed_files import Layout, needs_of
@@ -76,6 +76,7 @@ def _stage(code: RunningCode, folder: Path, options: SourceOptions, live: Any) -
         is_called=code.is_called,
         working_folder=layout.name_of(layout.working_folder) if layout.working_folder else None,
         packages=needs.packages,
+        installed=needs.installed,
         **description.state,
     )
     write_files(folder, {wrapped.STATE: msgspec.json.encode(state) + b"\n"})
@@ -123,9 +124,7 @@ def _compare(code: RunningCode, description: Description, wrapper: Any, options:
     for way, inputs, original, remedy in _cases(code, description, options, live):
         count, wrong = compare(inputs, original, functools.partial(call_script.answers, wrapper, way), may_shrink=False)
         if wrong:
-            raise BundleError(
-                wrong.told(f"called as {way}, it", "a bundle of its code would give"), remedy, place=label
-            )
+            raise BundleError(wrong.told("it", "a bundle of its code would give", way), remedy, place=label)
         total += count
     findings = []
     if description.is_pretrained and not (wrapper.chat_template or options.tokenizer.chat_template):
@@ -138,6 +137,7 @@ def _cases(
 ) -> Iterator[tuple[str, Sequence[Any], Ask, str]]:
     """A way to call the wrapper, the inputs, the original's answers, and what to do if they differ."""
     steady = "make its ids depend on nothing but the text and its own files."
+    one_way = "give its encode and its __call__ the same ids, so that it is clear which training used."
     texts = list(description.rows)
 
     def of_live(some: Sequence[str]) -> Answers:
@@ -151,10 +151,11 @@ def _cases(
         own = (as_text(or_none(live.decode, [i])) for i in range(len(description.state["texts"]) + 64))
         yield call_script.CALL, [*texts, *probes.TEXTS, *filter(None, own)], of_live, _REBUILD
     if description.is_pretrained:
-        one_way = "give its encode and its __call__ the same ids, so that it is clear which training used."
-        yield call_script.CALL, [*texts[:200], *texts[200::16]], as_called(call_script.CALL), one_way
+        yield call_script.CALL, [*texts, LONG_TEXT], as_called(call_script.CALL), one_way
         if description.config.get("chat_template") and not options.tokenizer.chat_template:
             chats = [(chat[:end], end % 2 == 1) for chat in probes.CHATS[:3] for end in (len(chat), len(chat) - 1)]
             yield call_script.CHAT, chats, as_called(call_script.CHAT), "give its format with --chat-template."
     for batch in corpus_of(options):
+        if description.is_pretrained:
+            yield call_script.CALL, batch, as_called(call_script.CALL), one_way
         yield call_script.CALL, batch, code.encode if live is None else of_live, steady if live is None else _REBUILD

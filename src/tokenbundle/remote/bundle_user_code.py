@@ -39,13 +39,16 @@ def _checked(name: str) -> str:
 
 
 class UserCode:
-    """`files` has the code and its data, and `entry` names the one to run. Imports look beside it, and then above."""
+    """`files` has the code and its data, and `entry` names the one to run. Imports look beside it, and then above.
 
-    def __init__(self, files: Mapping[str, bytes], entry: str) -> None:
+    `installed` names the modules that are to come from a package, although a file has the same name.
+    """
+
+    def __init__(self, files: Mapping[str, bytes], entry: str, installed: Iterable[str] = ()) -> None:
         hashes = sorted((name, hashlib.sha256(data).hexdigest()) for name, data in files.items())
         self.package = f"bundle_code_{hashlib.sha256(repr((entry, hashes)).encode()).hexdigest()[:24]}"
         self.folder = Path(dynamic_module_utils.HF_MODULES_CACHE, self.package).absolute()
-        self.entry, self.names = Path(entry), set(files)
+        self.entry, self.names, self.installed = Path(entry), set(files), set(installed)
         for name, data in files.items():
             path = self.folder / _checked(name)
             if not (path.is_file() and path.read_bytes() == data):
@@ -95,10 +98,11 @@ class UserCode:
     def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         """As the built-in `__import__`."""
         parts = tuple(name.split("."))
+        folders = () if parts[0] in self.installed else self.entry.parents
         if level:
             absolute = importlib.util.resolve_name("." * level + name, globals["__package__"])
             start, parts = tuple(absolute.split(".")[1:]), ()
-        elif starts := [each.parts for each in self.entry.parents if self._has((*each.parts, parts[0]))]:
+        elif starts := [each.parts for each in folders if self._has((*each.parts, parts[0]))]:
             start = starts[0]
         else:
             return builtins.__import__(name, globals, locals, fromlist, level)

@@ -52,7 +52,8 @@ class WrappedTokenizer(PythonBundleTokenizer):
         if "original" not in self.derived:
             if not self.may_run:
                 raise ValueError("this tokenizer is its author's own code, which runs only with trust_remote_code.")
-            code = UserCode({name: self.vocabulary_files[name] for name in self.state["files"]}, self.state["entry"])
+            files = {name: self.vocabulary_files[name] for name in self.state["files"]}
+            code = UserCode(files, self.state["entry"], self.state.get("installed", ()))
             with code.running(self.state["working_folder"]) as module:
                 found = operator.attrgetter(self.state["name"])(module)
                 self.derived["original"] = found() if self.state["is_called"] else found

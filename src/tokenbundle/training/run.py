@@ -125,6 +125,8 @@ def _trainer_for(family: str, corpus: list[Place], stages: Sequence[str], unigra
     if unigram and not trainer.takes_unigram:
         able = next(each for each, other in trainers.items() if other.takes_unigram)
         raise BundleError(f"only {able.noun} has unigram models", f"pass --family {able.name}.")
+    if options.split or options.unk is not None:
+        raise BundleError("--split and --unk describe a table that you already have", "leave them out, or use `pack`.")
     able = next(each for each, other in trainers.items() if other.takes_nfc)
     if (options.pattern and not trainer.takes_pattern) or (options.nfc and not trainer.takes_nfc):
         flag = "--nfc" if options.nfc else "--pattern"

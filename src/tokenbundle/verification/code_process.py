@@ -1,5 +1,6 @@
 """Runs `FILE.py:NAME` in a process of its own, where it cannot disturb this one and where its needs can be seen."""
 
+import itertools
 import os
 import site
 import sys
@@ -28,6 +29,25 @@ class Recipe:
     name: str
     folder: Path  # the code's own, in which its imports are found. A file that we wrote for it lies elsewhere.
     label: str  # for messages
+    is_in_a_package: bool | None = None  # By default, an `__init__.py` in the folder says so.
+    import_path: Sequence[str] = ()  # further folders in which its imports were found
+
+    @property
+    def has_package(self) -> bool:
+        return (self.folder / "__init__.py").is_file() if self.is_in_a_package is None else self.is_in_a_package
+
+    def search_path(self, working_folder: Path) -> tuple[list[str], list[str]]:
+        """The folders that imports look in before the installed packages, and those that they look in after them.
+
+        A package may have a `regex.py` that says `import regex`, so its own folder comes last.
+        """
+        own = list(dict.fromkeys(map(str, (self.folder, self.file.parent))))
+        packages = itertools.takewhile(
+            lambda path: (path / "__init__.py").is_file(), (self.folder, *self.folder.parents)
+        )
+        above = [str(path.parent) for path in packages][-1:]
+        first = [*above, str(working_folder)] if self.has_package else [*own, str(working_folder)]
+        return first, [*own, *self.import_path]
 
     @staticmethod
     def of(code: CodeName) -> "Recipe":
@@ -49,7 +69,8 @@ class RunningCode:
     def __init__(self, reader: Reader, recipe: Recipe, working_folder: Path, *, is_function: bool) -> None:
         self._reader, self.recipe, self.working_folder = reader, recipe, working_folder
         folders = list(dict.fromkeys(map(str, (recipe.folder, recipe.file.parent))))
-        loaded = self.ask("run_load", str(recipe.file), recipe.name, folders, str(working_folder), is_function)
+        self.ask("start_in", str(working_folder), *recipe.search_path(working_folder))
+        loaded = self.ask("run_load", str(recipe.file), recipe.name, folders, is_function)
         if "failure" in loaded:
             raise CodeFailure(recipe.label, *loaded["failure"])
         if lacking := [name for name in ("encode", "decode")[: 2 - is_function] if name not in loaded["methods"]]:

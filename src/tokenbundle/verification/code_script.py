@@ -139,12 +139,14 @@ def markers_of(tokenizer: object, table: Mapping[int, str | None]) -> tuple[dict
 
 
 class Questions:
-    def run_load(self, file: str, name: str, folders: list[str], working_folder: str, is_function: bool) -> Any:
-        """`is_function` says that NAME may be `encode` itself. Gives a failure as the error's class, text and line."""
+    def start_in(self, working_folder: str, first: list[str], last: list[str]) -> None:
         sys.dont_write_bytecode = True
-        sys.argv[:] = [file]
-        sys.path[:1] = [*folders, *(str(path.parent) for path in packages_around(Path(folders[0]))), working_folder]
+        sys.path[:] = [*first, *sys.path[1:], *last]
         os.chdir(working_folder)
+
+    def run_load(self, file: str, name: str, folders: list[str], is_function: bool) -> Any:
+        """`is_function` says that NAME may be `encode` itself. Gives a failure as the error's class, text and line."""
+        sys.argv[:] = [file]
         self.trace, self.known = Trace(), set(sys.modules)
         try:
             found = operator.attrgetter(name)(import_file(Path(file), folders))
@@ -203,11 +205,6 @@ class Questions:
 
 def is_data(file: str) -> bool:
     return is_users(file) and os.path.isfile(file)
-
-
-def packages_around(folder: Path) -> list[Path]:
-    """The folders that are packages by their `__init__.py`, from this one upwards."""
-    return [folder, *packages_around(folder.parent)] if (folder / "__init__.py").is_file() and folder.name else []
 
 
 def takes_text(function: Callable[..., Any]) -> bool:

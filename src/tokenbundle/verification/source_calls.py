@@ -27,7 +27,7 @@ from .remote_code import foreign_files
 from .user_code import UserTokenizer
 
 Place = str | os.PathLike[str]
-_LONG_TEXT = "Hello world " * 1500
+LONG_TEXT = "Hello world " * 1500
 _MOST_MARKERS_IN_CONTEXT = 64
 
 
@@ -171,8 +171,8 @@ def _cases(
     tokenizer, tokens = source.tokenizer, source.reference.tokens
     facts = user_tokenizer.facts(len(tokenizer))
     own = [text for string in facts.get("strings", ()) for text in (string, f"a {string} b")]
-    plain = [*texts.probe_texts(tokens), *texts.joined(texts.words_of(tokens)), *own, *options.sample(), _LONG_TEXT]
-    some = [*probes.TEXTS, *plain[::16], *own, _LONG_TEXT]
+    plain = [*texts.probe_texts(tokens), *texts.joined(texts.words_of(tokens)), *own, *options.sample(), LONG_TEXT]
+    some = [*probes.TEXTS, *plain[::16], *own, LONG_TEXT]
     markers = [name for name in tokenizer.get_added_vocab() if name not in options.tokenizer.special]
     marked = _marked_texts(list(dict.fromkeys([*facts.get("markers", ()), *markers])))
     pairs = list(itertools.pairwise(filter(None, [*probes.TEXTS, "a", "the"])))
@@ -227,7 +227,7 @@ def _compare(place: Place, user_tokenizer: UserTokenizer, source: Source, way: s
     ours = functools.partial(call_script.answers, source.tokenizer, way)
     count, wrong = user_code.compare(inputs, right, ours, may_shrink=way != call_script.MARKER_ID)
     if wrong:
-        cause = wrong.told(f"called as {way}, {user_tokenizer.name}", "a bundle of its files would give")
+        cause = wrong.told(user_tokenizer.name, "a bundle of its files would give", way)
         raise BundleError(cause, f"{user_tokenizer.remedy}.", place=place)
     return count
 

@@ -31,7 +31,7 @@ class UserTokenizer:
     ask: Callable[[str, Sequence[Any]], Answers]  # takes one of the ways in `call_script`, and the inputs
     ways: Sequence[str] = ()  # A library's object has only these. A transformers tokenizer has all, and lists none.
     facts: Callable[[int], Mapping[str, Any]] = field(default=lambda known_ids: {})  # see `call_script.facts`
-    remedy: str = f"a bundle cannot carry that code, so, {NAME_THE_FILE}"  # for a difference
+    remedy: str = NAME_THE_FILE  # for a difference
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,10 @@ class Difference:
     right: list[int] | None
     found: list[int] | None
 
-    def told(self, right: str, other: str) -> str:
+    def told(self, right: str, other: str, way: str | None = None) -> str:
         """As a part of a sentence, with the names of the two tokenizers."""
-        return f"for {repr(self.given)[:120]}, {right} gives {_shown(self.right)}, but {other} {_shown(self.found)}"
+        given = repr(self.given)[:120] + (f" ({way})" if way else "")
+        return f"for {given}, {right} gives {_shown(self.right)}, but {other} {_shown(self.found)}"
 
 
 def _shown(ids: list[int] | None) -> str:
