@@ -286,6 +286,11 @@ class TokenizerExtras(PreTrainedTokenizerBase):
         markers = {key: config[key] for key in _MARKER_SWITCHES if key in config}
         return super()._from_pretrained(files, *args, **markers | kwargs)
 
+    def _convert_token_to_id_with_added_voc(self, token: str) -> int | None:
+        """With an unknown token that the vocabulary lacks, transformers would look for that one without end."""
+        is_lacking = self.is_fast and token == self.unk_token and self.backend_tokenizer.token_to_id(token) is None
+        return None if is_lacking else super()._convert_token_to_id_with_added_voc(token)
+
     # END private names
 
     def _encode_safely(self, stock: Callable[..., Any], texts: Any, args: Any, options: dict[str, Any]) -> Any:
