@@ -32,6 +32,7 @@ from .hub.fetching import (
     fetched,
     local_copy,
     local_source,
+    name_of,
     opened,
     refuse_empty,
     repo_at,
@@ -42,7 +43,7 @@ from .hub.uploading import Published, Target, find_head, publish
 from .markup import printable
 from .models import ExportReport, ModelOptions, OwnNetwork
 from .models.named_files import module_with_tokenizer
-from .models.saved import find_saved_model
+from .models.saved import find_saved_model, refuse_missing_weights
 from .models.wrapped.naming import CODE_FOLDER, ModelCode, is_wrapped
 from .own_code import left_to_the_model, tokenizers_globs
 from .packing import Address, CardOptions, ModelChoice, PackOptions, PackReport, pack_for_repo, pack_local
@@ -99,9 +100,12 @@ def _to_pack(
         origin = stack.enter_context(local_source(source, reading, wanted, token))
         unfetched: Sequence[str] = ()
         if origin.staged:
-            choice = left_to_the_model(choice, origin.staged, origin.saved_in)
-            if origin.saved_in and model is None and not choice.tokenizer_only and find_saved_model(origin.saved_in):
-                model = source  # type: ignore[assignment]
+            saved_in = origin.saved_in if model is None and not choice.tokenizer_only else None
+            if saved_in and find_saved_model(saved_in):
+                model = name_of(source)
+            elif saved_in:
+                refuse_missing_weights(saved_in)
+            choice = left_to_the_model(choice, origin.staged, saved_in if model is not None else None)
         else:
             unfetched = fetch_included(source, origin.place, origin.unfetched, choice, token)
         if model is not None and not choice.network:

@@ -96,6 +96,7 @@ def mask_without_tags(tokenizer, name, chat, tools=None):
 
 
 @pytest.mark.slow
+@pytest.mark.one_line
 @pytest.mark.parametrize(
     ("chat", "least"),
     [(PLAIN, 69), (in_parts(PLAIN), 35), (PLAIN * 6, 69), ([*PLAIN, user("x")], 69), (THINKING, 50)],
@@ -113,6 +114,7 @@ def test_masks_are_the_twins(any_template, chat, least):
 
 
 @pytest.mark.slow
+@pytest.mark.one_line
 def test_masks_of_tool_chats_are_the_twins(any_template):
     (ours, stock), (chat, tools) = any_template, tool_chat()
     expected = {name: mask for name, mask in twins(stock, chat, tools) if name != "tinyllama"}

@@ -136,7 +136,7 @@ def test_a_subclass_of_transformers_keeps_its_markers_and_pairs(imported, tmp_pa
     assert tokenizer.decode([1, 4, 5, 2], skip_special_tokens=True) == "TG"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_saved_folder_needs_trust_and_goes_up_with_its_model(imported, tmp_path):
     kind = imported(SUBCLASS).DnaTokenizer
     kind.register_for_auto_class()

@@ -123,7 +123,7 @@ def test_encode_and_show_take_it(packed, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "kind", [pytest.param(k, marks=pytest.mark.slow if k in ("moves", "bytes") else pytest.mark.long) for k in KINDS]
+    "kind", [pytest.param(k, marks=pytest.mark.slow if k == "moves" else pytest.mark.long) for k in KINDS]
 )
 def test_one_command_gives_a_verified_download(kind, tmp_path, capsys):
     report = upload(write_kind(kind, tmp_path), "you/own", rehearse=True)
@@ -132,6 +132,7 @@ def test_one_command_gives_a_verified_download(kind, tmp_path, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.one_line
 def test_verify_runs_the_named_code_and_no_other(packed, tmp_path):
     folder, bundle = packed("longest")
     assert verify(bundle, against=f"{folder}/own.py:Longest", python=sys.executable).ok

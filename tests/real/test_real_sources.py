@@ -17,6 +17,7 @@ import tokenbundle
 from tokenbundle.formats.patterns import PATTERNS
 
 pytestmark = pytest.mark.real
+SAMPLE = ("llama3", "bert", "t5")  # CI rehearses these, and also runs them on transformers 4.
 
 
 def ranks_of(path, options):
@@ -73,7 +74,7 @@ def fetch(pytestconfig):
 
 
 @pytest.mark.parametrize("step", [40, pytest.param(1, marks=pytest.mark.long)], ids=["0.5MB", "20MB"])
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", [n if n in SAMPLE else pytest.param(n, marks=pytest.mark.one_line) for n in ROWS])
 def test_ids_equal_the_librarys_with_and_without_the_package(name, step, fetch, real_text, tmp_path):
     (family, engine, library, ids), (source, options), bundle = ROWS[name], fetch(name), tmp_path / f"with_{name}"
     report = tokenbundle.pack(source, bundle, tokenizer_only=True, **options)
@@ -88,9 +89,6 @@ def test_ids_equal_the_librarys_with_and_without_the_package(name, step, fetch, 
     for tokenizer in (installed, alone, tokenbundle.load(tmp_path / f"without_{name}")):
         rows = tokenizer(texts, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
         assert [text[:80] for text, ids, wanted in zip(texts, rows, right, strict=True) if ids != wanted] == []
-
-
-SAMPLE = ("llama3", "bert", "t5")
 
 
 @pytest.mark.one_line

@@ -126,7 +126,7 @@ def test_an_object_whose_code_changes_its_ids_is_refused(kind, evidence, tmp_pat
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_every_command_calls_an_object(sources, bundles, tmp_path):
     shifted = wrapper_in(tmp_path / "code", sources["spiece"], 4)
     (corpus := tmp_path / "a.txt").write_text("the")
@@ -231,6 +231,7 @@ def test_a_bundle_whose_code_was_edited_has_a_class_of_its_own(copy_of, tmp_path
 
 
 @pytest.mark.slow
+@pytest.mark.one_line
 def test_with_trust_a_folders_class_is_run_and_goes_along_if_its_files_differ(sources, tmp_path, capsys):
     shifted, same = (saved_wrapper(tmp_path / str(offset), sources["spiece"], offset) for offset in (4, 0))
     edit_json(shifted / "tokenizer_config.json", auto_map={"AutoTokenizer": "wrapper.Wrapper"})

@@ -17,12 +17,13 @@ from ..models import ModelOptions, needed_files
 from ..models.named_files import all_modules, module_list
 from ..models.saved import model_files
 from ..models.tensors import Shapes
+from ..models.wrapped.naming import CODE_FOLDER
 from ..verification import Repo
 
 _SMALL_BYTES, _TOKENIZER_BYTES = 16 << 20, 256 << 20
 _TOKENIZER_FILE = re.compile(
     r"(tokenizer/|additional_\w+/|custom_\w+/)?([^/]+\.(json|txt|model|tiktoken|jinja|py)|tokenizer\.pkl)"
-    rf"|{TOKENIZER_CODE}/.+"
+    rf"|({TOKENIZER_CODE}|{CODE_FOLDER})/.+"
 )
 _NOT_FOR_TOKENIZERS = re.compile(r"(\.|onnx/|coreml/|runs/).*|.*\.(png|jpe?g|gif|pdf|onnx|gguf|safetensors)")
 
