@@ -3,6 +3,7 @@ from contextlib import contextmanager
 
 import pytest
 from huggingface_hub import HfApi, constants, file_download
+from transformers.utils import hub as transformers_hub
 
 
 @contextmanager
@@ -18,4 +19,5 @@ def reading(hub=None):
             endpoint = property(lambda _: hub.url, lambda client, _: vars(client).update(endpoint=hub.url))
             patch.setattr(HfApi, "endpoint", endpoint, raising=False)
             patch.setattr(constants, "ENDPOINT", hub.url)
+            patch.setattr(transformers_hub, "_hf_api", None, raising=False)  # A client made here must not outlive this.
         yield

@@ -99,8 +99,14 @@ def mask_without_tags(tokenizer, name, chat, tools=None):
 @pytest.mark.one_line
 @pytest.mark.parametrize(
     ("chat", "least"),
-    [(PLAIN, 69), (in_parts(PLAIN), 35), (PLAIN * 6, 69), ([*PLAIN, user("x")], 69), (THINKING, 50)],
-    ids=["plain", "parts", "long", "unanswered", "thinking"],
+    [
+        (PLAIN, 69),
+        (THINKING, 50),
+        pytest.param(in_parts(PLAIN), 35, marks=pytest.mark.long),
+        pytest.param(PLAIN * 6, 69, marks=pytest.mark.long),
+        pytest.param([*PLAIN, user("x")], 69, marks=pytest.mark.long),
+    ],
+    ids=["plain", "thinking", "parts", "long", "unanswered"],
 )
 def test_masks_are_the_twins(any_template, chat, least):
     ours, stock = any_template

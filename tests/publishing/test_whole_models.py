@@ -153,7 +153,7 @@ def test_an_adapters_ids_are_held_to_its_own_embeddings_or_its_bases(llama, tmp_
 
 @pytest.mark.slow
 @pytest.mark.one_line
-@pytest.mark.parametrize("routed", ["dense", "all"])
+@pytest.mark.parametrize("routed", ["dense", pytest.param("all", marks=pytest.mark.long)])
 def test_a_router_goes_up_with_its_modules(routed, hub, tmp_path, request):
     if routed == "dense":
         request.getfixturevalue("hashes_only")

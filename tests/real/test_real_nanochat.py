@@ -58,7 +58,7 @@ def test_twenty_megabytes(tokenizers_of_both_paths, encoding, real_text):
     check(tokenizers_of_both_paths, encoding, real_text)
 
 
-@long_on_4
+@pytest.mark.long
 def test_every_code_point_in_context(tokenizers_of_both_paths, encoding):
     """The neighbours make a letter, a number, white space and any other character each split differently."""
     chars = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]

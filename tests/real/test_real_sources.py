@@ -117,6 +117,7 @@ def test_markers_and_pairs_are_those_of_the_folders_readers(name, fetch):
     assert dict(ours(*pair)) == dict(theirs(*pair)) and ours.get_vocab() == theirs.get_vocab()
 
 
+@pytest.mark.long
 @pytest.mark.one_line
 def test_the_download_of_a_chat_model_gives_the_originals_reply(fetch, tmp_path):
     source = fetch("smollm2")[0]

@@ -40,7 +40,7 @@ def long(*case):
 
 
 @pytest.mark.parametrize(
-    ("seed", "count", "size"), [(0, 60, SIZE), *(long(seed, 100, SIZE) for seed in range(1, 6)), long(6, 20, None)]
+    ("seed", "count", "size"), [(0, 20, SIZE), *(long(seed, 100, SIZE) for seed in range(6)), long(6, 20, None)]
 )
 def test_every_mutant_fails_and_nine_in_ten_are_shown(seed, count, size, originals, verify, tmp_path):
     verdicts, others = Counter(), []
