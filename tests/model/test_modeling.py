@@ -263,7 +263,7 @@ def three_kinds_of_rows(length):
     return [{"input_ids": ids}, {"input_ids": ids, "attention_mask": mask}, {"input_ids": ids, "position_ids": packed}]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_compiles_as_one_graph_for_training_and_decoding(model):
     torch.compiler.reset()
     compiled = torch.compile(model, fullgraph=True, backend="eager")

@@ -81,6 +81,7 @@ def test_whisper(tmp_path):
     assert heard(download) == heard(source)
 
 
+@pytest.mark.long
 def test_flan_t5(tmp_path):
     source = fetched("google/flan-t5-small", tmp_path / "source")
     download = downloaded(source, tmp_path, ["config.json", "model.safetensors"])

@@ -103,6 +103,7 @@ def test_a_stock_model_is_verified_and_keeps_its_tokenizers_code(tmp_path):
         assert report.ok and not report.findings and report.engine == "native"
 
 
+@pytest.mark.long
 @pytest.mark.shared
 @pytest.mark.one_line
 def test_the_script_rehearses_a_real_vocabulary_offline(shared_data, tmp_path):

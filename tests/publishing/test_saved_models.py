@@ -65,7 +65,7 @@ def test_the_rehearsals_hub_keeps_no_copy_of_the_weights(llama, hashes_only, mon
     assert stored and not {path.stat().st_size for path in llama.glob("*.safetensors")} & set(stored)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.one_line
 def test_other_weights_in_the_repo_show_in_their_hash(llama, hub):
     assert upload(llama, "me/repo").ok

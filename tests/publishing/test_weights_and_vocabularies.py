@@ -54,7 +54,7 @@ def test_a_tokenizer_alone_changes_nothing_in_the_bundle_of_its_model(place, hub
     assert contents(bundle) == before and not upload(tokenizer, "me/repo").published.changed
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_model_that_a_repo_keeps_is_verified_with_the_new_tokenizer(tmp_path):
     run = write_source(tmp_path / "run", place="chatsft_checkpoints/d3")
     pack(run, tmp_path / "repo")

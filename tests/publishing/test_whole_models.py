@@ -188,7 +188,7 @@ def test_a_module_of_the_users_own_goes_up_with_its_code(tmp_path):
     assert torch.equal(embeddings(tmp_path / "download"), embeddings(source))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.one_line
 def test_a_processor_with_code_of_its_own_loads_from_the_download(llava, tmp_path):
     download = downloaded(tiny_models.with_own_processor(llava), tmp_path, trust_remote_code=True)

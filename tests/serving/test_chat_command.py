@@ -291,6 +291,7 @@ def test_in_a_terminal(tmp_path):
             os.close(ours), os.close(theirs)
 
 
+@pytest.mark.long
 @pytest.mark.hub
 def test_a_trained_model_of_the_hub(run):
     question = ["--prompt", "What is the capital of France?", "--temperature", 0, "--max-new-tokens", 20]

@@ -14,6 +14,7 @@ import tokenbundle
 PATTERN = r'The answer is: [a-z ]{3,20}, "[ -!#-~]{15,30}"\.'
 
 
+@pytest.mark.long
 @pytest.mark.installs
 @pytest.mark.one_line
 def test_whatever_a_grammar_allows_matches_it_in_every_family(bundles, tmp_path):

@@ -30,6 +30,7 @@ def originals(pytestconfig, shared_data, tmp_path_factory):
     return of_size
 
 
+@pytest.mark.long
 def test_no_original_has_a_fault(originals, verify):
     for name, original in originals(SIZE).items():
         assert not faults(verify(original().repo, against=original().source, **original().options)), name
@@ -40,7 +41,8 @@ def long(*case):
 
 
 @pytest.mark.parametrize(
-    ("seed", "count", "size"), [(0, 20, SIZE), *(long(seed, 100, SIZE) for seed in range(6)), long(6, 20, None)]
+    ("seed", "count", "size"),
+    [(0, 20, SIZE), long(0, 60, SIZE), *(long(seed, 100, SIZE) for seed in range(1, 6)), long(6, 20, None)],
 )
 def test_every_mutant_fails_and_nine_in_ten_are_shown(seed, count, size, originals, verify, tmp_path):
     verdicts, others = Counter(), []

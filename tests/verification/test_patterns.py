@@ -38,6 +38,7 @@ def test_another_spelling_is_no_fault_and_is_not_called_proved(split, stock_repo
     assert f"the split pattern of tokenizer.json, against the source, on {check.count:,} texts." in report.sampled
 
 
+@pytest.mark.long
 @pytest.mark.shared
 @pytest.mark.one_line
 def test_a_real_vocabulary_whose_pattern_lacks_four_contractions(shared_data, tmp_path, verify):

@@ -230,7 +230,7 @@ def test_a_bundle_whose_code_was_edited_has_a_class_of_its_own(copy_of, tmp_path
         pack(bundle, tmp_path / "out")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.one_line
 def test_with_trust_a_folders_class_is_run_and_goes_along_if_its_files_differ(sources, tmp_path, capsys):
     shifted, same = (saved_wrapper(tmp_path / str(offset), sources["spiece"], offset) for offset in (4, 0))

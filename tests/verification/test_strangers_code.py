@@ -107,8 +107,8 @@ def test_code_with_no_parts_gets_the_search_alone(old, new, part, longest, sourc
     assert found.expected == encoding.encode_ordinary(found.text) != found.found
 
 
+@pytest.mark.long
 @pytest.mark.one_line
-@pytest.mark.slow
 def test_a_corpus_shows_what_no_search_can(source, encoding, tmp_path):
     repo = write_wrapper_repo(
         tmp_path / "repo", encoding, (TEXT, TEXT.replace("(text)", "(text.replace('qzjx', 'q'))"))

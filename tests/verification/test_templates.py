@@ -116,7 +116,7 @@ def test_a_template_that_takes_only_parts_is_no_fault(stock_repo, verify):
     assert report.ok and finding(report, "only as a list of parts", warning=True)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_template_that_was_given_at_packing_is_recorded(source, tmp_path, verify):
     (tmp_path / "own.jinja").write_text(SIMPLE)
     pack(source, bundle := tmp_path / "bundle", chat_template=tmp_path / "own.jinja")
