@@ -33,7 +33,12 @@ def test_the_gpt2_cases(shared_data, gpt2_folder, engine):
 @pytest.mark.one_line
 @pytest.mark.parametrize(
     ("engine", "every"),
-    [("native", 1), ("portable", 61), pytest.param("portable", 1, marks=pytest.mark.long)],
+    [
+        ("native", 7),
+        ("portable", 61),
+        pytest.param("native", 1, marks=pytest.mark.long),
+        pytest.param("portable", 1, marks=pytest.mark.long),
+    ],
     indirect=["engine"],
 )
 def test_gpt2_on_twenty_megabytes(gpt2_folder, real_text, engine, every):

@@ -73,8 +73,14 @@ def fetch(pytestconfig):
     return lambda name: fetch(name, pytestconfig.getoption("--real-files"))
 
 
+def marks_of(name):
+    if name in ("kimi", "cl100k", "t5_file", "smollm2"):  # Each is close to another row.
+        return pytest.mark.long
+    return () if name in SAMPLE else pytest.mark.one_line
+
+
 @pytest.mark.parametrize("step", [40, pytest.param(1, marks=pytest.mark.long)], ids=["0.5MB", "20MB"])
-@pytest.mark.parametrize("name", [n if n in SAMPLE else pytest.param(n, marks=pytest.mark.one_line) for n in ROWS])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks_of(name)) for name in ROWS])
 def test_ids_equal_the_librarys_with_and_without_the_package(name, step, fetch, real_text, tmp_path):
     (family, engine, library, ids), (source, options), bundle = ROWS[name], fetch(name), tmp_path / f"with_{name}"
     report = tokenbundle.pack(source, bundle, tokenizer_only=True, **options)
