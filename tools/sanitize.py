@@ -43,6 +43,9 @@ for sanitizers, runtime in RUNTIMES.items():
     print(f"-fsanitize={sanitizers}", flush=True)
     # The runtime hooks C++ exceptions, so it must find libstdc++ when Python starts.
     preload = {"LD_PRELOAD": f"{library(runtime)} {library('libstdc++.so')}", "PYTHONPATH": str(build(sanitizers))}
-    command = [sys.executable, "-m", "pytest", "-q", "-s", "tests/engine", *sys.argv[1:]]
+    tests = sorted(ROOT.glob("tests/engine/test_*.py"))
+    if sanitizers == "thread":  # It is slow, and finds nothing where one thread runs.
+        tests = [path for path in tests if "thread" in path.read_text("utf-8")]
+    command = [sys.executable, "-m", "pytest", "-q", "-s", *map(str, tests), *sys.argv[1:]]
     if status := subprocess.run(command, env=os.environ | OPTIONS | preload, cwd=ROOT).returncode:
         sys.exit(status)
