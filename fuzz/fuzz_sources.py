@@ -21,7 +21,7 @@ from transformers import AutoTokenizer  # noqa: F401  Before instrumenting, whic
 with atheris.instrument_imports(include=["tokenbundle"]):
     from tokenbundle import BundleError, pack
     from tokenbundle.families import Options, read_source
-    from tokenbundle.formats.failures import attempt
+    from tokenbundle.formats.failures import Failure, attempt
     from tokenbundle.formats.reference import byte_alphabet
     from tokenbundle.models import saved
 
@@ -82,7 +82,8 @@ def read_table(path: Path, options: dict) -> None:
     source = read_source(path, Options.of(options))
     for text in (TEXT, table_sources.PROSE, table_sources.MOLECULES, "ACGTACGGGT"):
         ours, right = attempt(source.tokenizer.encode_ordinary, text), attempt(source.reference.encode, text)
-        assert ours == right or (isinstance(right, str) and str(ours).startswith("ValueError")), (text, ours, right)
+        both_refuse = isinstance(right, Failure) and isinstance(ours, Failure) and ours.kind == "ValueError"
+        assert ours == right or both_refuse, (text, ours, right)
 
 
 def read(name: str) -> None:
