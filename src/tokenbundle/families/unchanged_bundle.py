@@ -5,7 +5,6 @@ nothing for a class to decide, and if the table read here has the manifest's dig
 Otherwise the caller reads the source in the usual way, which also says what is wrong with it.
 """
 
-import hashlib
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -26,7 +25,7 @@ from ..errors import BundleError
 from ..files import sha256
 from ..formats import settings
 from ..formats.basics import ALPHABET, Added, read_bytes, unspell
-from ..formats.digest import table_digest
+from ..formats.digest import rules_digest, table_digest
 from ..formats.failures import Failure, attempt
 from ..formats.nfc import to_nfc
 from ..formats.ranks import BPE_STATE_PATH, ENCODING_PATH, RANKS_PATH
@@ -107,8 +106,7 @@ class EngineTokenizer:
             rules = [state["pattern"], "NFC"] if self._is_nfc_by_python else state["pattern"]
         else:
             control_ids = {token.content: i for i, token in self.added.items() if token.special}
-            stages = [description.get(stage) for stage in ("normalizer", "pre_tokenizer", "model")]
-            rules = hashlib.sha256(json.dumps(stages, sort_keys=True).encode()).hexdigest()
+            rules = rules_digest(description)
             for i, token in self.added.items():
                 self.tokens[i] = unspell(token.content) or token.content.encode()
         for i in control_ids.values():

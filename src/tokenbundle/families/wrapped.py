@@ -34,7 +34,7 @@ class State(msgspec.Struct, kw_only=True):
     files: list[str]
     entry: str  # the file to import
     name: str  # what to take from it
-    is_called: bool  # That is a class or a function, and not the tokenizer itself.
+    is_called: bool  # whether `name` is a class or a function that makes the tokenizer
     working_folder: str | None  # where relative paths start while it is made, if it has any
     packages: list[Annotated[str, msgspec.Meta(pattern=r"^[\w.-]+$")]]  # what it imports, by pip's names
     installed: list[str] = []  # the modules that come from a package, although a file has the same name
@@ -135,7 +135,8 @@ def _read(path: Path, _: Options) -> Source:
     files = {name: read_bounded(path / name) for name in (STATE, *state.files)}
     config: dict[str, Any] = settings.of_bundle(path)
     tokenizer = WrappedTokenizer(contents=files, may_run=False, **config)
-    tokenizer.may_run = is_consented(path)
+    digest = code_digest(path)
+    tokenizer.may_run = digest in _CONSENTED.get()  # This is set afterwards, so the code runs only when it is needed.
     listed = ", ".join(code_span(name) for name in state.files)
     note = f"The tokenizer is its author's own code, unchanged: {listed}."
     note += f" It imports {', '.join(f'`{name}`' for name in state.packages)}." if state.packages else ""
@@ -145,7 +146,7 @@ def _read(path: Path, _: Options) -> Source:
         tokenizer,
         _reference(tokenizer, state),
         notes=(note,),
-        fingerprint=code_digest(path),
+        fingerprint=digest,
     )
 
 

@@ -120,8 +120,8 @@ def _of_code(recipes: Iterable[Recipe], scratch: Path, options: SourceOptions, l
 
 
 @contextmanager
-def _after(refusal: BundleError) -> Iterator[None]:
-    """A class's code goes into a bundle where its files alone will not do. If that fails too, both are told."""
+def _reported_with(refusal: BundleError) -> Iterator[None]:
+    """`refusal` says why a class's files are not enough. If its code fails too, the error gives both causes."""
     try:
         yield
     except BundleError as error:
@@ -142,7 +142,7 @@ def _of_place(place: Place, unfetched: list[str], options: SourceOptions, stack:
         names = own_classes(folder) if folder and options.trust_remote_code and not bundle_family(folder) else []
         if not (folder and names and (folder / f"{names[-1].rpartition('.')[0]}.py").is_file()):
             raise
-        with _after(refusal):
+        with _reported_with(refusal):
             scratch = stack.enter_context(scratch_folder())
             found = _of_code(own_code.recipes_for_folder(folder, names[-1], scratch / "made"), scratch, options)
         return replace(found, unfetched=unfetched, saved_in=folder)
@@ -158,7 +158,7 @@ def _of_object(tokenizer: object, scratch: Path, options: SourceOptions) -> Loca
     except BundleError as refusal:
         if not own_code.is_own_object(tokenizer):
             raise
-        with nullcontext() if isinstance(refusal, live.NoSavedForm) else _after(refusal):
+        with nullcontext() if isinstance(refusal, live.NoSavedForm) else _reported_with(refusal):
             return _of_code(own_code.recipes_for_object(tokenizer, scratch / "made"), scratch, options, tokenizer)
 
 

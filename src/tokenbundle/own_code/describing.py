@@ -14,7 +14,7 @@ from ..formats.reference import Frame
 from ..probes import GREETING
 from ..verification import call_script
 from ..verification.code_process import RunningCode
-from ..verification.texts import probe_texts
+from ..verification.texts import alone_and_between_words, probe_texts
 
 _SAMPLES, _PAIRS = 300, 40
 Rows = Mapping[str, list[int]]  # texts, with their ids
@@ -45,7 +45,7 @@ def describe(code: RunningCode, more_texts: Sequence[str]) -> Description:
 
     roles, control_ids, frame = _markers(code, facts, texts, rows)
     marked = [text for name in control_ids for text in (name, *(f"{s}{name}{s} {name}" for s in samples[:2]))]
-    own = [text for string in facts["strings"] for text in (string, f"a {string} b")]
+    own = alone_and_between_words(facts["strings"])
     rows |= _rows(code, [*filter(None, texts), *marked, *own, *more_texts], len(texts))
     if not all(_is_framed(ids, frame) for ids in rows.values()):
         frame = ([], [])

@@ -22,6 +22,7 @@ from ..verification import SourceOptions, call_script
 from ..verification.code_process import Recipe, RunningCode, as_its_author
 from ..verification.code_script import as_text, or_none
 from ..verification.source_calls import LONG_TEXT, corpus_of, lost_chat_format
+from ..verification.texts import alone_and_between_words
 from ..verification.user_code import Answers, Ask, UserTokenizer, compare
 from .describing import Description, describe
 from .needed_files import Layout, needs_of
@@ -58,9 +59,7 @@ def stage(recipes: Iterable[Recipe], scratch: Path, options: SourceOptions, live
 
 
 def _stage(code: RunningCode, folder: Path, options: SourceOptions, live: Any) -> Staged:
-    own_strings = (
-        [text for each in call_script.own_strings(live) for text in (each, f"a {each} b")] if live is not None else []
-    )
+    own_strings = [] if live is None else alone_and_between_words(call_script.own_strings(live))
     description, recipe = describe(code, [*options.sample(), *own_strings]), code.recipe
     included = _included(recipe, options.include)
     also = [*saved_settings(recipe), *(file for files in included.values() for file in files)]

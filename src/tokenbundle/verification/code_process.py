@@ -33,6 +33,10 @@ class Recipe:
     import_path: Sequence[str] = ()  # further folders in which its imports were found
 
     @property
+    def own_folders(self) -> list[str]:
+        return list(dict.fromkeys(map(str, (self.folder, self.file.parent))))
+
+    @property
     def has_package(self) -> bool:
         return (self.folder / "__init__.py").is_file() if self.is_in_a_package is None else self.is_in_a_package
 
@@ -41,13 +45,12 @@ class Recipe:
 
         A package may have a `regex.py` that says `import regex`, so its own folder comes last.
         """
-        own = list(dict.fromkeys(map(str, (self.folder, self.file.parent))))
         packages = itertools.takewhile(
             lambda path: (path / "__init__.py").is_file(), (self.folder, *self.folder.parents)
         )
         above = [str(path.parent) for path in packages][-1:]
-        first = [*above, str(working_folder)] if self.has_package else [*own, str(working_folder)]
-        return first, [*own, *self.import_path]
+        first = [*above, str(working_folder)] if self.has_package else [*self.own_folders, str(working_folder)]
+        return first, [*self.own_folders, *self.import_path]
 
     @staticmethod
     def of(code: CodeName) -> "Recipe":
@@ -68,12 +71,12 @@ class RunningCode:
 
     def __init__(self, reader: Reader, recipe: Recipe, working_folder: Path, *, is_function: bool) -> None:
         self._reader, self.recipe, self.working_folder = reader, recipe, working_folder
-        folders = list(dict.fromkeys(map(str, (recipe.folder, recipe.file.parent))))
         self.ask("start_in", str(working_folder), *recipe.search_path(working_folder))
-        loaded = self.ask("run_load", str(recipe.file), recipe.name, folders, is_function)
+        loaded = self.ask("run_load", str(recipe.file), recipe.name, recipe.own_folders, is_function)
         if "failure" in loaded:
             raise CodeFailure(recipe.label, *loaded["failure"])
-        if lacking := [name for name in ("encode", "decode")[: 2 - is_function] if name not in loaded["methods"]]:
+        needed = ("encode",) if is_function else ("encode", "decode")
+        if lacking := [name for name in needed if name not in loaded["methods"]]:
             remedy = "a tokenizer needs encode(text), decode(ids) and a size."
             raise BundleError(f"it has no method {lacking[0]}", remedy, place=recipe.label)
         self.is_called: bool = loaded["is_called"]

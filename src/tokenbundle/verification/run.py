@@ -85,9 +85,10 @@ def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
     recorded = manifest.library if manifest and (wanted.source or is_copy) else None
     engines = {reader.facts["engine"] for reader in readers if contents.family}
     library = wanted.reference.library if wanted.reference else recorded
-    held_to = [*([library] if source else []), options.reference.name] if options.reference else [library]
+    if options.reference:
+        library = f"{library} and {options.reference.name}" if source and library else options.reference.name
     return dataclasses.replace(
-        _report(repo, options, results, " and ".join(filter(None, held_to)) or None),
+        _report(repo, options, results, library or None),
         engine=next((engine for engine in ("native", "portable") if engine in engines), None),
         transformers=readers[0].facts["transformers"] if readers else None,
         notes=(*contents.notes, *_recorded_reference(manifest, options)),

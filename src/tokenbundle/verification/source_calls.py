@@ -170,7 +170,7 @@ def _cases(
     """Each way of calling, with its inputs. The first way gets all texts, and the others get a part of them."""
     tokenizer, tokens = source.tokenizer, source.reference.tokens
     facts = user_tokenizer.facts(len(tokenizer))
-    own = [text for string in facts.get("strings", ()) for text in (string, f"a {string} b")]
+    own = texts.alone_and_between_words(facts.get("strings", ()))
     plain = [*texts.probe_texts(tokens), *texts.joined(texts.words_of(tokens)), *own, *options.sample(), LONG_TEXT]
     some = [*probes.TEXTS, *plain[::16], *own, LONG_TEXT]
     markers = [name for name in tokenizer.get_added_vocab() if name not in options.tokenizer.special]

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from .. import probes
 
@@ -26,6 +26,10 @@ def words_of(tokens: Mapping[int, bytes]) -> list[str]:
 
 def joined(words: Sequence[str]) -> list[str]:
     return [" ".join(words[at : at + 64]) for at in range(0, len(words), 64)]
+
+
+def alone_and_between_words(strings: Iterable[str]) -> list[str]:
+    return [text for string in strings for text in (string, f"a {string} b")]
 
 
 def token_texts(tokens: Mapping[int, bytes]) -> list[str]:
