@@ -3,7 +3,8 @@
     python benchmarks/resizing.py HuggingFaceTB/SmolLM2-135M-Instruct ru-RU --minutes 10
 
 The language is a folder of Debian's `debian-handbook`. Its pages are shuffled, and 15 are kept apart for the figures.
-English is Python's documentation. The figures come from transformers and `tokenizers` alone, reading each bundle.
+English is Python's and Linux's documentation, of which another 100 kB are
+`english.txt`. The figures come from transformers and `tokenizers` alone, reading each bundle.
 """
 
 import argparse
@@ -77,7 +78,6 @@ def main() -> None:
     parser.add_argument("--add", type=int, default=2000)
     parser.add_argument("--train-kb", type=float, default=10_000)
     parser.add_argument("--test-kb", type=float, default=8, help="of the language, and half as much English")
-    parser.add_argument("--keep-english", action="store_true", help="give extend 100 kB of other English as --corpus")
     given = parser.parse_args()
     torch.manual_seed(0)
     source = Path(snapshot_download(given.model, allow_patterns=["*.json", "merges.txt", "model.safetensors"]))
@@ -95,8 +95,8 @@ def main() -> None:
         corpus.write_text("\n".join(train), "utf-8")
         kept.write_text("\n".join(starts(other_english[:50], 100)), "utf-8")
 
-        def extended(minutes: float) -> Path:
-            out, unchanged = Path(scratch, str(minutes)), [kept] if given.keep_english else []
+        def extended(minutes: float, *unchanged: Path) -> Path:
+            out = Path(scratch, f"{minutes}-{len(unchanged)}")
             unchecked = VerifyReport("", True, None, None, None, (), (), ())  # Verifying changes no figure.
             with mock.patch("tokenbundle.resizing.run.verify_repo", return_value=unchecked):
                 options = {"tune_minutes": minutes, "unchanged": unchanged, "measure": False}
@@ -116,8 +116,10 @@ def main() -> None:
                 layer.weight[i] = layer.weight[pieces].mean(0)
         measure("the mean of the pieces", model, new)
         measure("extend", load(untuned), new)
+        measure("extend --corpus english.txt", load(guarded := extended(0, kept)), tokenizer_in(guarded))
         if given.minutes:
             measure(f"extend --tune-minutes {given.minutes:g}", load(extended(given.minutes)), new)
+        sparing = tokenizer_in(guarded)
         peer = continue_training(old, files=[str(corpus)], vocab_size=size + given.add, show_progress=False)
 
     (best, best_english), (mean, _) = rows["the original model"], rows["the mean of the pieces"]
@@ -134,10 +136,9 @@ def main() -> None:
             for name, (own, other) in rows.items()
         ],
     )
-    counts = [sum(len(each.encode(text).ids) for text in unseen) for each in (old, peer, new)]
-    print_table(
-        ["Tokens in the unseen pages", "original", "bpe-continue", "extend"], [["", *map("{:,}".format, counts)]]
-    )
+    counts = [sum(len(each.encode(text).ids) for text in unseen) for each in (old, peer, new, sparing)]
+    names = ["Tokens in the unseen pages", "original", "bpe-continue", "extend", "extend --corpus english.txt"]
+    print_table(names, [["", *map("{:,}".format, counts)]])
 
 
 if __name__ == "__main__":

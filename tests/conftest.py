@@ -17,6 +17,7 @@ def pytest_addoption(parser):
     parser.addoption("--installs", action="store_true", help="also run the tests that install with pip and npm")
     parser.addoption("--slow", action="store_true", help="also run the cases that would take `make test` past its time")
     parser.addoption("--arm", action="store_true", help="also run the NEON path, with a cross-compiler and qemu")
+    parser.addoption("--llama-cpp", action="store_true", help="also run the tests that need llama.cpp on the PATH")
     parser.addoption("--real-files", type=Path, metavar="DIR", help="also run the tests on real tokenizers, kept there")
     parser.addoption("--long", action="store_true", help="also run the cases that are too slow for CI")
     parser.addoption("--published-repo", action="append", metavar="OWNER/NAME", help="download this from the Hub")
@@ -24,7 +25,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     options = {"shared": "--shared-data", "hub": "--hub", "installs": "--installs", "long": "--long"}
-    options |= {"slow": "--slow", "real": "--real-files", "arm": "--arm"}
+    options |= {"slow": "--slow", "real": "--real-files", "arm": "--arm", "llama_cpp": "--llama-cpp"}
     for marker, option in options.items():
         if not config.getoption(option):
             config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])

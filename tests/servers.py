@@ -46,11 +46,19 @@ class Client:
 
 
 @contextmanager
-def serving(module, *arguments, log, **variables):
-    """Runs a module of this environment. It is told that there is no network."""
+def serving(module, *arguments, log, is_program=False, **variables):
+    """Runs a module of this environment, or a program. It is told that there is no network."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [sys.executable, "-m", module, *arguments, "--host", "127.0.0.1", "--port", port]
+    command = [
+        *(() if is_program else (sys.executable, "-m")),
+        module,
+        *arguments,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        port,
+    ]
     env = os.environ | {"HF_HUB_OFFLINE": "1"} | variables
     with log.open("wb") as file:
         process = subprocess.Popen(list(map(str, command)), stdout=file, stderr=file, env=env, start_new_session=True)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from .errors import BundleError
 
 if TYPE_CHECKING:
-    from .api import export, load, pack, upload, verify
+    from .api import load, pack, upload, verify
+    from .exporting import export
     from .hook import HookV1 as HookV1
     from .resizing.run import extend, trim
     from .serving.run import chat
@@ -36,12 +37,13 @@ __all__ = [
 
 # No submodule may have one of these names: importing it would put the module in the function's place.
 _MODULES = {
-    **dict.fromkeys(("export", "load", "pack", "upload", "verify"), "api"),
+    **dict.fromkeys(("load", "pack", "upload", "verify"), "api"),
     **dict.fromkeys(("extend", "trim"), "resizing.run"),
     "HookV1": "hook",  # for published bundles
     "Shards": "shards.loading",
     "chat": "serving.run",
     "encode": "shards.run",
+    "export": "exporting",
     "show": "showing.run",
     "train": "training.run",
 }

@@ -1,4 +1,4 @@
-"""`pack`, `verify`, `upload`, `export` and `load`. They resolve `hf://` names and tokenizer objects first."""
+"""`pack`, `verify`, `upload` and `load`. They resolve `hf://` names and tokenizer objects first."""
 
 import dataclasses
 import os
@@ -12,11 +12,11 @@ from typing import Any
 from tqdm import tqdm
 from typing_extensions import Unpack
 
-from . import models
 from .bundle.manifest import read_manifest
 from .bundle.names import MANIFEST, TOKENIZER_CODE, may_be_in_a_repo
-from .bundle.workspace import Workspace, unchanging, workspace
+from .bundle.workspace import Workspace, workspace
 from .errors import BundleError
+from .exporting import gguf_writer, verify_gguf_file
 from .families import Keywords, Options, read_source
 from .families.chats.template_tags import add_tags
 from .families.options import TokenKeywords
@@ -29,23 +29,18 @@ from .hub.fetching import (
     LocalSource,
     Place,
     called,
-    fetched,
-    local_copy,
     local_source,
-    name_of,
     opened,
     refuse_empty,
     repo_at,
 )
-from .hub.further_files import fetch_base, fetch_included
+from .hub.gathering import to_pack
 from .hub.local import LocalHub
 from .hub.uploading import Published, Target, find_head, publish
+from .llamacpp.options import GgufOptions
 from .markup import printable
-from .models import ExportReport, ModelOptions, OwnNetwork
-from .models.named_files import module_with_tokenizer
-from .models.saved import find_saved_model, refuse_missing_weights
+from .models import ModelOptions, OwnNetwork
 from .models.wrapped.naming import CODE_FOLDER, ModelCode, is_wrapped
-from .own_code import left_to_the_model, tokenizers_globs
 from .packing import Address, CardOptions, ModelChoice, PackOptions, PackReport, pack_for_repo, pack_local
 from .report import VerifyReport
 from .scratch import scratch_folder
@@ -80,41 +75,6 @@ def _next(steps: tqdm, name: str) -> None:
 
 def _within(steps: tqdm, name: str) -> Callable[[str], None]:
     return lambda detail: steps.set_description_str(f"{name}: {detail}")
-
-
-@contextmanager
-def _to_pack(
-    source: AnySource, reading: SourceOptions, model: Place | None, options: PackOptions, token: str | None
-) -> Iterator[tuple[LocalSource, PackOptions]]:
-    """The source, the model and an adapter's base, all on this machine."""
-    choice = options.model
-    if (
-        model is None
-        and isinstance(source, str | os.PathLike)
-        and (module := module_with_tokenizer(Path(source).expanduser()))
-    ):
-        source, model = module, None if choice.tokenizer_only else source
-    with ExitStack() as stack:
-        wanted = None if choice.tokenizer_only or model is not None else choice.checkpoint
-        reading = dataclasses.replace(reading, is_published=True, include=tokenizers_globs(choice, model or source))
-        origin = stack.enter_context(local_source(source, reading, wanted, token))
-        unfetched: Sequence[str] = ()
-        if origin.staged:
-            saved_in = origin.saved_in if model is None and not choice.tokenizer_only else None
-            if saved_in and find_saved_model(saved_in):
-                model = name_of(source)
-            elif saved_in:
-                refuse_missing_weights(saved_in)
-            choice = left_to_the_model(choice, origin.staged, saved_in if model is not None else None)
-        else:
-            unfetched = fetch_included(source, origin.place, origin.unfetched, choice, token)
-        if model is not None and not choice.network:
-            folder, others = stack.enter_context(fetched(model, ModelOptions(), token))
-            choice = dataclasses.replace(choice, folder=_path(folder))
-            unfetched = fetch_included(model, folder, others, choice, token)
-        if not choice.tokenizer_only:
-            fetch_base(choice.folder or Path(origin.place).expanduser(), token, with_weights=options.is_upload)
-        yield origin, dataclasses.replace(options, model=choice, unfetched=unfetched)
 
 
 def _name_own_files(names: Sequence[str]) -> None:
@@ -165,7 +125,7 @@ def pack(
         replace=replace,
     )
     reading = SourceOptions(given.source, trust_remote_code, _places(corpus), field, is_verified_later=False)
-    with running(reference) as function, _to_pack(source, reading, model, given, token) as (origin, chosen):
+    with running(reference) as function, to_pack(source, reading, model, given, token) as (origin, chosen):
         notes = origin.notes
         if function:
             notes += notes_on(check_source(function, read_source(origin.place, given.source), corpus_of(reading)))
@@ -206,8 +166,13 @@ def verify(
     token: str | None = None,
     **options: Unpack[Keywords],
 ) -> VerifyReport:
-    """Checks a folder or a Hub repo. A fault is a finding in the report; BundleError means that it could not run."""
+    """Checks a folder, a Hub repo or a GGUF file. A fault is a finding; BundleError means that it could not run."""
     reading = SourceOptions(Options.of(options), trust_remote_code, _places(corpus), field, is_verified_later=True)
+    if os.fspath(target).lower().endswith(".gguf") and not Path(target).expanduser().is_dir():
+        if reference or revision or python or model_code or nanochat_code:
+            cause = "--reference, --revision, --python, --model-code and --nanochat-code are for bundles and repos"
+            raise BundleError(cause, "leave them out.", place=target)
+        return verify_gguf_file(Path(target).expanduser(), against, _path(model), reading, token, strict=strict)
     network = None if model_code is None else OwnNetwork.of(model, model_code)
     if (folder := None if network else _path(model)) and not folder.is_dir():
         raise BundleError("not a folder", "a checkpoint of your own network needs --model-code.", place=model)
@@ -266,6 +231,9 @@ def upload(
     revision: str | None = None,
     create_pr: bool = False,
     keep_download: Place | None = None,
+    gguf: bool = False,
+    gguf_dtype: str | None = None,
+    inexact: bool = False,
     trust_remote_code: bool = False,
     model: Place | None = None,
     model_code: ModelCode | None = None,
@@ -309,7 +277,12 @@ def upload(
         CardOptions(license, description),
         Address(repo_id, branch),
         replace=replace,
+        gguf=gguf_writer(source, GgufOptions(gguf_dtype, inexact, _places(corpus), field))
+        if gguf or gguf_dtype
+        else None,
     )
+    if inexact and not given.gguf:
+        raise BundleError("--inexact is for a GGUF file", "pass --gguf, or leave it out.")
     reading = SourceOptions(given.source, trust_remote_code, _places(corpus), field, is_verified_later=True)
     with _steps("Packing", 4) as steps, ExitStack() as stack:
         kept = None
@@ -318,7 +291,7 @@ def upload(
             kept = stack.enter_context(workspace(Path(keep_download).expanduser(), must_be_empty=True))
         local = stack.enter_context(_rehearsal_hub(target, rehearse_on)) if rehearse else None
         api = None if local else client(token, must_write=True)
-        origin, chosen = stack.enter_context(_to_pack(source, reading, model, given, token))
+        origin, chosen = stack.enter_context(to_pack(source, reading, model, given, token))
         function = stack.enter_context(running(reference))
         chosen = dataclasses.replace(chosen, reference=function.record if function else None)
         scratch = stack.enter_context(scratch_folder())
@@ -401,10 +374,3 @@ def _verify_download(
         done = "".join(f" It {verb} {', '.join(names)}." for verb, names in changes.items() if names)
         state = f"The upload is complete, but its download was not checked: `tokenbundle verify {repo_id}` does that."
         raise BundleError(f"{error} {state}{done}") from None
-
-
-def export(bundle: Place, out: Place, *, token: str | None = None) -> ExportReport:
-    """Writes a nanochat bundle, fine-tuned or not, as a nanochat directory in OUT, which must be new or empty."""
-    refuse_empty(out)
-    with local_copy(bundle, ModelOptions(), token) as folder, unchanging(Path(folder).expanduser()):
-        return models.export(Path(folder).expanduser(), Path(out).expanduser())

@@ -29,10 +29,10 @@ LAYERS = [
     {"models", "families"},
     {"packing"},
     {"verification"},
-    {"own_code"},
+    {"own_code", "llamacpp"},
     {"hub"},
     {"training", "showing", "shards", "serving", "vllm_plugin", "examples"},
-    {"api", "resizing", "cli", "__main__"},
+    {"api", "exporting", "resizing", "cli", "__main__"},
 ]
 SOURCES = {".".join(p.relative_to(ROOT / "src").with_suffix("").parts): p for p in (ROOT / "src").rglob("*.py")}
 SOURCES = {name: path for name, path in SOURCES.items() if path not in REMOTE_CODE}

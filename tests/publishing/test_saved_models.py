@@ -198,3 +198,14 @@ def test_the_models_own_card_goes_with_it(llama, tmp_path):
     assert (tmp_path / "two/README.md").read_text() == "---\nlicense: mit\ntags: [a]\n---\n# Mine\n\nNew.\n\nText.\n"
     with pytest.raises(BundleError, match="README.md: it is yours"):
         pack(tmp_path / "one", tmp_path / "one", license="mit")
+
+
+@pytest.mark.slow
+def test_a_qwen_2_does_not_take_the_split_of_its_own_tokenizer_away(tmp_path):
+    """transformers 5 loads Qwen2Tokenizer beside such a model, whatever class the tokenizer was saved by."""
+    config = transformers.Qwen2Config(vocab_size=704, num_key_value_heads=1, **SIZES)
+    transformers.Qwen2ForCausalLM(config).save_pretrained(source := tmp_path / "source")
+    write_saved(source, byte_level("<e>"), eos_token="<e>")
+    assert tokenbundle.upload(source, "me/qwen", rehearse=True, keep_download=tmp_path / "kept").ok
+    reader, text = transformers.AutoTokenizer.from_pretrained(tmp_path / "kept", trust_remote_code=True), "1234 e\u0301"
+    assert reader.encode(text) == byte_level("<e>").encode(text).ids

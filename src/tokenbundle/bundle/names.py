@@ -18,6 +18,7 @@ PROCESSOR_CONFIGS = (PROCESSOR_CONFIG, "preprocessor_config.json", "video_prepro
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 TOKENIZER_CODE = "tokenizer_code"  # the folder of a user's own tokenizer, with its data
+GGUF = "model.gguf"
 MODULES = "modules.json"  # sentence-transformers' list of a model's parts
 
 _LOADED_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors|model\.safetensors\.index\.json")
@@ -57,6 +58,11 @@ def is_weights(name: str) -> bool:
 def is_loaded_weights(name: str) -> bool:
     """Weights that transformers loads when it is not asked for a variant."""
     return bool(_LOADED_WEIGHTS.fullmatch(name))
+
+
+def holds_tensors(name: str) -> bool:
+    """A large file, which is linked or taken on its hash wherever a copy or a download can be spared."""
+    return name.endswith((".safetensors", ".gguf"))
 
 
 def is_any_weights(name: str) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 from ..markup import printable
 from ..texts.iterables import PlaceName
 from .sources import add_bundle_options, add_options, add_trust
-from .verifying import describe_verified
+from .verifying import describe_verified, verdict
 
 _CORPUS = "files, folders or globs of text, JSON, CSV (also .gz and .zst), Parquet or Arrow; a path or an fsspec URL"
 _PRINTED_SKIPS = 20
@@ -145,7 +145,7 @@ def _trained(report: Any) -> Iterator[str]:
         yield from (f"  {stage.name}: ids {stage.first_id:,} to {stage.last_id:,}" for stage in bundle.stages)
     yield from _remarks(report)
     if report.ok:
-        yield from (list(describe_verified(bundle.verified))[-1] for bundle in report.bundles)
+        yield from (verdict(bundle.verified) for bundle in report.bundles)
     else:
         yield from [*describe_verified(report.verified), "Nothing was written."]
 

@@ -4,10 +4,11 @@ import argparse
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from ..llamacpp.options import DTYPES as GGUF_DTYPES
 from ..models.options import DTYPES, STAGE_FOLDERS
 from .output import printable_lines
 from .sources import SOURCE, add_bundle_options, add_corpus, add_options, add_reference, add_trust
-from .verifying import add_model, add_report_options, describe_engine, describe_verified
+from .verifying import add_model, add_report_options, add_verbose, describe_engine, describe_verified, in_short
 
 _MOST_NAMED = 8
 
@@ -52,6 +53,11 @@ def _add_packing(command: argparse.ArgumentParser) -> None:
     group.add_argument("--stock", action="store_true", help="write transformers' own model (October 2025 network only)")
 
 
+def _add_gguf_options(group: Any, dtype_flag: str) -> None:
+    group.add_argument(dtype_flag, type=str.lower, choices=GGUF_DTYPES, help="by default the weights keep their own")
+    group.add_argument("--inexact", action="store_true", help="write the file even if llama.cpp will give other ids")
+
+
 def add_commands(commands: Any) -> None:
     def add(name: str, summary: str, describe: Callable[[Any], Iterator[str]]) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary)
@@ -76,12 +82,24 @@ def add_commands(commands: Any) -> None:
     upload.add_argument(
         "--keep-download", metavar="DIR", help="save the whole commit, weights included, in a new folder"
     )
+    group = upload.add_argument_group("GGUF")
+    group.add_argument("--gguf", action="store_true", help="add model.gguf, for llama.cpp")
+    _add_gguf_options(group, "--gguf-dtype")
     _add_packing(upload)
     add_report_options(upload, _uploaded)
 
-    export = add("export", "write a nanochat bundle back in nanochat's own layout", _exported)
-    export.add_argument("bundle", metavar="BUNDLE", help="a folder, or hf://owner/name")
+    export = add("export", "write a model for llama.cpp, or a nanochat bundle back in nanochat's layout", _exported)
+    export.add_argument("bundle", metavar="SOURCE", help="a folder or hf://owner/name; for a GGUF file, any source")
     export.add_argument("out", metavar="OUT", help="a new folder")
+    export.add_argument("--to", choices=("nanochat", "gguf"), default="nanochat", help="default: nanochat")
+    group = export.add_argument_group("GGUF")
+    _add_gguf_options(group, "--dtype")
+    group.add_argument("--model", metavar="PATH", help="the tokenizer's model: a folder that transformers saved")
+    group.add_argument("--tokenizer-only", action="store_true", help="write only the vocabulary")
+    add_corpus(export)
+    add_trust(export)
+    add_options(export)
+    add_verbose(export, _exported)
 
 
 def _packed(report: Any) -> Iterator[str]:
@@ -143,6 +161,8 @@ def _uploaded(report: Any, *, verbose: bool = False) -> Iterator[str]:
     yield f"{verdict} {'Sent' if published.changed else 'The repo has'} the tokenizer and {model}; left behind: {left}."
 
 
-def _exported(report: Any) -> Iterator[str]:
+def _exported(report: Any, *, verbose: bool = False) -> Iterator[str]:
     yield f"Exported {report.out}: {', '.join(report.files)}."
     yield from report.notes
+    if report.verified:
+        yield from describe_verified(report.verified, verbose=True) if verbose else in_short(report.verified)

@@ -6,7 +6,7 @@ from typing import Any
 
 from .output import printable_lines
 from .sources import SOURCE, add_bundle_options, add_options, add_trust
-from .verifying import describe_verified
+from .verifying import describe_verified, verdict
 
 _PRINTED_SKIPS = 20
 
@@ -95,5 +95,7 @@ def _described(report: Any) -> Iterator[str]:
     if report.skipped_count:
         yield f"Bad documents that were skipped: {report.skipped_count:,}"
         yield from (f"  {line}" for line in report.skipped[:_PRINTED_SKIPS])
-    lines = list(describe_verified(report.verified))
-    yield from [lines[-1], *_advice(report)] if report.ok else [*lines, "Nothing was written."]
+    if report.ok:
+        yield from [verdict(report.verified), *_advice(report)]
+    else:
+        yield from [*describe_verified(report.verified), "Nothing was written."]

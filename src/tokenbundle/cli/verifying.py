@@ -11,10 +11,10 @@ from .sources import add_corpus, add_options, add_reference, add_trust
 
 
 def add_commands(commands: Any) -> None:
-    summary = "check a bundle, or anybody's repo, as its readers will load it"
+    summary = "check a bundle, or anybody's repo or GGUF file, as its readers will load it"
     verify = commands.add_parser("verify", help=summary, description=summary)
     verify.set_defaults(describe=printable_lines(describe_verified))
-    verify.add_argument("target", metavar="BUNDLE_OR_REPO", help="a folder, or owner/name on the Hub")
+    verify.add_argument("target", metavar="TARGET", help="a folder, owner/name on the Hub, or FILE.gguf")
     verify.add_argument("--against", metavar="SOURCE", help="the training-time tokenizer")
     add_corpus(verify)
     add_reference(verify)
@@ -34,10 +34,15 @@ def add_model(command: argparse.ArgumentParser) -> None:
     command.add_argument("--model-code", metavar="FILE.py:NAME", help=summary)
 
 
-def add_report_options(command: argparse.ArgumentParser, describe: Callable[..., Iterator[str]]) -> None:
-    """The options that `verify` and `upload` share. `describe` takes a report and the keyword `verbose`."""
+def add_verbose(command: argparse.ArgumentParser, describe: Callable[..., Iterator[str]]) -> None:
+    """`describe` takes a report and the keyword `verbose`."""
     at_length = printable_lines(functools.partial(describe, verbose=True))
-    command.add_argument("--verbose", action="store_const", dest="describe", const=at_length, help="list every check")
+    command.add_argument("--verbose", action="store_const", dest="describe", const=at_length, help="print every detail")
+
+
+def add_report_options(command: argparse.ArgumentParser, describe: Callable[..., Iterator[str]]) -> None:
+    """The options that `verify` and `upload` share."""
+    add_verbose(command, describe)
     command.add_argument("--nanochat-code", metavar="DIR", help="compare logits with your own nanochat checkout")
 
 
@@ -62,9 +67,9 @@ def _finding(finding: Finding) -> Iterator[str]:
 
 def _findings(report: VerifyReport, *, verbose: bool) -> Iterator[str]:
     """Faults come last, where the eye is. One that several readers meet is told once, and a warning in one line."""
+    yield from () if verbose else warnings(report)
     for finding in sorted({repr(each): each for each in report.findings}.values(), key=lambda each: not each.warning):
         if finding.warning and not verbose:
-            yield f"Warning: {finding.problem}. Remedy: {finding.remedy}."
             continue
         yield from _finding(finding)
         if readers := dict.fromkeys(each.reader for each in report.checks if each.reader and finding in each.findings):
@@ -80,6 +85,10 @@ def _checks(checks: Sequence[Check]) -> Iterator[str]:
             yield f"  {status:6}  {check.name}: {check.count:,} {unit}"
 
 
+def is_proved(report: VerifyReport) -> bool:
+    return any(check.proved and check.part in ("merges", "split pattern", "table") for check in report.checks)
+
+
 def _extension(extension: Extension) -> str:
     start = f" It only extends the source, by {extension.new_tokens:,} token{'s' * (extension.new_tokens != 1)}"
     if extension.corpus_texts is None:
@@ -90,21 +99,21 @@ def _extension(extension: Extension) -> str:
     return f"{start}; the ids of the corpus are unchanged."
 
 
-def _verdict(report: VerifyReport, original: VerifyReport | None = None) -> str:
+def verdict(report: VerifyReport, original: VerifyReport | None = None, *, verbose: bool = False) -> str:
     """It says "Verified" only with what the repo was held to. A download's hashes tie it to its `original`."""
     if failed := sum(not check.ok for check in report.checks):
         return f"Not verified: {failed} of {len(report.checks)} checks failed."
     if not report.ok:
         warned = sum(bool(check.findings) for check in report.checks)
         return f"Not verified: {warned} of {len(report.checks)} checks gave a warning, and --strict allows none."
-    engine = f", {describe_engine(report.engine)}" if report.engine else ""
-    how = f"{engine} (transformers {report.transformers}, {len(report.checks)} checks)."
+    how = f", {describe_engine(report.engine)}" if report.engine and verbose else ""
+    version = f"transformers {report.transformers}, " if report.transformers else ""
+    how += f" ({version}{len(report.checks)} checks)." if verbose else "."
     held = original or report
     how += _extension(held.extension) if held.extension else ""
     how += f" Not covered: {'; '.join(held.not_covered)}." if held.not_covered else ""
     if held.basis == "source":
-        is_proved = any(check.proved and check.part in ("merges", "split pattern", "table") for check in held.checks)
-        return f"Verified {report.target} against {held.reference}{'' if is_proved else ' on samples only'}{how}"
+        return f"Verified {report.target} against {held.reference}{'' if is_proved(held) else ' on samples only'}{how}"
     if report.basis == "manifest":
         return f"Verified {report.target} against its manifest{how}"
     return f"No fault found in {report.target}, with no source to compare with{how}"
@@ -120,4 +129,15 @@ def describe_verified(
         yield from (f"Sampled: {line}" for line in report.sampled)
     yield from (f"Left out: {part}" for part in report.left_out)
     yield from _findings(report, verbose=verbose)
-    yield _verdict(report, original)
+    yield verdict(report, original, verbose=True)
+
+
+def warnings(report: VerifyReport) -> Iterator[str]:
+    found = (finding for finding in report.findings if finding.warning)
+    yield from dict.fromkeys(f"Warning: {finding.problem}. Remedy: {finding.remedy}." for finding in found)
+
+
+def in_short(report: VerifyReport) -> Iterator[str]:
+    """For a command whose job is not the verification."""
+    yield from warnings(report)
+    yield verdict(report)

@@ -88,6 +88,7 @@ class Trainer:
     takes_nfc: bool = False
     takes_unigram: bool = False
     mends_surrogates: bool = False
+    pattern: Callable[[Options], str | None] = lambda options: None  # what cuts text for a byte-level vocabulary
 
     @property
     def fixed_ids(self) -> int:

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, processors
 
 from .. import probes
 from ..bundle.manifest import read_manifest
-from ..bundle.names import ADDED_TOKENS, SPECIAL_TOKENS_MAP, STOCK_FILE, TEMPLATE, TOKENIZER_CONFIG
+from ..bundle.names import ADDED_TOKENS, CONFIG, SPECIAL_TOKENS_MAP, STOCK_FILE, TEMPLATE, TOKENIZER_CONFIG
 from ..errors import BundleError
 from ..files import json_bytes
 from ..formats import merges, settings, tokenizer_json
@@ -28,6 +28,7 @@ from ..formats.saved import (
     compact_json,
     frames_alike,
     loaded,
+    model_class,
     read_saved,
 )
 from ..formats.template_file import template_text
@@ -184,6 +185,16 @@ def without_our_class(source: Source, place: str | os.PathLike[str]) -> Source:
     return dataclasses.replace(
         found, title=source.title, reference=reference, notes=source.notes, remarks=source.remarks
     )
+
+
+def is_overruled_by(source: Source, model_folder: Path) -> bool:
+    """Beside some models, such as a Qwen 2, transformers 5 takes their own class in the general one's place."""
+    is_general = source.files and json.loads(source.files[TOKENIZER_CONFIG]).get("tokenizer_class") == GENERIC_CLASS
+    if not (is_general and (model := model_class(model_folder))):
+        return False
+    theirs = attempt(loaded, {**source.files, CONFIG: json_bytes(model)}, model_folder)
+    own = source.tokenizer.backend_tokenizer
+    return isinstance(theirs, Failure) or any(_ids(theirs.backend_tokenizer, t) != _ids(own, t) for t in probes.TEXTS)
 
 
 def _is_bundle(folder: Path) -> bool:

@@ -213,6 +213,8 @@ def read_saved(path: Path, *, default_class: str = GENERIC_CLASS) -> Saved:
         config, model = settings.json_in(path, TOKENIZER_CONFIG), model_class(path)
         if (name := config.get("tokenizer_class")) and not is_transformers_class(str(name)):
             model = {}  # The model's usual class is not the one that was used.
+        if name in (GENERIC_CLASS, "TokenizersBackend") and STOCK_FILE in paths:
+            model = {}  # The general class saved it, whatever class transformers 5 insists on for this model.
     remarks: list[str] = []
     files = {name: _clean_bytes(file) for name, file in paths.items()}
     for name in ("vocab.json", "added_tokens.json", "special_tokens_map.json"):

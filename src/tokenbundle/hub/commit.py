@@ -10,7 +10,7 @@ from huggingface_hub import HfApi
 from huggingface_hub.errors import SafetensorsParsingError
 
 from ..bundle.manifest import Manifest, read_manifest
-from ..bundle.names import MANIFEST, MODULES, README, TOKENIZER_CODE, is_inside, is_weights
+from ..bundle.names import GGUF, MANIFEST, MODULES, README, TOKENIZER_CODE, holds_tensors, is_inside, is_weights
 from ..families import bundle_family
 from ..files import link_or_copy, sha256
 from ..models import ModelOptions, needed_files
@@ -77,7 +77,7 @@ class Commit:
         """Links the bundle's weights into the download, where the Hub reports the same hash for them."""
         folder.mkdir(parents=True, exist_ok=True)
         for name, digest in self.lfs_hashes.items():
-            if name.endswith(".safetensors") and (bundle / name).is_file() and sha256(bundle / name) == digest:
+            if holds_tensors(name) and (bundle / name).is_file() and sha256(bundle / name) == digest:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 link_or_copy(bundle / name, folder / name)
 
@@ -92,11 +92,11 @@ class Commit:
     def as_source(self, folder: Path, model: ModelOptions | None) -> Path:
         """Downloads what `pack` reads: the tokenizer, and unless `model` is None the checkpoint or the weights."""
         bundle = self._bundle_files(folder)
-        self.download([*self._tokenizer_files(), *(n for n in bundle if not n.endswith(".safetensors"))], folder)
+        self.download([*self._tokenizer_files(), *(n for n in bundle if not holds_tensors(n))], folder)
         if model and not bundle_family(folder) and (checkpoint := needed_files(list(self.sizes), model)):
             self.download(checkpoint, folder)
         elif model and ((saved := model_files(self.sizes, self.repo_id)) or bundle):
-            self.download([README, *saved, *bundle], folder)
+            self.download([README, *saved, *(name for name in bundle if name != GGUF)], folder)
             modules = tuple(f"{name}/" for name, _ in module_list(folder) if name) if MODULES in saved else ()
             self.download([name for name in self.sizes if name.startswith(modules) and is_inside(name)], folder)
             self.download(self._routed_files(folder) if MODULES in saved else (), folder)
@@ -111,8 +111,8 @@ class Commit:
         """The files that `verify` reads. Of weights that will not be run it needs only the shapes and the hash."""
         if manifest:
             wanted = [*manifest.files, README]
-            if not manifest.model:
-                wanted = [name for name in wanted if not (name.endswith(".safetensors") and name in self.lfs_hashes)]
+            unread = [name for name in self.lfs_hashes if holds_tensors(name) and not manifest.model]
+            wanted = [name for name in wanted if name not in unread]
         else:  # A stranger's code may open any file.
             small = (name for name, size in self.sizes.items() if size <= _SMALL_BYTES)
             wanted = [name for name in small if not _NOT_FOR_TOKENIZERS.fullmatch(name)]

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ..report import VerifyReport
+
 
 @dataclass(frozen=True)
 class PackedModel:
@@ -15,10 +17,11 @@ class PackedModel:
 
 @dataclass(frozen=True)
 class ExportReport:
-    """`files` are relative to `out`. `generation` is None when the bundle holds only a tokenizer."""
+    """`files` are relative to `out`. `generation` is that of a nanochat model, and `verified` is for a GGUF file."""
 
     out: str
     files: list[str]
     vocab_size: int
     generation: str | None
     notes: list[str]
+    verified: VerifyReport | None = None

@@ -55,6 +55,11 @@ class Side:
         return str(copy)
 
     def tokenizer(self) -> Any:
+        """The general class is taken at its word. For some models `AutoTokenizer` would choose another."""
+        config = self.json_in("tokenizer_config.json")
+        is_general = config.get("tokenizer_class") in ("PreTrainedTokenizerFast", "TokenizersBackend")
+        if is_general and "auto_map" not in config and self.has("tokenizer.json"):
+            return transformers.PreTrainedTokenizerFast.from_pretrained(self.folder)
         return transformers.AutoTokenizer.from_pretrained(self.folder, **self.options)
 
     def processor(self) -> Any:

@@ -152,7 +152,7 @@ def _rows(headers: dict[str, Shapes], config: dict[str, Any], adapter: dict[str,
     return embedding_rows(loaded_shapes(headers), config)
 
 
-def _stated_ids(model: SavedModel, role: str) -> Iterator[tuple[str, int]]:
+def stated_ids(model: SavedModel, role: str) -> Iterator[tuple[str, int]]:
     """Each file that gives a marker's id, with that id. A negative one stands for none."""
     for name in (CONFIG, GENERATION_CONFIG):
         stated = read_json(model.folder / name).get(f"{role}_token_id") if name in model.files else None
@@ -160,7 +160,7 @@ def _stated_ids(model: SavedModel, role: str) -> Iterator[tuple[str, int]]:
 
 
 def _marker_faults(model: SavedModel, tokenizer: Any, role: str) -> Iterator[str]:
-    own, stated = getattr(tokenizer, f"{role}_token_id"), list(_stated_ids(model, role))
+    own, stated = getattr(tokenizer, f"{role}_token_id"), list(stated_ids(model, role))
     added, names = tokenizer.added_tokens_decoder, {i: name for name, i in tokenizer.get_vocab().items()}
     # A model may stop at several ids. A tokenizer with no PAD of its own often pads with EOS.
     is_met = own is None or own in (i for _, i in stated) or (role == "pad" and own == tokenizer.eos_token_id)

@@ -7,7 +7,7 @@ from typing import Any
 from ..bundle.copies import Copies
 from ..bundle.destination import Folder
 from ..families import Source
-from ..models import PackedModel
+from ..models import ExportReport, PackedModel
 from ..models.saved import SavedModel
 from .kept_model import KeptModel
 
@@ -29,6 +29,7 @@ class Draft:
     kept: KeptModel | None = None  # the destination's model, if the bundle has none
     record: dict[str, Any] | None = None  # the manifest's record of a nanochat model
     model_folder: Path | None = None  # where the model's files are copied from
+    gguf: ExportReport | None = None
     model_files: list[str] = field(default_factory=list)
 
     converted: list[str] = field(default_factory=list)  # the paths of files that are in the bundle under other names

@@ -1,5 +1,6 @@
 """Puts a source's tokenizer and model into a staging folder, for a fresh pack and for a repack."""
 
+import dataclasses
 import functools
 import os
 from pathlib import Path
@@ -11,11 +12,13 @@ from ..bundle.manifest import Manifest
 from ..bundle.names import CONFIG, MANIFEST, TOKENIZER_CONFIG, is_inside, is_weights, marks_model
 from ..bundle.repacking import Repacker
 from ..errors import BundleError
-from ..families import Options, Source, better_witness, read_source, read_witness
+from ..families import Options, Source, better_witness, bundle_family, local_folder, read_source, read_witness
 from ..families.chats.templates import template_facts
 from ..families.defaults import default_files, input_files
+from ..families.stock import is_overruled_by
 from ..files import write_json
 from ..models import Checkpoint, find_checkpoint, saved
+from ..models.saved import SavedModel
 from ..models.wrapped.naming import is_wrapped
 from . import model_step
 from .draft import Draft
@@ -33,6 +36,11 @@ def draft_of_source(
         _refuse_network_without_code(origin, options)
     draft = Draft(_read(origin, folder, options.source), staging, folder)
     chosen = model_step.choose(origin, folder, draft.source, options.model, is_bundle=False)
+    if options.source.code is None and isinstance(chosen, SavedModel) and is_overruled_by(draft.source, chosen.folder):
+        draft.source = _read(origin, folder, dataclasses.replace(options.source, code=True))
+        draft.notes.append(
+            "The tokenizer goes with our class, since beside this model transformers would change its ids."
+        )
     _refuse_links_in_source(origin, chosen, options)
     if not chosen:
         draft.kept = kept_model(destination, draft.source, replace=options.replace)
@@ -82,6 +90,14 @@ def _refuse_network_without_code(origin: Origin, options: PackOptions) -> None:
         raise BundleError(
             "a nanochat model goes with our code", "pass --tokenizer-only, or leave --no-code out.", place=origin
         )
+
+
+def read_whole_source(origin: Origin, options: Options) -> Source:
+    """Reads a source as a pack does, which refuses a folder whose files disagree."""
+    folder = local_folder(origin)
+    if folder and bundle_family(folder):
+        return _read_bundle(origin, Folder(folder), options)
+    return _read(origin, folder, options)
 
 
 def _read(origin: Origin, folder: Path | None, options: Options) -> Source:

@@ -8,7 +8,7 @@ from typing import Any
 from ..bundle.destination import Destination
 from ..bundle.links import refuse_links_out
 from ..bundle.manifest import Manifest
-from ..bundle.names import CONFIG, MANIFEST, is_any_weights
+from ..bundle.names import CONFIG, GGUF, MANIFEST, is_any_weights
 from ..bundle.ownership import Owners
 from ..bundle.released import is_installed, is_released, is_released_name
 from ..errors import BundleError
@@ -93,6 +93,20 @@ def add_model(draft: Draft, chosen: Chosen, options: PackOptions, destination: D
         _add_checkpoint(draft, chosen, options.model.checkpoint, destination)
     elif draft.kept:
         _make_room_for(draft, draft.kept, destination)
+
+
+def add_gguf(draft: Draft, options: PackOptions) -> None:
+    if not options.gguf:
+        if draft.kept and GGUF in draft.kept.files:
+            draft.notes.append(f"Warning: {GGUF} was kept, with the markers and the chat template that it had.")
+        return
+    if draft.record or not draft.saved:
+        cause = "llama.cpp does not have this network" if draft.record else "the source has no model"
+        raise BundleError(f"--gguf needs a model that transformers has saved, and {cause}", "leave it out.")
+    draft.gguf = options.gguf(draft.source, draft.saved, draft.staging / GGUF)
+    draft.copies.drop(GGUF)
+    draft.included = [name for name in draft.included if name != GGUF]
+    draft.notes += draft.gguf.notes
 
 
 def _add_saved_model(draft: Draft, model: SavedModel, options: PackOptions) -> None:

@@ -1,14 +1,17 @@
 """What a user may choose about a pack."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..bundle.manifest import TrainingRecord
-from ..families import Options
-from ..models import ModelOptions, OwnNetwork
+from ..families import Options, Source
+from ..models import ExportReport, ModelOptions, OwnNetwork
+from ..models.saved import SavedModel
 from .card import Address, CardOptions
+
+GgufWriter = Callable[[Source, SavedModel | None, Path], ExportReport]
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class PackOptions:
     reference: TrainingRecord | None = None  # the function that the source is held to
     unfetched: Sequence[str] = ()  # of a source on the Hub, the files that were not downloaded
     replace: bool = False  # The user gives up the weights or the vocabulary that the destination has.
+    gguf: GgufWriter | None = None  # if the bundle is to have a GGUF file too
 
     @property
     def is_upload(self) -> bool:

@@ -17,6 +17,7 @@ from ..families import Options, bundle_family, local_folder
 from ..families.defaults import default_files
 from ..files import sha256
 from ..models import adapters
+from ..report import VerifyReport
 from . import update_rules
 from .card import CardOptions
 from .card_step import Card
@@ -24,6 +25,7 @@ from .describing import described
 from .draft import Draft
 from .drafting import Origin, draft_of_bundle, draft_of_source
 from .model_configs import fit_model_configs
+from .model_step import add_gguf
 from .options import PackOptions
 from .repo_template import kept_template, source_digest
 from .source_files import sort_out
@@ -41,6 +43,7 @@ class PackReport:
     removed: tuple[str, ...] = ()
     model_files: tuple[str, ...] = ()
     left_behind: tuple[str, ...] = ()
+    gguf: VerifyReport | None = None  # the checks of the GGUF file, if one was written
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,7 @@ def _draft(origin: Origin, staging: Path, options: PackOptions, destination: Des
     else:
         draft = draft_of_source(origin, folder, staging, options, destination)
     fit_model_configs(draft, options)
+    add_gguf(draft, options)
     sort_out(draft, options, in_place=in_place)
     return draft
 
@@ -186,4 +190,5 @@ def _report(draft: Draft, plan: BundlePlan, out: str) -> PackReport:
         notes=tuple(draft.notes),
         model_files=tuple(draft.model_files),
         left_behind=tuple(draft.left_behind),
+        gguf=draft.gguf.verified if draft.gguf else None,
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 from ..bundle.links import refuse_links_out
 from ..bundle.names import (
     ADDED_TOKENS,
+    GGUF,
     MANIFEST,
     MODULES,
     README,
@@ -54,7 +55,9 @@ def sort_out(draft: Draft, options: PackOptions, *, in_place: bool) -> None:
         has_model = draft.model_folder == folder
         if has_model or not (choice.tokenizer_only or choice.folder or choice.network):
             tokenizer = _tokenizer_files(folder, has_template=TEMPLATE in sent)
-            others = [name for name in (*names, *options.unfetched) if name not in (*tokenizer, *draft.included)]
+            made = (draft.bundle and draft.bundle.manifest and draft.bundle.manifest.generated) or ()
+            decided = {*tokenizer, *draft.included, *({GGUF} & {*made, *sent})}
+            others = [name for name in (*names, *options.unfetched) if name not in decided]
             named = _named_by(draft.saved, others) if draft.saved and has_model else ()
             remaining_files.refuse_undecided(folder, others, choice, has_model=has_model, named=named)
     draft.left_behind = sorted(set(everything) - set(draft.included))

@@ -14,6 +14,7 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
 from typing_extensions import Unpack
 
 from ..bundle.workspace import workspace
@@ -22,6 +23,7 @@ from ..families import FAMILIES, TRAINED_BY_DEFAULT, Keywords, Options, Stage, T
 from ..families.chats.templates import check_markers
 from ..families.family import ENGINE_LIBRARY, Trainer
 from ..formats.basics import MAX_IDS
+from ..llamacpp.splits import forewarning
 from ..packing import CardOptions, PackOptions, pack_local
 from ..report import VerifyReport
 from ..scratch import scratch_folder
@@ -213,6 +215,8 @@ def train(
         else [(Stage("all", 1.0, trainer.fixed_ids, size - 1), corpus)]
         for size in own_sizes
     ]
+    if note := forewarning(trainer.pattern(given), nfc=given.nfc, unigram=unigram):
+        tqdm.write(note, sys.stderr)
     notes: list[str] = []
     with (
         workspace(folder, must_be_empty=True) as space,

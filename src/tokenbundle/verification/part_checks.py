@@ -62,11 +62,11 @@ class PartChecks:
     def __iter__(self) -> Iterator[Check]:
         """Each fault is reported for one part only: later searches skip the texts in which that fault shows."""
         kinds = self.right.model.kind, self.other.model.kind
-        steps = [self._table, self._normaliser, self._split, self._merges, self._scores, self._settings]
+        steps = [self.table, self._normaliser, self._split, self._merges, self._scores, self._settings]
         if PIECES in kinds and kinds[0] != kinds[1]:
-            steps = [self._table, self._converted_pieces, self._unlike]
+            steps = [self.table, self._converted_pieces, self._unlike]
         elif kinds[0] != kinds[1] and set(kinds) != {RANKS, "BPE"}:
-            steps = [self._table, self._normaliser, self._split, self._unlike]
+            steps = [self.table, self._normaliser, self._split, self._unlike]
         for step in (*steps, self._decoder):
             if check := step():
                 yield check
@@ -79,7 +79,7 @@ class PartChecks:
             lambda text: not (one and other) or attempt(one, text) != attempt(other, text)
         )
 
-    def _table(self) -> Check | None:
+    def table(self) -> Check | None:
         comparison, right, other = self.comparison, self.right.model.names, self.other.model.names
         added = comparison.right.added
         if right is other:

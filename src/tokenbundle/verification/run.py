@@ -6,8 +6,9 @@ Each stage is a function that gives its checks, and says what it has left out.
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from typing import Literal
 
 from ..bundle.manifest import Manifest, read_manifest
 from ..bundle.names import ADAPTER_CONFIG, CONFIG, README, STOCK_FILE, TOKENIZER_CODE, is_any_weights
@@ -16,7 +17,7 @@ from ..errors import BundleError
 from ..families import Options, bundle_family, read_reference, wrapped
 from ..models.wrapped.naming import CODE_FOLDER
 from ..packing import card
-from ..report import Check, Extension, LeftOut, VerifyReport
+from ..report import LeftOut, VerifyReport
 from . import extensions, file_stages, model_checks, summary
 from .comparing import LibraryTokenizer
 from .corpus_checks import corpus_batches, refuse_empty_corpus
@@ -31,8 +32,8 @@ from .reference_checks import TrainingFunction, check_reader
 from .repo import Repo
 from .source_checks import compare_tokenizer_json
 from .stated_settings import read_source_settings
+from .summary import Result, passed
 
-Result = Check | LeftOut | Extension
 _TOKENIZER_FILE = re.compile(r"token|vocab|s(entence)?piece")
 
 
@@ -67,7 +68,7 @@ def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
             json_file=contents.json_file,
             source=source or contents.vocabulary,  # A manifest vouches for a bundle's own vocabulary.
             is_its_own_source=source is None,
-            is_vocabulary_sound=_passed(vocabulary_checks),
+            is_vocabulary_sound=passed(vocabulary_checks),
             is_copy=is_copy,
             source_settings=source_settings,
             templates=contents.templates,
@@ -78,7 +79,7 @@ def verify_repo(repo: Repo, options: VerifyOptions) -> VerifyReport:
         results += loaded
         may_run = _may_run(repo, contents, manifest, options)
     if not may_run:
-        if _passed(results):
+        if passed(results):
             raise contents.code.refusal(repo)
         results.append(LeftOut("Everything that runs the repo's code, which is not ours: pass --trust-remote-code."))
 
@@ -100,10 +101,6 @@ def _recorded_reference(manifest: Manifest | None, options: VerifyOptions) -> li
     if not (manifest and manifest.reference) or options.reference or options.is_copy:
         return []
     return [f"Its manifest says that it was held to {manifest.reference['name']} when it was packed."]
-
-
-def _passed(results: Iterable[Result]) -> bool:
-    return all(result.ok for result in results if isinstance(result, Check))
 
 
 def _read_source(repo: Repo, manifest: Manifest | None, options: VerifyOptions) -> LibraryTokenizer | None:
@@ -140,7 +137,7 @@ def _read_repo(
     try:
         contents = file_stages.read_code(repo)
         results += [check] if (check := contents.code.check).count or check.findings else []
-        if options.is_copy and _passed(results):
+        if options.is_copy and passed(results):
             results.append(LeftOut("All but loading and some probes: every byte is that of the bundle, which passed."))
             return contents, True
         if json_file := file_stages.read_tokenizer_json(repo):
@@ -196,7 +193,7 @@ def check_loading(
         results += readers.results
         if options.reference:
             results += _check_reference(options.reference, readers.running, wanted, options)
-        if wanted.source and not wanted.is_its_own_source and _passed(results):
+        if wanted.source and not wanted.is_its_own_source and passed(results):
             results += extensions.check_extension(wanted.source, readers.running, readers.loaded, options)
         if (manifest and manifest.model is not None) or any(map(is_any_weights, repo.names)):
             results += model_checks.check_model(repo, manifest, options, readers.with_torch, may_run=may_run)
@@ -248,20 +245,5 @@ def _card_examples(repo: Repo, manifest: Manifest | None) -> list[str]:
 
 
 def _report(repo: Repo, options: VerifyOptions, results: Sequence[Result], reference: str | None) -> VerifyReport:
-    checks = summary.without_refuted_proofs([result for result in results if isinstance(result, Check)])
-    left_out = [result for result in results if isinstance(result, LeftOut)]
-    return VerifyReport(
-        target=repo.label,
-        ok=_passed(checks) and not (options.strict and any(check.findings for check in checks)),
-        reference=reference,
-        engine=None,
-        transformers=None,
-        checks=tuple(checks),
-        left_out=tuple(dict.fromkeys(each.line for each in left_out)),
-        notes=(),
-        basis=None if options.against is None else "source",
-        proved=summary.proved(checks),
-        sampled=summary.sampled(checks),
-        not_covered=tuple(dict.fromkeys(each.topic for each in left_out if each.topic)),
-        extension=next((result for result in results if isinstance(result, Extension)), None),
-    )
+    basis: Literal["source"] | None = None if options.against is None else "source"
+    return summary.report_of(repo.label, results, reference, basis=basis, strict=options.strict)

@@ -3,11 +3,16 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import get_args
+from typing import Literal, get_args
 
-from ..report import Check, Part
+from ..report import Check, Extension, LeftOut, Part, VerifyReport
 
+Result = Check | LeftOut | Extension
 _UNITS = ("texts", "code points", "chats")
+
+
+def passed(results: Iterable[Result]) -> bool:
+    return all(result.ok for result in results if isinstance(result, Check))
 
 
 def listed(names: Iterable[str]) -> str:
@@ -63,3 +68,30 @@ def sampled(checks: Sequence[Check]) -> tuple[str, ...]:
     model = [f"{c.name} ({c.count:,} {c.unit})" for c in checks if c.ok and c.unit in ("tensors", "logits")]
     lines += [f"the model, whose {'; and '.join(model)}."] if model else []
     return tuple(lines)
+
+
+def report_of(
+    target: str,
+    results: Sequence[Result],
+    reference: str | None,
+    *,
+    basis: Literal["source"] | None,
+    strict: bool = False,
+) -> VerifyReport:
+    checks = without_refuted_proofs([result for result in results if isinstance(result, Check)])
+    left_out = [result for result in results if isinstance(result, LeftOut)]
+    return VerifyReport(
+        target=target,
+        ok=passed(checks) and not (strict and any(check.findings for check in checks)),
+        reference=reference,
+        engine=None,
+        transformers=None,
+        checks=tuple(checks),
+        left_out=tuple(dict.fromkeys(each.line for each in left_out)),
+        notes=(),
+        basis=basis,
+        proved=proved(checks),
+        sampled=sampled(checks),
+        not_covered=tuple(dict.fromkeys(each.topic for each in left_out if each.topic)),
+        extension=next((result for result in results if isinstance(result, Extension)), None),
+    )

@@ -65,4 +65,4 @@ def _learn(jobs: Sequence[TrainingJob]) -> list[Path]:
     ]
 
 
-TRAINER = Trainer(lambda _: ENGINE_LIBRARY, _learn, (END_OF_TEXT,), takes_stages=True)
+TRAINER = Trainer(lambda _: ENGINE_LIBRARY, _learn, (END_OF_TEXT,), takes_stages=True, pattern=lambda _: r"\s*\S+")

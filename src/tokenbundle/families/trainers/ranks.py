@@ -86,5 +86,6 @@ def _learn_with_any_tokens(jobs: Sequence[TrainingJob]) -> list[Path]:
     return _learn(jobs, _write_with_any_tokens, 0)
 
 
-NANOCHAT = Trainer(_library, _learn_for_nanochat, tuple(SPECIAL_TOKENS), takes_pattern=True, mends_surrogates=True)
-ANY_TOKENS = Trainer(_library, _learn_with_any_tokens, (), takes_pattern=True, takes_nfc=True, mends_surrogates=True)
+_of_ranks = partial(Trainer, _library, takes_pattern=True, mends_surrogates=True, pattern=_pattern)
+NANOCHAT = _of_ranks(_learn_for_nanochat, tuple(SPECIAL_TOKENS))
+ANY_TOKENS = _of_ranks(_learn_with_any_tokens, (), takes_nfc=True)
