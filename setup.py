@@ -1,5 +1,6 @@
 """Builds the optional C++ engine, and installs the root's remote-code files as `tokenbundle.remote.<file>`."""
 
+import os
 from pathlib import Path
 
 from pybind11.setup_helpers import WIN, ParallelCompile, Pybind11Extension
@@ -23,7 +24,8 @@ engine = Pybind11Extension(
     sorted(map(str, Path("native").glob("*.cpp"))),
     depends=sorted(map(str, Path("native").rglob("*.h"))),
     cxx_std=20,
-    extra_compile_args=[] if WIN else ["-O3"],
-    optional=True,  # With no compiler the package still installs, and bundles take their portable path.
+    extra_compile_args=["/utf-8"] if WIN else ["-O3"],
+    # With no compiler the package still installs, and bundles take their portable path. A released wheel must have it.
+    optional=not os.environ.get("CIBUILDWHEEL"),
 )
 setup(ext_modules=[engine], cmdclass={"build_py": BuildWithRemoteCode})

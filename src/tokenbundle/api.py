@@ -95,6 +95,7 @@ def pack(
     model_code: ModelCode | None = None,
     license: str | None = None,
     description: str | None = None,
+    base_model: str | None = None,
     no_dummy_prefix: bool = False,
     tokenizer_only: bool = False,
     include: str | Sequence[str] = (),
@@ -121,7 +122,7 @@ def pack(
     given = PackOptions(
         Options.of({**options, "no_dummy_prefix": no_dummy_prefix}),
         choice,
-        CardOptions(license, description),
+        CardOptions(license, description, base_model),
         replace=replace,
     )
     reading = SourceOptions(given.source, trust_remote_code, _places(corpus), field, is_verified_later=False)
@@ -239,6 +240,7 @@ def upload(
     model_code: ModelCode | None = None,
     license: str | None = None,
     description: str | None = None,
+    base_model: str | None = None,
     no_dummy_prefix: bool = False,
     tokenizer_only: bool = False,
     include: str | Sequence[str] = (),
@@ -274,7 +276,7 @@ def upload(
     given = PackOptions(
         Options.of({**options, "no_dummy_prefix": no_dummy_prefix}),
         choice,
-        CardOptions(license, description),
+        CardOptions(license, description, base_model),
         Address(repo_id, branch),
         replace=replace,
         gguf=gguf_writer(source, GgufOptions(gguf_dtype, inexact, _places(corpus), field))

@@ -16,6 +16,7 @@ Part = Literal[
     "template",
     "markers",
 ]
+TYPED_MARKERS = "typed markers"  # the name of a check
 
 
 @dataclass(frozen=True)
@@ -86,3 +87,8 @@ class VerifyReport:
     @property
     def findings(self) -> list[Finding]:
         return [finding for check in self.checks for finding in check.findings]
+
+
+def named(reference: str) -> str:
+    """What gives the right ids, for a sentence. One word is the name of a library."""
+    return f"the {reference} library" if reference.isidentifier() else reference

@@ -126,7 +126,7 @@ def test_pack_says_what_a_user_could_forge_and_what_needs_the_package(sources, c
     assert any("--special '[INST]'" in note for note in notes) and any("no assistant mask" in note for note in notes)
     notes = tokenbundle.pack(chat_bundles["stock"], tmp_path / "stock").notes
     assert "only through `tokenbundle.load`" in "".join(notes)
-    assert "only through `tokenbundle.load`" in (tmp_path / "stock/README.md").read_text()
+    assert "in a message becomes its token" in (tmp_path / "stock/README.md").read_text()
 
 
 @pytest.mark.parametrize("name", ["gpt2", "dendro", "stock"])

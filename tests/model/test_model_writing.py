@@ -103,7 +103,7 @@ def test_the_card_has_the_figures_and_keeps_their_names_text(tmp_path):
     meta = {"metrics": {"<b>|\n# mmlu": 0.3125}, "user_config": {"run": "private-name"}}
     card = write_weights(write_source(tmp_path / "source", meta=meta), tmp_path / "out").card
     assert "| Validation bits per byte | 1.25 |" in card
-    assert "| `<b>\\|\\n# mmlu` | 0.3125 |" in card
+    assert r"| \<b\>\| \# mmlu | 0.3125 |" in card
     assert "private-name" not in card
 
 

@@ -81,7 +81,7 @@ def test_a_saved_model_has_its_code_and_both_architectures(bundle, tmp_path):
     again = AutoModelForCausalLM.from_pretrained(tmp_path / "saved", trust_remote_code=True)
     assert torch.equal(again(random_ids(9)).logits, model(random_ids(9)).logits)
     tokenbundle.pack(bundle, tmp_path / "both", model=tmp_path / "saved")
-    assert "A `NanoChatGPTForCausalLM`" in (tmp_path / "both/README.md").read_text()
+    assert "the class `NanoChatGPTForCausalLM`" in (tmp_path / "both/README.md").read_text()
 
 
 @pytest.mark.parametrize("out", ["first_release", "copy"])

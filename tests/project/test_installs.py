@@ -30,11 +30,18 @@ def run(*command, **options):
 
 @pytest.mark.parametrize(("compiler", "said"), [(True, "native"), (False, "portable")])
 def test_a_wheel_built_from_a_git_url_rehearses(sources, tmp_path, compiler, said):
-    env = os.environ | ({} if compiler else {"CC": "/no/compiler", "CXX": "/no/compiler"})
+    """With a compiler it is built and repaired as a released one is. Neither needs a compiler from then on."""
+    bare = os.environ | {"CC": "/no/compiler", "CXX": "/no/compiler", "PATH": str(tmp_path / "env/bin")}
+    building = os.environ | ({"CIBUILDWHEEL": "1"} if compiler else {"CC": bare["CC"], "CXX": bare["CXX"]})
     pip = (sys.executable, "-m", "pip")
-    run(*pip, "wheel", "--no-deps", "--no-cache-dir", "-w", tmp_path, f"git+{ROOT.as_uri()}", env=env)
+    run(*pip, "wheel", "--no-deps", "--no-cache-dir", "-w", tmp_path, f"git+{ROOT.as_uri()}", env=building)
+    (wheel,) = tmp_path.glob("*.whl")
+    if compiler:
+        tools = os.environ | {"PATH": f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ['PATH']}"}
+        run(sys.executable, "-m", "auditwheel", "repair", "-w", tmp_path / "repaired", wheel, env=tools)
+        (wheel,) = tmp_path.glob("repaired/*manylinux*.whl")
     venv.create(tmp_path / "env", symlinks=True)
-    run(*pip, "--python", tmp_path / "env/bin/python", "install", "--no-deps", *tmp_path.glob("*.whl"))
+    run(*pip, "--python", tmp_path / "env/bin/python", "install", "--no-deps", wheel, env=bare)
     # The dependencies are borrowed. A plain path in a .pth file leaves out the editable install beside them.
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
@@ -43,8 +50,10 @@ def test_a_wheel_built_from_a_git_url_rehearses(sources, tmp_path, compiler, sai
     assert bool(list(packages.glob("tokenbundle/_engine*.so"))) == compiler
 
     command = (tmp_path / "env/bin/tokenbundle", "upload", sources["nanochat"], "demo/nanochat", "--rehearse", "--json")
-    report = json.loads(run(*command, cwd=tmp_path))
+    report = json.loads(run(*command, cwd=tmp_path, env=bare))
     assert report["ok"] and report["packed"]["engine"] == report["after"]["engine"] == said
+    if compiler:
+        assert "Verified" in run(tmp_path / "env/bin/python", ROOT / "tools/try_wheel.py", cwd=tmp_path, env=bare)
 
 
 def test_npms_tokenizers_reads_the_stock_file_with_the_same_ids(sources, bundles, tmp_path, monkeypatch):

@@ -100,6 +100,7 @@ def test_only_the_families_know_a_familys_name(codes):
     names = {family.name for family in FAMILIES}
     others = {"tokenbundle.models.formats", "tokenbundle.models.checking"}  # transformers' model type; a checkout
     others |= {"tokenbundle.formats.patterns", "tokenbundle.engine.vocabularies"}  # the names of split patterns
+    others |= {"tokenbundle.exporting", "tokenbundle.cli.publishing"}  # the name of a format to export to
     found = [
         (name, node.value)
         for name, code in codes.items()

@@ -13,7 +13,7 @@ from tokenbundle import BundleError, api, load, pack, upload, verify
 from tokenbundle.hub import local
 from tokenbundle.hub.local_store import Refusal
 from tokenbundle.hub.rules import card_faults
-from tokenbundle.packing import card
+from tokenbundle.packing.card_examples import examples_in
 
 pytestmark = pytest.mark.usefixtures("hashes_only")
 FULL = "Private repository storage limit reached, please upgrade your plan"
@@ -227,7 +227,7 @@ def test_a_cards_examples_load_the_branch_that_it_is_on(hub, model, tmp_path):
     upload(tmp_path / "bundle", "me/repo", revision="v2")
     text = hub.files(ref="v2")["README.md"].decode()
     assert text.count("from_pretrained(") == text.count('from_pretrained(repo, revision="v2", ') == 4
-    assert len(card.examples_in(text, with_model=True)) == 3
+    assert list(map(len, examples_in(text))) == [0, 1]
     upload("hf://me/repo@v2", "me/copy")
     text = hub.files("me/copy")["README.md"].decode()
     assert "revision" not in text and "me/repo" not in text

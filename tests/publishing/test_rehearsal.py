@@ -112,9 +112,9 @@ def test_the_script_rehearses_a_real_vocabulary_offline(shared_data, tmp_path):
         command, cwd=tmp_path, env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True
     )
     assert (done.returncode, done.stderr) == (0, "") and not list(tmp_path.iterdir())
-    assert "65,536 ids" in done.stdout and "Proved for every text: the source, the bundle's" in done.stdout
+    assert "65,536 ids" in done.stdout and len(done.stdout.splitlines()) == 4
     assert done.stdout.splitlines()[-1].startswith("Verified demo/nanochat@")
-    assert "against tiktoken, on the native engine" in done.stdout.splitlines()[-1]
+    assert done.stdout.endswith("against tiktoken.\n")
 
 
 @pytest.mark.shared

@@ -8,8 +8,16 @@ import pytest
 import torch
 import yaml
 from folders import contents, edit_json, write_files
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
-from vocabularies import wordpiece, write_saved
+from tiny_models import SIZES
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    LlamaConfig,
+    LlamaForCausalLM,
+    Qwen2Config,
+    Qwen2ForCausalLM,
+)
+from vocabularies import byte_level, wordpiece, write_saved
 
 from tokenbundle import BundleError, api, pack, upload, verify
 from tokenbundle.hub import local_store
@@ -31,10 +39,12 @@ def model_in(folder):
 
 @pytest.mark.slow
 def test_one_upload_sends_it_all_and_says_what_stayed(llama, run, tmp_path):
-    status, printed, _ = run("upload", llama, "me/llama", "--rehearse", "--keep-download", tmp_path / "kept")
-    last = printed.splitlines()[-1]
-    assert status == 0 and last.startswith("Verified") and "the model (model-00001-of-00002.safetensors" in last
-    assert last.endswith("left behind: optimizer.pt, runs/.")
+    status, printed, _ = run(
+        "upload", llama, "me/llama", "--rehearse", "--verbose", "--keep-download", tmp_path / "kept"
+    )
+    assert status == 0 and printed.splitlines()[-1].startswith("Verified me/llama@")
+    assert "files: config.json, model-00001-of-00002.safetensors" in printed
+    assert "Left behind: optimizer.pt, runs/." in printed
     assert model_in(tmp_path / "kept") == model_in(llama) and (tmp_path / "kept/.gitattributes").is_file()
     assert not [path for path in (tmp_path / "kept").rglob("*") if path.is_symlink() or path.name == ".cache"]
     prompt = AutoTokenizer.from_pretrained(tmp_path / "kept", trust_remote_code=True)("the", return_tensors="pt")
@@ -203,9 +213,9 @@ def test_the_models_own_card_goes_with_it(llama, tmp_path):
 @pytest.mark.slow
 def test_a_qwen_2_does_not_take_the_split_of_its_own_tokenizer_away(tmp_path):
     """transformers 5 loads Qwen2Tokenizer beside such a model, whatever class the tokenizer was saved by."""
-    config = transformers.Qwen2Config(vocab_size=704, num_key_value_heads=1, **SIZES)
-    transformers.Qwen2ForCausalLM(config).save_pretrained(source := tmp_path / "source")
+    config = Qwen2Config(vocab_size=704, num_key_value_heads=1, **SIZES)
+    Qwen2ForCausalLM(config).save_pretrained(source := tmp_path / "source")
     write_saved(source, byte_level("<e>"), eos_token="<e>")
-    assert tokenbundle.upload(source, "me/qwen", rehearse=True, keep_download=tmp_path / "kept").ok
-    reader, text = transformers.AutoTokenizer.from_pretrained(tmp_path / "kept", trust_remote_code=True), "1234 e\u0301"
+    assert upload(source, "me/qwen", rehearse=True, keep_download=tmp_path / "kept").ok
+    reader, text = AutoTokenizer.from_pretrained(tmp_path / "kept", trust_remote_code=True), "1234 e\u0301"
     assert reader.encode(text) == byte_level("<e>").encode(text).ids

@@ -63,4 +63,4 @@ def test_the_readmes_uploads(run, sources, hashes_only):
     write_source(Path("run"))
     uploads = []
     follow("README.md", lambda *given: uploads.append(run(*given)) or uploads[-1], **{"~/.cache/nanochat": "run"})
-    assert [("and the model (model" in printed) for _, printed, _ in uploads] == [True] * 3
+    assert [("and its model" in printed) for _, printed, _ in uploads] == [True] * 3

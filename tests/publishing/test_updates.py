@@ -52,7 +52,7 @@ def train_further(run):
 
 def with_additions(card):
     card = card.replace("library_name:", "language:\n- nb  # Norwegian\nlibrary_name:")
-    card = card.replace("\n## Model\n", "\nAsk me first.\n\n## Model\n").replace(
+    card = card.replace("\n## Tokenizer\n", "\n## Tokenizer\n\nAsk me first.\n").replace(
         "| Width |", "| `mmlu` | 0.3 |\n| Width |"
     )
     return f"{card}\n{SECTION}"
@@ -69,17 +69,13 @@ def test_the_licence_the_description_and_the_constants_carry_over(place, tmp_pat
     assert "license: apache-2.0\n" in place.card and "mit" not in place.card and "For sums" not in place.card
 
 
-@pytest.mark.parametrize("written_by", ["this release", "the last release", "the first release"])
+@pytest.mark.parametrize("written_by", ["this release", "the first release"])
 def test_added_text_stays_and_our_part_is_current(written_by, place, tmp_path):
     run = write_source(tmp_path / "run")
     if written_by == "the first release":
         place.put(contents(first_release("model", tmp_path / "first")))
     else:
         place.update(run)
-    if written_by == "the last release":
-        manifest = json.loads(place.files()["tokenbundle.json"])
-        del manifest["card_parts"]
-        place.put({"tokenbundle.json": json.dumps(manifest).encode()})
     place.edit_card(with_additions)
     place.update(train_further(run))
     updated = place.card
@@ -89,9 +85,7 @@ def test_added_text_stays_and_our_part_is_current(written_by, place, tmp_path):
     fresh.update(run)
     expected = with_additions(fresh.card)
     if place.hub:
-        expected = expected.replace("path/to/this/bundle", "me/repo").replace(
-            "# nanochat byte-level BPE", "# `me/repo`"
-        )
+        expected = expected.replace("path/to/this/bundle", "me/repo").replace("# Chat model", "# `me/repo`")
     assert updated == expected and "| Validation bits per byte | 0.75 |" in updated
 
 
@@ -109,7 +103,7 @@ def test_what_the_user_has_reworded_or_deleted_stays_so(place, tmp_path):
     def edited(card):
         title, example = next(line for line in card.split("\n") if line.startswith("# ")), card.split("```")[1]
         card = card.replace(title, "# Summer").replace(f"```{example}```\n\n", "").replace("e: mit", "e: other")
-        return card.replace("with its model.", "with its model. It is mine.").replace("\n", "\r\n")
+        return card.replace("ids (nanochat byte-level BPE).", "ids. It is mine.").replace("\n", "\r\n")
 
     place.update(run := write_source(tmp_path / "run"), license="mit")
     place.edit_card(edited)
@@ -117,7 +111,7 @@ def test_what_the_user_has_reworded_or_deleted_stays_so(place, tmp_path):
     place.update(run)
     assert place.card == before
     place.update(train_further(run), license="apache-2.0")
-    assert "stage sft" in place.card and "stage base" not in place.card and "Hello world" not in place.card
+    assert "stage sft" in place.card and "stage base" not in place.card
     assert yaml.safe_load(place.card.split("---")[1])["license"] == "apache-2.0" and place.card.count("\n# ") == 1
 
 

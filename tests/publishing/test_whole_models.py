@@ -13,7 +13,7 @@ from transformers import AutoProcessor, AutoTokenizer
 from vocabularies import encoding_of, write_pickle
 
 from tokenbundle import BundleError, pack, upload, verify
-from tokenbundle.packing.card import examples_in
+from tokenbundle.packing.card_examples import examples_in
 from tokenbundle.verification import saved_model_checks
 
 COMPARED = "outputs equal the source's"
@@ -252,7 +252,7 @@ def test_verify_compares_the_outputs_with_the_source_that_it_is_given(llama, tmp
 @pytest.mark.one_line
 def test_the_verdict_says_so_if_the_outputs_were_not_compared(llama, run, monkeypatch):
     monkeypatch.setattr(saved_model_checks, "fits_in_memory", lambda size: False)
-    status, printed, _ = run("upload", llama, "me/repo", "--rehearse")
+    status, printed, _ = run("upload", llama, "me/repo", "--rehearse", "--verbose")
     assert status == 0 and "do not fit in the free memory" in printed
     assert "Not covered: the model's outputs" in printed.splitlines()[-1]
 
@@ -265,6 +265,6 @@ def test_a_checkpoint_whose_tokenizer_cannot_chat_gets_a_plain_example(tmp_path)
     write_pickle(source, encoding_of({token: i for i, token in enumerate(TOKENS)}, controls=controls))
     pack(source, tmp_path / "bundle")
     card = (tmp_path / "bundle/README.md").read_text()
-    _, generating = examples_in(card, with_model=True)
+    _, (generating,) = examples_in(card)
     exec(generating, {"repo": tmp_path / "bundle"})
     assert "Generation stops at" not in card

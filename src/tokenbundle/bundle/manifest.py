@@ -57,6 +57,7 @@ class Recorded(TypedDict, total=False):
     model: str  # the name of its folder
     license: str
     description: str
+    base_model: str
     include: list[str]  # the names of the files that --include added
 
 

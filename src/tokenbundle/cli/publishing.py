@@ -1,16 +1,26 @@
 """The arguments and the printed reports of `pack`, `upload` and `export`."""
 
 import argparse
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from ..bundle.names import marks_model
 from ..llamacpp.options import DTYPES as GGUF_DTYPES
 from ..models.options import DTYPES, STAGE_FOLDERS
+from ..report import TYPED_MARKERS, named
 from .output import printable_lines
 from .sources import SOURCE, add_bundle_options, add_corpus, add_options, add_reference, add_trust
-from .verifying import add_model, add_report_options, add_verbose, describe_engine, describe_verified, in_short
-
-_MOST_NAMED = 8
+from .verifying import (
+    add_model,
+    add_report_options,
+    add_verbose,
+    describe_engine,
+    describe_verified,
+    in_short,
+    verdict,
+    warnings,
+)
 
 
 class _Setting(argparse.Action):
@@ -32,6 +42,7 @@ def _add_packing(command: argparse.ArgumentParser) -> None:
     )
     add_bundle_options(command)
     command.add_argument("--description", metavar="TEXT", help="for the model card")
+    command.add_argument("--base-model", metavar="OWNER/NAME", help="for the model card: what it was fine-tuned from")
     add_corpus(command)
     add_reference(command)
     add_trust(command)
@@ -68,6 +79,7 @@ def add_commands(commands: Any) -> None:
     pack.add_argument("source", metavar="SOURCE", help=SOURCE)
     pack.add_argument("out", metavar="OUT", help="the bundle's folder")
     _add_packing(pack)
+    add_verbose(pack, _packed)
 
     upload = add("upload", "pack, verify, commit to the Hub, download that commit and verify it", _uploaded)
     upload.add_argument("source", metavar="SOURCE", help=SOURCE)
@@ -102,25 +114,29 @@ def add_commands(commands: Any) -> None:
     add_verbose(export, _exported)
 
 
-def _packed(report: Any) -> Iterator[str]:
-    yield (
-        f"Packed {report.out}: {report.family}, {report.vocab_size:,} ids, {len(report.files)} files, "
-        f"{describe_engine(report.engine)}."
-    )
+def _contents(report: Any) -> str:
+    return f"a tokenizer of {report.vocab_size:,} ids{' and its model' * bool(report.model_files)}"
+
+
+def _notes(report: Any, *, verbose: bool) -> Iterator[str]:
+    yield from (note for note in report.notes if verbose or note not in report.details)
+    if verbose:
+        yield f"The tokenizer is of the family {report.family}, and runs {describe_engine(report.engine)}."
+        yield from [f"The model's files: {', '.join(report.model_files)}."] if report.model_files else ()
+    weights = [name for name in report.left_behind if marks_model(name)]
+    if left := report.left_behind if verbose else weights:
+        yield f"Left behind: {_named(left)}."
+
+
+def _packed(report: Any, *, verbose: bool = False) -> Iterator[str]:
+    yield f"Packed {_contents(report)} into {report.out}, in {len(report.files)} files."
     yield from _changes(report)
-    yield from report.notes
-    if report.model_files:
-        yield f"It has the model: {_named(report.model_files)}."
-    if report.left_behind:
-        yield f"Left behind: {_named(report.left_behind)}."
+    yield from _notes(report, verbose=verbose)
 
 
 def _named(names: Sequence[str]) -> str:
-    """A folder stands for its files. Of many names the weights come first."""
-    tops = dict.fromkeys(name.partition("/")[0] + "/" * ("/" in name) for name in names)
-    listed = sorted(tops, key=lambda name: not name.endswith((".safetensors", ".bin", ".pt", ".pth", ".gguf")))
-    more = f" and {len(listed) - _MOST_NAMED:,} more" if len(listed) > _MOST_NAMED else ""
-    return ", ".join(listed[:_MOST_NAMED]) + more
+    """A folder stands for its files."""
+    return ", ".join(dict.fromkeys(name.partition("/")[0] + "/" * ("/" in name) for name in names))
 
 
 def _changes(report: Any) -> Iterator[str]:
@@ -128,18 +144,33 @@ def _changes(report: Any) -> Iterator[str]:
     yield from (f"Removed {name}, which the new bundle does not have." for name in report.removed)
 
 
+def _checked_before(report: Any, *, verbose: bool) -> Iterator[str]:
+    before, gguf = report.before, report.packed.gguf
+    if verbose or not before.ok:
+        own_notes = tuple(note for note in before.notes if note not in report.packed.notes)
+        yield from describe_verified(dataclasses.replace(before, notes=own_notes), verbose=verbose)
+    else:
+        # Every tokenizer with no code turns a typed marker into its token, and a chat model's card says so.
+        checks = tuple(check for check in before.checks if check.name != TYPED_MARKERS)
+        yield from warnings(dataclasses.replace(before, checks=checks))
+        yield f"Checked that readers get the source's ids, according to {named(before.reference or 'the source')}."
+        yield from ["Pass --verbose to see what was not covered, and why."] if before.not_covered else ()
+    if gguf and gguf.ok:
+        yield from describe_verified(gguf, verbose=True) if verbose else in_short(gguf)
+
+
 def _uploaded(report: Any, *, verbose: bool = False) -> Iterator[str]:
     packed, published = report.packed, report.published
-    yield f"Packed {packed.family}, {packed.vocab_size:,} ids."
-    yield from (note for note in packed.notes if note not in report.before.notes)
-    yield from describe_verified(report.before, verbose=verbose)
+    yield f"Packed {_contents(packed)}."
+    yield from _notes(packed, verbose=verbose)
+    yield from _checked_before(report, verbose=verbose)
     if not published:
         yield "Nothing was uploaded."
         return
     where = "a local Hub, as a rehearsal" if report.rehearsal else published.pull_request or published.url
     where += " (private)" if published.private else " (public)"
     if published.changed:
-        yield f"Uploaded {len(published.files)} files to {where}, in one commit."
+        yield f"Uploaded {len(published.files)} files to {where}."
     else:
         yield f"All {len(published.files)} files are already in {where}, so no commit was made."
     yield from _changes(published)
@@ -150,15 +181,13 @@ def _uploaded(report: Any, *, verbose: bool = False) -> Iterator[str]:
         yield f"Warning: {name} is not the bundle's, and may shadow its files; move it if you can."
     if report.download:
         yield f"Downloaded that commit into {report.download}."
-    else:
+    elif verbose:
         by_hash = ", all but weights of which the Hub gave the hash" if packed.model_files else ""
         yield f"Downloaded that commit into an empty cache{by_hash}."
-    *details, verdict = describe_verified(report.after, report.before, verbose=verbose)
-    is_news = any(finding not in report.before.findings for finding in report.after.findings)
-    yield from details if verbose or is_news else ()
-    model = f"the model ({_named(packed.model_files)})" if packed.model_files else "no model"
-    left = _named(packed.left_behind) or "nothing"
-    yield f"{verdict} {'Sent' if published.changed else 'The repo has'} the tokenizer and {model}; left behind: {left}."
+    if verbose or any(finding not in report.before.findings for finding in report.after.findings):
+        yield from describe_verified(report.after, report.before, verbose=verbose)
+    else:
+        yield verdict(report.after, report.before)
 
 
 def _exported(report: Any, *, verbose: bool = False) -> Iterator[str]:

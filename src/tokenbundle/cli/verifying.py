@@ -85,7 +85,7 @@ def _checks(checks: Sequence[Check]) -> Iterator[str]:
             yield f"  {status:6}  {check.name}: {check.count:,} {unit}"
 
 
-def is_proved(report: VerifyReport) -> bool:
+def _is_proved(report: VerifyReport) -> bool:
     return any(check.proved and check.part in ("merges", "split pattern", "table") for check in report.checks)
 
 
@@ -113,7 +113,7 @@ def verdict(report: VerifyReport, original: VerifyReport | None = None, *, verbo
     how += _extension(held.extension) if held.extension else ""
     how += f" Not covered: {'; '.join(held.not_covered)}." if held.not_covered else ""
     if held.basis == "source":
-        return f"Verified {report.target} against {held.reference}{'' if is_proved(held) else ' on samples only'}{how}"
+        return f"Verified {report.target} against {held.reference}{'' if _is_proved(held) else ' on samples only'}{how}"
     if report.basis == "manifest":
         return f"Verified {report.target} against its manifest{how}"
     return f"No fault found in {report.target}, with no source to compare with{how}"

@@ -4,7 +4,6 @@ import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-import numpy as np
 from gguf import TokenType
 
 from ..formats.basics import ALPHABET, Added
@@ -73,7 +72,7 @@ def _has_same_rules(right: Parts, vocabulary: Vocabulary) -> bool:
         and all(
             kind != TokenType.UNUSED or vocabulary.types[i] != kind for i, kind in enumerate(settings["piece types"])
         )
-        and np.array_equal(np.float32(scores), np.float32(vocabulary.scores[: len(scores)]))
+        and list(scores) == list(vocabulary.scores[: len(scores)])
     )
 
 

@@ -146,7 +146,7 @@ def _llama_slots(config: Any, architecture: str, head_size: int) -> Iterator[tup
 
 
 def _window(config: Any) -> int | None:
-    kinds = getattr(config, "layer_types", None)
+    kinds = getattr(config, "layer_types", None) or ()
     has_window = config.model_type == "mistral" or (config.model_type != "llama" and "sliding_attention" in kinds)
     return config.sliding_window if has_window else None
 

@@ -3,12 +3,21 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..markup import code_span
+from ..markup import code_span, plain_markdown
 from .discovery import Checkpoint
 from .loading import Source, dtype_name
 from .options import ModelOptions, spell_settings
 
-_FIGURE_NAMES = {"val_bpb": "Validation bits per byte", "val_loss": "Validation loss"}
+_FIGURE_NAMES = {
+    "val_bpb": "Validation bits per byte",
+    "val_loss": "Validation loss",
+    "core_metric": "CORE score",
+    "mmlu_acc": "MMLU accuracy",
+    "arc_easy_acc": "ARC-Easy accuracy",
+    "arc_challenge_acc": "ARC-Challenge accuracy",
+    "gsm8k_acc": "GSM8K accuracy",
+    "humaneval_acc": "HumanEval accuracy",
+}
 _MOST_FIGURES = 40
 
 
@@ -35,8 +44,10 @@ def card_section(checkpoint: Checkpoint, source: Source, options: ModelOptions) 
 
 
 def _figures(meta: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """The run's numbers. Its other options stay out: they may hold private names and paths."""
-    groups = (group for group in (meta, meta.get("metrics"), meta.get("loop_state")) if isinstance(group, dict))
-    for key, value in (item for group in groups for item in group.items()):
-        if key != "step" and type(value) in (int, float):
-            yield _FIGURE_NAMES.get(key) or code_span(key), f"{value:,}" if type(value) is int else f"{value:.6g}"
+    """The run's scores and its time. Its options stay out: they may hold private names and paths."""
+    metrics, loop = (group if isinstance(group := meta.get(key), dict) else {} for key in ("metrics", "loop_state"))
+    for key, value in ({key: meta.get(key) for key in _FIGURE_NAMES} | metrics).items():
+        if type(value) in (int, float):
+            yield _FIGURE_NAMES.get(key) or plain_markdown(key.replace("_", " ")).replace("\\|", "|"), f"{value:.4g}"
+    if isinstance(seconds := loop.get("total_training_time"), int | float):
+        yield "Training time", f"{seconds / 3600:,.1f} hours" if seconds >= 7200 else f"{seconds / 60:,.1f} minutes"

@@ -249,6 +249,15 @@ def both_outputs(source: Side, bundle: Side, *, same_tokenizer: bool) -> tuple[V
     return expected, found
 
 
+def example_error(code: str, bundle: Side) -> str | None:
+    try:
+        with torch.inference_mode():
+            exec(code, {"repo": bundle.folder})
+    except Exception as error:
+        return message(error)
+    return None
+
+
 def answer(request: Values) -> Values:
     os.chdir(request["working_folder"])  # An adapter may name its base by a relative path.
     source, bundle = Side(**request["source"]), Side(**request["bundle"])
@@ -261,6 +270,7 @@ def answer(request: Values) -> Values:
         "count": sum(value.numel() for name, value in expected.items() if isinstance(value, torch.Tensor)),
         "differences": {name: how for name, how in differences.items() if how},
         "missing": bundle.missing,
+        "example_errors": [error for code in request["examples"] if (error := example_error(code, bundle))],
     }
 
 

@@ -1,55 +1,30 @@
-"""The model card, and the examples in it that `verify` may run."""
+"""The model card. It introduces what is published, shows one example of its job, and says what is checked."""
 
 import json
 import re
-from collections.abc import Collection, Mapping
+import shlex
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
 from ..bundle.manifest import Manifest
-from ..bundle.model_classes import ARCHITECTURES
-from ..bundle.names import MODULES, STOCK_FILE
+from ..bundle.names import GGUF, STOCK_FILE
 from ..errors import BundleError
 from ..families import Source, frame_of
-from ..families.chats.templates import STOCK_CHATS, template_facts
+from ..families.chats.templates import template_facts
 from ..markup import code_span, plain_markdown
-from ..models.adapters import base_repo
-from ..models.card_examples import card_example, card_examples
-from ..probes import GREETING
+from ..report import VerifyReport, named
+from .card_examples import CHAT, COMPLETION, ENCODING, IMAGE_CHAT, MASKING, Task, example, text_in
 from .card_merging import REVISION
+from .card_models import ModelSection
 
 PLACEHOLDER = "path/to/this/bundle"
 _MOST_CONTROLS = 32
-_NEEDS, _STOCK_MODEL_NEEDS = "It needs transformers 4.57 or later", "It needs transformers 5 or later"
-_STOPS = ("<|assistant_end|>", "<|bos|>")
-_PLAIN = re.compile(r"[\w !#-/:-@\[\]^{-~]")
-_EXAMPLE_TEXT = re.compile(rf'(?m)^ids = tokenizer\(("(?:{_PLAIN.pattern}|\\U[0-9a-f]{{8}})*")\)')
-_PEFT_TASKS = {
-    "CAUSAL_LM": "ForCausalLM",
-    "SEQ_2_SEQ_LM": "ForSeq2SeqLM",
-    "SEQ_CLS": "ForSequenceClassification",
-    "TOKEN_CLS": "ForTokenClassification",
-    "QUESTION_ANS": "ForQuestionAnswering",
-    "FEATURE_EXTRACTION": "ForFeatureExtraction",
-}
-
-LOAD_EXAMPLE = """\
-from transformers import AutoTokenizer
-
-tokenizer = AutoTokenizer.from_pretrained(repo, trust_remote_code=True)
-ids = tokenizer("Hello world")["input_ids"]
-print(ids, tokenizer.decode(ids, skip_special_tokens=True))
-"""
-CHAT_EXAMPLE = """\
-from transformers import AutoTokenizer
-
-tokenizer = AutoTokenizer.from_pretrained(repo, trust_remote_code=True)
-messages = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "ok"}]
-chat = tokenizer.apply_chat_template(messages, return_dict=True, return_assistant_tokens_mask=True)
-print(chat["input_ids"], chat["assistant_masks"])
-"""
+_REPO_ID = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", re.ASCII)
+# The Hub's ids of the licences that their first lines tell.
+_LICENCE_STARTS = {"apache-2.0": r"\s*Apache License\s+Version 2\.0", "mit": r"\s*(The )?MIT License"}
 
 
 @dataclass(frozen=True)
@@ -64,6 +39,7 @@ class Address:
 class CardOptions:
     license: str | None = None
     description: str | None = None
+    base_model: str | None = None
 
     def __post_init__(self) -> None:
         if self.license is not None:
@@ -71,64 +47,109 @@ class CardOptions:
                 remedy = "give the Hub's id for it, such as mit or apache-2.0."
                 raise BundleError("not a licence's id", remedy, place=f"--license {self.license!r}")
             object.__setattr__(self, "license", self.license.lower())
+        if self.base_model is not None:
+            object.__setattr__(self, "base_model", self.base_model.removeprefix("hf://"))
+            if not _REPO_ID.fullmatch(self.base_model):
+                raise BundleError("not a repo's id", "give owner/name.", place=f"--base-model {self.base_model!r}")
 
     @staticmethod
     def of_manifest(manifest: Manifest | None) -> "CardOptions":
         recorded = (manifest and manifest.options) or {}
-        return CardOptions(recorded.get("license"), recorded.get("description"))
+        return CardOptions(recorded.get("license"), recorded.get("description"), recorded.get("base_model"))
 
     def over(self, earlier: "CardOptions") -> "CardOptions":
         """An empty description takes the earlier one away."""
         description = earlier.description if self.description is None else self.description
-        return CardOptions(self.license or earlier.license, description)
+        return CardOptions(self.license or earlier.license, description, self.base_model or earlier.base_model)
 
 
 @dataclass(frozen=True)
-class ModelSection:
-    text: str
-    example: str  # It uses a variable `repo`, which the card sets.
-    generates_text: bool
+class Published:
+    """What a card is about."""
+
+    source: Source
+    manifest: Manifest
+    address: Address | None = None
+    model: ModelSection | None = None
+    licence_text: str = ""  # the start of the model's LICENSE file
+    gguf: VerifyReport | None = None  # the checks of a GGUF file that was written for this bundle
+
+    @property
+    def resized(self) -> dict[str, Any]:
+        record = (self.manifest.training or {}).get("resized")
+        return record if isinstance(record, dict) else {}
+
+    @property
+    def base(self) -> str | None:
+        """The repo of the model that this one was made from."""
+        resized = str(self.resized.get("base")) if self.resized.get("base_is_repo") else None
+        base = CardOptions.of_manifest(self.manifest).base_model or resized or (self.model.base if self.model else None)
+        return None if self.address and base == self.address.repo_id else base
+
+    @property
+    def trust(self) -> bool | None:
+        """What the examples pass as `trust_remote_code`. None if nothing asks for it."""
+        of_model = self.model.has_code if self.model else None
+        return of_model if of_model is not None else bool(self.source.family.auto_name) or None
 
 
-def checkpoint_section(source: Source, record: Mapping[str, Any], table: str | None) -> ModelSection:
-    """For a nanochat model, with the table of its figures. The example chats only if the tokenizer can."""
-    stops = " or ".join(f"`{name}`" for name in _STOPS if name in source.reference.control_ids)
-    sampling = "by default samples at temperature 0.6 from the 50 likeliest tokens."
-    generation = f"Generation stops at {stops}, and {sampling}" if stops else f"Generation {sampling}"
-    chats = record.get("stage") != "base" and template_facts(source).takes_plain_chats
-    example = card_example(chats=chats, stock=bool(record.get("stock")))
-    return ModelSection(f"{(table or 'A nanochat model.').strip()}\n\n{generation}", example, True)
+def _metadata(about: Published) -> str:
+    model, family = about.model, about.source.family
+    library = "peft" if model and model.is_adapter else "transformers"
+    tags = ["tokenbundle", *["gguf"] * (GGUF in about.manifest.files)] if model else ["tokenizer", "tokenbundle"]
+    entries = {
+        "base_model": about.base,
+        "library_name": "sentence-transformers" if model and model.task.is_of_sentence_transformers else library,
+        "license": next((name for name, start in _LICENCE_STARTS.items() if re.match(start, about.licence_text)), None),
+        "pipeline_tag": model and model.task.pipeline_tag,
+        "tags": tags + [family.name] * bool(family.auto_name and not model),
+    }
+    return f"---\n{yaml.safe_dump({key: value for key, value in entries.items() if value})}---"
 
 
-def _architecture(config: Mapping[str, Any]) -> str:
-    names = config.get("architectures")
-    if not (isinstance(names, list) and names):
-        return str(config.get("model_type", "model"))
-    return str(names[-1] if names == ARCHITECTURES else names[0])
+def _introduction(about: Published) -> Iterator[str]:
+    source, model, size = about.source, about.model, len(about.source.tokenizer)
+    title = model.task.noun.capitalize() if model else source.title
+    yield f"# {code_span(about.address.repo_id) if about.address else title}"
+    if model:
+        based = f" It is based on {code_span(about.base)}." if about.base and not about.resized else ""
+        yield f"A {' '.join(filter(None, (model.task.noun, model.network)))}.{based}"
+    else:
+        yield f"A tokenizer of {size:,} ids ({source.title})."
+    if record := about.resized:
+        text, old_size = f"It was made from {code_span(str(record.get('base')))}", record.get("base_vocab_size")
+        if type(old_size) is int and old_size < size:
+            text += f" with `tokenbundle extend`. The first {old_size:,} ids are those of that base."
+        else:
+            text += " with `tokenbundle trim`. `id_map.json` lists the id that each token has in that base."
+        yield text + " When it was made, the model needed more training." * bool(record.get("needs_training"))
 
 
-def saved_model_section(
-    config: Mapping[str, Any], adapter: Mapping[str, Any] | None, files: Collection[str]
-) -> ModelSection:
-    trust = ", trust_remote_code=True" if any(name.endswith(".py") for name in files) else ""
-    if MODULES in files:
-        example = f"from sentence_transformers import SentenceTransformer\n\nmodel = SentenceTransformer(repo{trust})\n"
-        return ModelSection("A model of sentence-transformers, as that library saved it.", example, False)
-    if adapter is not None and not config:
-        task, base = adapter.get("task_type"), base_repo(adapter)
-        loader = f"AutoPeftModel{_PEFT_TASKS.get(str(task), '')}"
-        example = f'from peft import {loader}\n\nmodel = {loader}.from_pretrained(repo, dtype="auto"{trust})\n'
-        return ModelSection(f"A PEFT adapter{f' for {code_span(base)}' if base else ''}.", example, task == "CAUSAL_LM")
-    name, has_code = _architecture(config), bool(config.get("auto_map"))
-    is_causal = name.endswith(("ForCausalLM", "LMHeadModel"))
-    loader = "AutoModelForCausalLM" if is_causal else name
-    if loader == name and (has_code or not re.fullmatch("[A-Z][A-Za-z0-9_]*", name)):
-        loader = "AutoModel"
-    trust = ", trust_remote_code=True" if has_code else ""
-    example = f'from transformers import {loader}\n\nmodel = {loader}.from_pretrained(repo, dtype="auto"{trust})\n'
-    text = f"A {code_span(name)}, as `save_pretrained` wrote it."
-    text += "" if adapter is None else " It has a PEFT adapter, which transformers applies only if `peft` is installed."
-    return ModelSection(text, example, is_causal)
+def _example(about: Published, task: Task) -> str:
+    model, address, reference = about.model, about.address, about.source.reference
+    text = text_in(task) or ""
+    code = example(
+        task,
+        trust=about.trust,
+        is_adapter=bool(model and model.is_adapter),
+        keeps_dtype=bool(model and model.is_saved),
+        # A small vocabulary may lack the letters of the usual text.
+        text=text if task is not ENCODING and reference.accepted(text) == text else reference.example,
+    )
+    revision = f", revision={json.dumps(address.branch, ensure_ascii=False)}" if address and address.branch else ""
+    repo = address.repo_id if address else PLACEHOLDER
+    return f'```python\nrepo = "{repo}"\n\n{REVISION.sub(lambda _: revision, code)}```'
+
+
+def _needs(about: Published) -> str:
+    version = "5" if about.manifest.model and about.manifest.model.get("stock") else "4.57"
+    packages = (*about.source.family.packages, *(about.model.packages if about.model else ()))
+    text = f"It needs transformers {version} or later" + "".join(f" and `{package}`" for package in packages) + "."
+    if about.trust:
+        text += " `trust_remote_code=True` runs the Python files of this repo."
+    if about.trust and not about.model and STOCK_FILE in about.manifest.files:
+        text += " Without it, plain text gets the same ids from `tokenizer.json`."
+    return text
 
 
 def _frame_advice(source: Source) -> list[str]:
@@ -144,92 +165,102 @@ def _frame_advice(source: Source) -> list[str]:
     ]
 
 
-def _chat_section(source: Source, example: str) -> list[str]:
-    if not source.tokenizer.chat_template:
-        return []
+def _about_chats(source: Source) -> str:
+    if not source.family.auto_name:
+        return "A marker that someone types in a message becomes its token, so take markers out of what users type."
     text_stays = "a marker that someone types in a message stays text"
     if source.reference.chat:
-        exact = "chats get the ids and the mask of nanochat's training code"
-        about = f"With `trust_remote_code=True`, {exact}, and {text_stays}."
-    elif source.family.auto_name:
-        about = f"With `trust_remote_code=True`, {text_stays}, and an assistant mask needs no tags in the template."
+        about = f"Chats get the ids and the mask of nanochat's training code, and {text_stays}."
     else:
-        about = f"{STOCK_CHATS} `AutoTokenizer` turns a marker that someone types in a message into its token."
-    if source.reference.chat or source.family.auto_name:
-        about += (
-            " That holds only where the tokenizer's `apply_chat_template` gives the ids. A processor, or a server such"
-            " as vLLM without tokenbundle's plugin, encodes the chat's text, and there a typed marker is not guarded."
-        )
-    has_example = source.family.auto_name and template_facts(source).takes_plain_chats
-    return ["## Chat", about, *([example] if has_example else [])]
-
-
-def _quoted(text: str) -> str:
-    """A Python literal, with nothing in it that could end a block of Markdown."""
-    return '"' + "".join(char if _PLAIN.fullmatch(char) else f"\\U{ord(char):08x}" for char in text) + '"'
-
-
-def _base_model(training: Mapping[str, Any] | None, size: int) -> tuple[str, list[str]]:
-    """The metadata and the paragraphs for a bundle that `extend` or `trim` made."""
-    if not isinstance(record := (training or {}).get("resized"), dict):
-        return "", []
-    base, old_size = str(record.get("base")), record.get("base_vocab_size")
-    text = f"It was made from {code_span(base)}"
-    if type(old_size) is int and old_size < size:
-        text += f" with `tokenbundle extend`. The first {old_size:,} ids are those of that base."
-    else:
-        text += " with `tokenbundle trim`. `id_map.json` lists the id that each token has in that base."
-    text += " When it was made, the model needed more training." if record.get("needs_training") else ""
-    return yaml.safe_dump({"base_model": base}) if record.get("base_is_repo") else "", [text]
-
-
-def model_card(source: Source, address: Address | None, *, model: ModelSection | None, manifest: Manifest) -> str:
-    repo_id, training = address.repo_id if address else None, manifest.training
-
-    def block(example: str) -> str:
-        revision = f"revision={json.dumps(address.branch, ensure_ascii=False)}, " if address and address.branch else ""
-        return f'```python\nrepo = "{repo_id or PLACEHOLDER}"\n\n{REVISION.sub(lambda _: revision, example)}```'
-
-    tags = "".join(f"- {tag}\n" for tag in ("tokenizer", "tokenbundle", source.family.name))
-    task = "pipeline_tag: text-generation\n" if model and model.generates_text else ""
-    needs = _STOCK_MODEL_NEEDS if manifest.model and manifest.model.get("stock") else _NEEDS
-    needs += "".join(f" and `{package}`" for package in source.family.packages) + "."
-    if not source.family.auto_name:
-        needs += " The tokenizer has no remote code, so `trust_remote_code` can be left out."
-    elif STOCK_FILE in manifest.files:
-        needs += " Plain text gets the same ids with no remote code, from `tokenizer.json`."
-    base_metadata, about_base = _base_model(training, len(source.tokenizer))
-    paragraphs = [
-        f"---\n{base_metadata}library_name: transformers\n{task}tags:\n{tags}---",
-        f"# {code_span(repo_id) if repo_id else source.title}",
-        f"A tokenizer of {len(source.tokenizer):,} ids ({source.title}){', with its model' if model else ''}.",
-        *about_base,
-        block(LOAD_EXAMPLE.replace(json.dumps(GREETING), _quoted(source.reference.example))),
-        needs,
-        *_frame_advice(source),
-    ]
-    paragraphs += _chat_section(source, block(CHAT_EXAMPLE))
-    if model:
-        paragraphs += ["## Model", model.text, block(model.example)]
-    control_ids = {token.content: i for i, token in sorted(source.reference.all_added().items()) if token.special}
-    paragraphs += ["## Tokenizer", _control_tokens(control_ids), *source.notes]
-    if training and training.get("description"):
-        paragraphs.append(f"Trained on: {code_span(str(training['description']))}")
-    paragraphs.append(
-        "`tokenbundle.json` holds the hash of each file, and probe texts with the ids from "
-        f"{source.reference.library}. `tokenbundle verify` checks a download against them."
+        about = f"An assistant mask needs no tags in the template, and {text_stays}."
+    return (
+        f"{about} That holds only where the tokenizer's `apply_chat_template` gives the ids. A processor, or a server "
+        "such as vLLM without tokenbundle's plugin, encodes the chat's text, and there a typed marker is not guarded."
     )
-    card = "\n\n".join(paragraphs) + "\n"
-    return with_card_options(card.encode(), CardOptions.of_manifest(manifest)).decode()
+
+
+def _usage(about: Published) -> Iterator[str]:
+    source, task = about.source, about.model.task if about.model else ENCODING
+    yield from ("## Usage", _example(about, task), _needs(about))
+    if task in (ENCODING, COMPLETION, CHAT):
+        yield from _frame_advice(source)
+    if task in (CHAT, IMAGE_CHAT):
+        yield _about_chats(source)
+    elif task is ENCODING and source.tokenizer.chat_template:
+        yield from ("## Chat", _about_chats(source))
+        if source.family.auto_name and template_facts(source).takes_plain_chats:
+            yield _example(about, MASKING)
+
+
+def gguf_section(about: Published) -> str:
+    """It is empty if the bundle has no such file."""
+    if GGUF not in about.manifest.files or not (address := about.address):
+        return ""
+    program = "llama-cli" if about.model and about.model.task is CHAT else "llama-completion -no-cnv"
+    prompt = "" if program == "llama-cli" else f' -n 32 -p "{text_in(COMPLETION)}"'
+    branch = f" --revision {shlex.quote(address.branch)}" if address.branch else ""
+    download = f"hf download {address.repo_id} {GGUF}{branch} --local-dir ."
+    text = f"## llama.cpp\n\n```sh\n{download}\n{program} -m {GGUF}{prompt}\n```"
+    if not (checks := about.gguf):
+        return text
+    if not checks.ok:
+        parts = dict.fromkeys(str(finding.part or "ids") for finding in checks.findings if not finding.warning)
+        return (
+            f"{text}\n\n**llama.cpp gives some texts other ids than training did.** It differs in: {', '.join(parts)}."
+        )
+    but = f", but for {' and '.join(checks.not_covered)}" if checks.not_covered else ""
+    return f"{text}\n\nThe file's tokenizer was compared with this repo's, and gives the same ids{but}."
+
+
+def _tokenizer_section(about: Published) -> Iterator[str]:
+    source, training = about.source, about.manifest.training
+    control_ids = {token.content: i for i, token in sorted(source.reference.all_added().items()) if token.special}
+    yield "## Tokenizer"
+    if about.model:
+        yield f"It has {len(source.tokenizer):,} ids ({source.title})."
+    yield from (_control_tokens(control_ids), *source.notes)
+    if training and training.get("description"):
+        yield f"Trained on: {code_span(str(training['description']))}"
+
+
+def _checks_section(about: Published) -> Iterator[str]:
+    """A card is written before its bundle is checked, so it names only what every upload must pass."""
+    reference, model = about.source.reference, about.model
+    passed = [
+        f"Loaded in a new process, the tokenizer gives its source's ids, according to {named(reference.library)}."
+    ]
+    if reference.chat and (not model or model.task is CHAT):
+        passed.append("Chats get the ids and the masks of nanochat's training code.")
+    passed.append("The tokenizer gives the same ids after `save_pretrained` and another load.")
+    if model and model.is_saved:
+        passed.append("The weights are the files that were saved, byte for byte.")
+    elif model:
+        passed.append("The model loads, and gives the logits that were recorded when it was packed.")
+    yield "## Verification"
+    yield "`tokenbundle upload` publishes a repo only if it passes these checks:"
+    yield "\n".join(f"- {line}" for line in passed)
+    yield (
+        "`tokenbundle.json` holds the hash of each file, and probe texts with their ids. `tokenbundle verify` checks a "
+        "download against them."
+    )
+
+
+def model_card(about: Published) -> str:
+    details = ["## Model", about.model.details] if about.model and about.model.details else []
+    paragraphs = [_metadata(about), *_introduction(about), *_usage(about), gguf_section(about), *details]
+    paragraphs += [*_tokenizer_section(about), *_checks_section(about)]
+    card = "\n\n".join(filter(None, paragraphs)) + "\n"
+    return with_card_options(card.encode(), CardOptions.of_manifest(about.manifest)).decode()
 
 
 def with_card_options(card: bytes, options: CardOptions) -> bytes:
-    """Sets the licence in a card's metadata, and puts the description under its title. All else stays."""
+    """Sets the licence and the base in a card's metadata, and puts the description under its title. All else stays."""
     parts = re.fullmatch(rb"(?s)((?:\xef\xbb\xbf)?---\r?\n)(.*?\n)??(---[ \t]*(?:\r?\n|\Z))(\s*# [^\n]*\n)?(.*)", card)
     start, metadata, end, title, body = parts.groups(b"") if parts else (b"---\n", b"", b"---\n", b"", card)
-    if options.license:
-        others = re.sub(rb"(?m)^license[ \t]*:.*\n(?:[ \t-].*\n)*", b"", metadata)
-        metadata = yaml.safe_dump({"license": options.license}).encode() + others
+    for key, value in (("base_model", options.base_model), ("license", options.license)):
+        if value:
+            others = re.sub(rb"(?m)^%s[ \t]*:.*\n(?:[ \t-].*\n)*" % key.encode(), b"", metadata)
+            metadata = yaml.safe_dump({key: value}).encode() + others
     if options.description and (paragraph := b"\n%s\n" % plain_markdown(options.description).encode()) not in body:
         body = paragraph + (b"" if body.startswith((b"\n", b"\r")) else b"\n") + body
     return card if options == CardOptions() else b"".join((start, metadata, end, title, body))
@@ -239,11 +270,3 @@ def _control_tokens(control_ids: Mapping[str, int]) -> str:
     listed = [f"{code_span(name)} {i}" for name, i in list(control_ids.items())[:_MOST_CONTROLS]]
     more = " and more" if len(control_ids) > _MOST_CONTROLS else ""
     return f"Control tokens: {', '.join(listed) or 'none'}{more}."
-
-
-def examples_in(readme: str, *, with_model: bool) -> list[str]:
-    """Those of our own examples that a card holds, without the line that sets `repo`."""
-    loading = (LOAD_EXAMPLE.replace(json.dumps(GREETING), text) for text in _EXAMPLE_TEXT.findall(readme)[:1])
-    known = [*loading, CHAT_EXAMPLE, *(card_examples() if with_model else ())]
-    readme = REVISION.sub("", readme)
-    return [code for code in known if f'"\n\n{code}```' in readme]

@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-REVISION = re.compile(r'(?<=from_pretrained\(repo, )(revision="(\\.|[^"\\\n])*", )?')
+REVISION = re.compile(r'(?<=\w\(repo)(?=[,)])(, revision="(\\.|[^"\\\n])*")?')
 TABLE_HEAD = ("| | |", "|---|---|")
 _METADATA = re.compile(r"(?s)(\ufeff?)---\n(.*?\n)??---[ \t]*(?=\n|\Z)")
 _PART = re.compile(r"(?ms)((?:[ \t]*\n)*)(```.*?^```[ \t]*$|[^\n]*\S[^\n]*)")

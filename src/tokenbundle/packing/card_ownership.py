@@ -52,6 +52,12 @@ _EARLIER_ROW = re.compile(
     r"|Heads \| \d+ for queries, \d+ for keys and values|Windows \| \w+, where S is [\d,]+ tokens) \|"
 )
 
+_LOOP_STATE = (
+    "`min_val_bpb`",
+    "`smooth_train_loss`",
+    "`total_training_time`",
+)  # Earlier cards listed these as they were.
+
 
 @dataclass(frozen=True)
 class ExistingCard:
@@ -70,6 +76,7 @@ class ExistingCard:
         rows = [
             self.parts[i] for i in sorted(self.ours) if self.parts[i].text.startswith("|") and self.parts[i].is_prose
         ]
+        rows = [row for row in rows if not any(f"| {key} |" in row.text for key in _LOOP_STATE)]
         return "\n".join([*TABLE_HEAD, *(row.text for row in rows)]) if rows else None
 
 
@@ -113,6 +120,7 @@ def _table_by_wording(parts: Sequence[Part], new: bytes | None) -> set[int]:
         if not parts[i].follows_closely:
             break
         row = _EARLIER_ROW.fullmatch(texts[i])
-        if row and not (row["figure"] and new is not None and f"| {row['figure']} |".encode() not in new):
+        is_users = row and row["figure"] and new is not None and f"| {row['figure']} |".encode() not in new
+        if row and (not is_users or row["figure"] in _LOOP_STATE):
             ours.add(i)
     return ours

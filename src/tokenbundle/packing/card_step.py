@@ -3,15 +3,21 @@
 import codecs
 import dataclasses
 import hashlib
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from huggingface_hub import ModelCard, ModelCardData
 
 from ..bundle.destination import Destination, Folder
 from ..bundle.links import refuse_links_out
 from ..bundle.manifest import CardParts
 from ..bundle.names import README
 from .card import CardOptions, with_card_options
-from .card_merging import digests, merged, parts_of
+from .card_merging import Part, digests, merged, parts_of
 from .card_ownership import existing_card
+
+_WRITTEN_BY_PEFT = re.compile(r"(base_model|library_name|pipeline_tag|tags):|### Framework versions$|- PEFT [\w.]+$")
 
 
 @dataclass(frozen=True)
@@ -37,13 +43,21 @@ def _has_metadata(card: bytes) -> bool:
     return card.removeprefix(codecs.BOM_UTF8).startswith(b"---")
 
 
+def _is_blank_form(parts: Sequence[Part]) -> bool:
+    """Whether this is the Hub's form for a card, as PEFT saves it, with nothing filled in."""
+    if not any(part.text == "# Model Card for Model ID" for part in parts):
+        return False
+    form = {part.text for part in parts_of(ModelCard.from_template(ModelCardData()).content.encode())}
+    return all(part.text in form or _WRITTEN_BY_PEFT.match(part.text) for part in parts)
+
+
 def of_source(generated: bytes, folder: Folder | None, given: CardOptions, earlier: CardOptions) -> Card:
     """`folder` is the source's, if it is a bundle or has the model. `earlier` has the destination's options."""
     if not folder:
         return Card(generated, generated)
     refuse_links_out(folder.path, [README] if folder.sha256(README) else [])
     own = existing_card(folder, new=generated)
-    if not own or own.is_unchanged:
+    if not own or own.is_unchanged or _is_blank_form(own.parts):
         return Card(generated, generated)
     if own.has_our_text:
         data = _with_licence(merged(own.data, own.ours, own.written, generated), given)
@@ -69,6 +83,14 @@ def over_existing(card: Card, place: Destination, given: CardOptions, *, is_uplo
     return dataclasses.replace(card, data=data, replaces_users=True)
 
 
+def with_section(card: Card, section: str) -> Card:
+    """Adds a section of ours to the source's own card, which has taken our card's place."""
+    if card.generated is not None or not section or section.partition("\n")[0].encode() in card.data:
+        return card
+    data = card.data.rstrip() + f"\n\n{section}\n".encode()
+    return dataclasses.replace(card, data=data, from_source=data)
+
+
 def _with_licence(card: bytes, given: CardOptions) -> bytes:
-    """`--license` wins over a licence that the user has written into the card."""
-    return with_card_options(card, CardOptions(given.license))
+    """`--license` and `--base-model` win over what the user has written into the card."""
+    return with_card_options(card, dataclasses.replace(given, description=None))

@@ -10,14 +10,16 @@ from ..bundle.names import README
 from ..bundle.ownership import Owners
 from ..families import Options, frame_of
 from ..families.chats.templates import default_template
-from ..files import file_names, sha256
+from ..files import file_names, read_bounded, read_json, sha256
 from ..formats.failures import attempt
 from ..models.wrapped.naming import is_wrapped
 from . import card_step
-from .card import CardOptions, ModelSection, checkpoint_section, model_card, saved_model_section
+from .card import CardOptions, Published, gguf_section, model_card
+from .card_models import ModelSection, checkpoint_section, saved_model_section
 from .card_ownership import existing_card
 from .card_step import Card
 from .draft import Draft
+from .kept_model import json_in
 from .network_step import network_section
 from .options import PackOptions
 
@@ -27,12 +29,15 @@ _DECIDE_IDS = ("vocabulary", "frame", "added_tokens")
 def described(draft: Draft, options: PackOptions, destination: Destination) -> tuple[Manifest, Card]:
     """The card is also written into the staging folder."""
     manifest = _manifest(draft, options, destination)
-    generated = model_card(draft.source, options.address, model=_model_section(draft, destination), manifest=manifest)
+    model, checks = _model_section(draft, destination), draft.gguf.verified if draft.gguf else None
+    about = Published(draft.source, manifest, options.address, model, _licence_text(draft, destination), checks)
+    generated = model_card(about)
     folder = draft.bundle or (Folder(draft.model_folder) if draft.model_folder else None)
     earlier = CardOptions() if destination is draft.bundle else CardOptions.of_manifest(destination.manifest)
     card = card_step.of_source(generated.encode(), folder, options.card, earlier)
     if card.from_source is None and draft.model_folder and folder and folder.path != draft.model_folder:
         card = card_step.of_source(generated.encode(), Folder(draft.model_folder), options.card, earlier)
+    card = card_step.with_section(card, gguf_section(about))
     if card.from_source is not None and README in draft.left_behind:
         draft.left_behind.remove(README)
     if destination is not draft.bundle:
@@ -53,11 +58,20 @@ def _model_section(draft: Draft, destination: Destination) -> ModelSection | Non
     if draft.record:
         card = existing_card(destination if draft.kept or not draft.bundle else draft.bundle)
         return checkpoint_section(draft.source, draft.record, card.table() if card else None)
-    if draft.saved:
-        return saved_model_section(draft.saved.config, draft.saved.adapter, draft.saved.files)
+    if saved := draft.saved:
+        return saved_model_section(draft.source, saved.files, lambda name: read_json(saved.folder / name))
     if draft.kept and draft.kept.listed:
-        return saved_model_section(draft.kept.config, draft.kept.adapter, draft.kept.listed)
+        return saved_model_section(draft.source, draft.kept.listed, lambda name: json_in(destination, name) or {})
     return None
+
+
+def _licence_text(draft: Draft, destination: Destination) -> str:
+    for name in ("LICENSE", "LICENSE.txt", "LICENSE.md"):
+        if name in draft.copies.paths:
+            return read_bounded(draft.copies.paths[name])[:1000].decode("utf-8-sig", "replace")
+        if draft.kept and name in draft.kept.listed:
+            return destination.read(name)[:1000].decode("utf-8-sig", "replace")
+    return ""
 
 
 def _manifest(draft: Draft, options: PackOptions, destination: Destination) -> Manifest:

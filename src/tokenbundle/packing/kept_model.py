@@ -36,7 +36,7 @@ def kept_model(place: Destination, source: Source, *, replace: bool) -> KeptMode
     checkpoints = sorted(filter(_CHECKPOINT.fullmatch, place.names))
     if not (weights or checkpoints):
         return None
-    config, adapter = _json_in(place, CONFIG) or {}, _json_in(place, ADAPTER_CONFIG)
+    config, adapter = json_in(place, CONFIG) or {}, json_in(place, ADAPTER_CONFIG)
     name = place.place_of([*weights, *checkpoints][0])
     if (misfit := _misfit(place, source, config if weights else {})) and not replace:
         raise BundleError(
@@ -59,7 +59,7 @@ def kept_model(place: Destination, source: Source, *, replace: bool) -> KeptMode
     return KeptModel(files, code, config, adapter, listed, earlier.model)
 
 
-def _json_in(place: Destination, name: str) -> dict[str, Any] | None:
+def json_in(place: Destination, name: str) -> dict[str, Any] | None:
     with suppress(ValueError, RecursionError):
         if place.sha256(name) and isinstance(content := json.loads(place.read(name)), dict):
             return content

@@ -10,15 +10,14 @@ from ..bundle.links import refuse_links_out
 from ..bundle.names import CONFIG, GENERATION_CONFIG, is_weights
 from ..errors import BundleError
 from ..families import Source
-from ..families.chats.templates import template_facts
 from ..files import file_names, read_json
+from ..formats.python_code import is_pickle
 from ..markup import code_span
 from ..models import OwnNetwork, require_torch
-from ..models.card_examples import TEXT, card_example
 from ..models.discovery import checkpoint_at
 from ..models.wrapped.naming import CODE_FOLDER, REMOTE_FILES
 from . import remaining_files
-from .card import ModelSection
+from .card_models import ModelSection, language_task
 from .draft import Draft
 from .options import PackOptions
 
@@ -61,7 +60,7 @@ def _code_and_data(network: OwnNetwork, options: PackOptions) -> list[str]:
     others = [name for name in file_names(network.root) if name not in network.modules] if options.model.include else []
     data = remaining_files.included(others, options.model)
     for name in data:
-        if name.endswith(_PICKLES):
+        if name.endswith(_PICKLES) or is_pickle(network.root / name):
             raise BundleError(
                 "a pickle can run code, so it is not published",
                 "save its content as JSON, and read that in the code.",
@@ -95,7 +94,5 @@ def network_section(source: Source, record: Mapping[str, Any]) -> ModelSection:
         text += f" It takes at most {limit:,} tokens. Beyond that, `generate` gives it the latest {limit:,}."
     if source.tokenizer.pad_token is None:
         text += ' For batches, call `tokenizer.add_special_tokens({"pad_token": "<pad>"})`; padding needs no row.'
-    chats = record.get("stage") != "base" and template_facts(source).takes_plain_chats
-    # A small vocabulary may lack the letters of the usual prompt.
-    prompt = TEXT if source.reference.accepted(TEXT) == TEXT else source.reference.example
-    return ModelSection(text, card_example(chats=chats, stock=False, text=prompt), True)
+    task = language_task(source, may_chat=record.get("stage") != "base")
+    return ModelSection(task, "with a network of its author's own", text, has_code=True)

@@ -14,6 +14,7 @@ from ..bundle.ownership import BundlePlan, Owners, Rules, plan_bundle, with_mani
 from ..bundle.workspace import explained_writing, unchanging, workspace
 from ..errors import BundleError
 from ..families import Options, bundle_family, local_folder
+from ..families.chats.templates import STOCK_CHATS
 from ..families.defaults import default_files
 from ..files import sha256
 from ..models import adapters
@@ -43,6 +44,7 @@ class PackReport:
     removed: tuple[str, ...] = ()
     model_files: tuple[str, ...] = ()
     left_behind: tuple[str, ...] = ()
+    details: tuple[str, ...] = ()  # those of the notes that ask nothing of the user
     gguf: VerifyReport | None = None  # the checks of the GGUF file, if one was written
 
 
@@ -190,5 +192,6 @@ def _report(draft: Draft, plan: BundlePlan, out: str) -> PackReport:
         notes=tuple(draft.notes),
         model_files=tuple(draft.model_files),
         left_behind=tuple(draft.left_behind),
+        details=tuple(note for note in draft.notes if note in (*source.notes, STOCK_CHATS)),
         gguf=draft.gguf.verified if draft.gguf else None,
     )

@@ -9,7 +9,7 @@ from typing import Any
 from .. import probes
 from ..formats.failures import Failure
 from ..formats.reference import Chat
-from ..report import Check, Finding
+from ..report import TYPED_MARKERS, Check, Finding
 from .differences import mismatch
 from .reader import Case, Ids, Reader
 from .template_checks import PLAIN, QUESTION, REPLY, SYSTEM, SYSTEM_REMEDY, OwnTemplate, case_text, smallest_case
@@ -157,4 +157,4 @@ def check_typed_markers(reader: Reader) -> Check:
             expected = as_text if isinstance(as_text, list) and i not in as_text else None
             findings.append(Finding("a typed marker becomes a control token", remedy, name, expected, [i], True))
             break
-    return reader.check("typed markers", len(markers), "markers", findings)
+    return reader.check(TYPED_MARKERS, len(markers), "markers", findings)

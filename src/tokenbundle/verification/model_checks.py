@@ -7,8 +7,10 @@ from typing import Any
 
 from .. import models
 from ..bundle.manifest import Manifest
+from ..bundle.names import README
 from ..errors import BundleError
 from ..models.wrapped.naming import is_wrapped
+from ..packing.card_examples import examples_in
 from ..report import Check, LeftOut
 from .options import VerifyOptions
 from .reader import Reader, TooSlow
@@ -35,7 +37,7 @@ def check_model(
     """
     if not (manifest and manifest.model is not None):
         if not options.is_copy:  # A copy has the hashes of a repo whose model has just been compared.
-            yield from check_saved_model(repo, manifest, options, source_folder(options))
+            yield from check_saved_model(repo, manifest, options, source_folder(options), card_examples(repo)[1])
     elif not may_run:
         yield LeftOut("Running the model, whose code is not ours: pass --trust-remote-code.", _OUTPUTS)
     elif not reader:
@@ -47,6 +49,12 @@ def check_model(
             yield from check(repo, manifest.model, options, functools.partial(reader.ask, "run_script"))
         except TooSlow as late:
             yield reader.check("time limit", 1, "limits", [late.finding])
+
+
+def card_examples(repo: Repo) -> tuple[list[str], list[str]]:
+    """The examples that `pack` wrote into the card, for the tokenizer and the model. No other code there is run."""
+    path = repo.folder / README
+    return examples_in(path.read_text("utf-8", "replace") if path.is_file() else "")
 
 
 def source_folder(options: VerifyOptions) -> Path | None:

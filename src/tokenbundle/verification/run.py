@@ -11,12 +11,11 @@ from contextlib import ExitStack, suppress
 from typing import Literal
 
 from ..bundle.manifest import Manifest, read_manifest
-from ..bundle.names import ADAPTER_CONFIG, CONFIG, README, STOCK_FILE, TOKENIZER_CODE, is_any_weights
+from ..bundle.names import ADAPTER_CONFIG, CONFIG, STOCK_FILE, TOKENIZER_CODE, is_any_weights
 from ..engine.vocabularies import ENGINE_VARIABLE, EngineChoiceError
 from ..errors import BundleError
 from ..families import Options, bundle_family, read_reference, wrapped
 from ..models.wrapped.naming import CODE_FOLDER
-from ..packing import card
 from ..report import LeftOut, VerifyReport
 from . import extensions, file_stages, model_checks, summary
 from .comparing import LibraryTokenizer
@@ -178,8 +177,10 @@ def check_loading(
         else:
             # The examples load with trust, which a bundle with no code of its own must not give to a model's code.
             runs_examples = may_run if wanted.family else manifest is not None and not contents.code.foreign
-            examples = _card_examples(repo, manifest) if runs_examples else []
-            if runs_examples and not examples:
+            of_tokenizer, of_model = model_checks.card_examples(repo) if runs_examples else ([], [])
+            # A saved model's example is run where that model is compared with its source.
+            examples = of_tokenizer + (of_model if manifest and manifest.model is not None else [])
+            if runs_examples and not (of_tokenizer or of_model):
                 results.append(LeftOut("The model card: it has none of the examples that `pack` writes."))
             readers.start(examples, has_corpus=bool(options.corpus or options.reference))
             options.samples[:] = [Sample(wanted.texts[::8], wanted.probes.ids[::8])]
@@ -235,13 +236,6 @@ def _ways_to_load(wanted: Expectations, contents: Contents, may_run: bool) -> It
         yield Mode(UNTRUSTED, False, ("tokenbundle", "torch"))
     else:
         yield LeftOut(f"Loading without trust: there is no {STOCK_FILE}.")
-
-
-def _card_examples(repo: Repo, manifest: Manifest | None) -> list[str]:
-    """The examples that `pack` wrote into the card. No other code in a card is run."""
-    path = repo.folder / README
-    readme = path.read_text("utf-8", "replace") if path.is_file() else ""
-    return card.examples_in(readme, with_model=manifest is not None and manifest.model is not None)
 
 
 def _report(repo: Repo, options: VerifyOptions, results: Sequence[Result], reference: str | None) -> VerifyReport:

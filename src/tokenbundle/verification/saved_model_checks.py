@@ -2,7 +2,7 @@
 
 import importlib.util
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ def left_out(cause: str) -> LeftOut:
 
 
 def check_saved_model(
-    repo: Repo, manifest: Manifest | None, options: VerifyOptions, source_folder: Path | None
+    repo: Repo, manifest: Manifest | None, options: VerifyOptions, source_folder: Path | None, examples: Sequence[str]
 ) -> Iterator[Check | LeftOut]:
     if source_folder and source_folder.samefile(repo.folder):
         yield left_out("the model has no other source than this repo")
@@ -59,7 +59,7 @@ def check_saved_model(
         yield left_out("the repo has no safetensors weights")
         return
     yield from _check_base(model)
-    yield from _compare(source, model, manifest, options)
+    yield from _compare(source, model, manifest, options, examples)
 
 
 def _check_base(model: SavedModel) -> Iterator[Check]:
@@ -125,7 +125,7 @@ def _has_same_tokenizer(source: SavedModel, manifest: Manifest | None, options: 
 
 
 def _compare(
-    source: SavedModel, model: SavedModel, manifest: Manifest | None, options: VerifyOptions
+    source: SavedModel, model: SavedModel, manifest: Manifest | None, options: VerifyOptions, examples: Sequence[str]
 ) -> Iterator[Check | LeftOut]:
     if cause := _cause_not_to_run(model, options):
         yield cause
@@ -135,6 +135,7 @@ def _compare(
         "source": _side(source, options),
         "bundle": _side(model, options),
         "same_tokenizer": _has_same_tokenizer(source, manifest, options),
+        "examples": list(examples),
         "working_folder": os.getcwd(),
     }
     # The process is offline. It finds an adapter's base in the user's cache.
@@ -154,6 +155,11 @@ def _compare(
         problem = f"the weights lack {', '.join(missing[:_MOST_NAMED])}, so readers get random values there"
         findings.append(Finding(problem, "save the model again from the class that config.json names", warning=True))
     yield Check(_NAME, response["count"], "numbers", tuple(findings))
+    if examples:  # A model may be sound and not take the example that its class suggests.
+        errors = (error.replace(str(model.folder.absolute()), "the repo") for error in response["example_errors"])
+        remedy = "pack the source, and put your own example into the bundle's README.md"
+        failed = (Finding(f"the example in the model card fails ({error})", remedy, warning=True) for error in errors)
+        yield Check("model card", len(examples), "examples", tuple(failed))
 
 
 def _failure(response: Mapping[str, Any], source: SavedModel, model: SavedModel) -> Iterator[Check | LeftOut]:
