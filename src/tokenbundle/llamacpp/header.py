@@ -1,6 +1,6 @@
 """Reads the metadata and the list of tensors of a GGUF file.
 
-The `gguf` package's reader takes 12 s for a vocabulary of 150,000 ids, and follows a damaged length without end.
+The `gguf` package's reader takes 10 s for a vocabulary of 150,000 ids, and follows a damaged length without end.
 """
 
 import math

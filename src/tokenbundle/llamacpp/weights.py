@@ -148,6 +148,7 @@ def _tolerance(kind: Kind) -> float:
     return {Kind.F32: 1e-6, Kind.F16: 1e-3, Kind.BF16: 4e-3}.get(kind) or min(6 * 2 ** (-8 * size / count), 0.45)
 
 
+@np.errstate(all="ignore")  # Damaged weights may overflow, and then fail the comparison.
 def _is_rounded(right: np.ndarray, found: np.ndarray, kind: Kind) -> bool:
     lengths = np.linalg.norm(right, axis=-1)
     allowed = _tolerance(kind) * (lengths + lengths.mean()) + 1e-6
