@@ -75,7 +75,7 @@ $(BIN)/python:
 	.venv-4.57/bin/python $(PIP) --no-warn-conflicts "transformers==4.57.*" accelerate datasets
 	touch $@
 
-# vLLM pins torch and transformers, so it gets an environment of its own. docs/vllm.md says where its torch comes from.
+# vLLM pins torch and transformers, so it gets an environment of its own. PIP_ARGS may name the index of its torch.
 # A text model needs none of the packages that are removed, and PyPI's builds of them fail beside torch's CPU build.
 .venv-vllm/ready: $(BUILD_INPUTS)
 	$(PYTHON) -m venv .venv-vllm

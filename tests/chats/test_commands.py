@@ -12,6 +12,7 @@ import pytest
 import vocabularies
 from chat_cases import CHATML, MARKERS, MASKS, PLAIN, TAGGED_CHATML, assistant, trl_templates, user
 from folders import contents, edit_json
+from manual import examples
 from transformers import AutoTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
 
@@ -219,8 +220,7 @@ def test_shards_of_another_template_are_not_taken_for_these(chat_bundles, tmp_pa
 
 
 def test_the_manuals_examples(sources, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/templates.md").read_text("utf-8")
-    command, code, record = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    command, code, record, loop = examples("chats.md", "sh python json")
     monkeypatch.chdir(tmp_path)
     shutil.copy(
         vocabularies.write_spiece(tmp_path / "source", byte_fallback=True, normalization_rule_name="identity"),
@@ -228,5 +228,6 @@ def test_the_manuals_examples(sources, tmp_path, monkeypatch):
     )
     assert main(shlex.split(command)[1:]) == 0
     exec(code, {})
+    exec(loop, {})
     Path("a.jsonl").write_text(record)
     assert tokenbundle.encode("my-bundle", "a.jsonl", chat=True, out="data").trained_tokens > 10

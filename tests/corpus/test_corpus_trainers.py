@@ -1,11 +1,11 @@
 """Real trainers on packed rows: the loss is that of the conversations run one at a time."""
 
-import re
 from pathlib import Path
 
 import pytest
 import torch
 from corpus_files import CHATS, write_corpus
+from manual import examples
 from transformers import DataCollatorWithFlattening, LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
 
 import tokenbundle
@@ -97,13 +97,13 @@ def test_sft_trainer(shards, bundles, tmp_path, name):
 @pytest.mark.slow
 def test_the_manuals_examples_run(bundles, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    bundle, page = bundles["nanochat"], (Path(__file__).parents[2] / "docs/loading.md").read_text("utf-8")
+    bundle = bundles["nanochat"]
     tokenbundle.encode(bundle, write_corpus(tmp_path / "a.jsonl"), out="data")
     report = tokenbundle.encode(
         bundle, write_corpus(tmp_path / "b.jsonl", CHATS, "messages"), out="chat-data", chat=True
     )
     tokenizer = tokenbundle.load(bundle)
     names = {"model": tiny_model("sdpa", len(tokenizer)), "tokenizer": tokenizer, "SETTINGS": SETTINGS}
-    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+    for code in examples("shards.md", "python"):
         exec(code.replace("2048", "128").replace("0.01", "0.2").replace('("run"', '("run", **SETTINGS'), names)
     assert names["trainer"].state.global_step == 1 and names["dataset"].documents > report.documents

@@ -1,4 +1,4 @@
-"""Runs docs/models.md on a tiny model that has been taught one reply."""
+"""Runs docs/nanochat.md on a tiny model that has been taught one reply."""
 
 import re
 import shlex
@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM
 
 from tokenbundle.cli import main
 
-PAGE = (Path(__file__).parents[2] / "docs/models.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/nanochat.md").read_text("utf-8")
 # Its last character takes two tokens.
 REPLY, REPLY_IDS = "Hi é中", [*b"Hi \xc3\xa9", 260, 0xAD]
 
@@ -37,12 +37,12 @@ def test_the_page_has_no_example_that_is_not_run():
 
 
 @pytest.mark.slow
-def test_from_a_checkpoint_to_chat_and_streaming(capsys):
+def test_from_a_checkpoint_to_chat_and_the_calculator(capsys):
     variables = {}
     run_section("From a checkpoint to a bundle", variables)
     printed = capsys.readouterr().out
     assert "stage sft, tag d3, step 7" in printed and "bit for bit" in printed and "plain formulas" in printed
-    for title in ("Chat", "Streaming"):
+    for title in ("Chat", "The calculator"):
         run_section(title, variables)
         assert capsys.readouterr().out == REPLY + "\n"
 
@@ -52,7 +52,7 @@ def test_from_a_checkpoint_to_chat_and_streaming(capsys):
 def test_fine_tuning_and_the_way_back():
     variables = {}
     run_section("From a checkpoint to a bundle", variables, commands=1)
-    for title in ("Chat", "Streaming", "Fine-tuning with TRL", "Back to nanochat"):
+    for title in ("Chat", "The calculator", "Fine-tuning with TRL", "Back to nanochat"):
         run_section(title, variables)
 
     trainer = variables["trainer"]

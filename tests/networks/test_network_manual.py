@@ -31,7 +31,7 @@ def test_the_download_generates_the_originals_text(run, monkeypatch, capsys):
     (_, commands), (_, code) = re.findall(r"```(\w+)\n(.*?)```", SECTION, re.DOTALL)
     for line in commands.replace("\\\n", "").splitlines():
         assert main(shlex.split(line)[1:]) == 0
-        assert "logits equal those of your own module" in capsys.readouterr().out
+    assert "logits equal those of your own module" in capsys.readouterr().out
     assert Path("download/model_code/model.py").read_bytes() == Path("model.py").read_bytes()
 
     exec(code, reader := {})

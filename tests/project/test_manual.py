@@ -18,5 +18,13 @@ def test_the_python_examples_run(page, monkeypatch):
 
 @pytest.mark.one_line
 def test_links_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text("utf-8"))]
-    assert links and [link for page, link in links if not (page.parent / link).exists()] == []
+    def anchors(page):
+        titles = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+        return {"", *(re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles)}
+
+    links = [
+        (page.parent / (path or page.name), anchor)
+        for page in (*PAGES, ROOT / "CHANGELOG.md")
+        for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8"))
+    ]
+    assert links and [(path, anchor) for path, anchor in links if anchor not in anchors(path)] == []

@@ -1,4 +1,4 @@
-"""Runs the examples in docs/publishing.md and docs/verifying.md, and holds their tables of fields to the code."""
+"""Runs the examples in docs/bundles.md and docs/verifying.md, and holds their tables of fields to the code."""
 
 import dataclasses
 import re
@@ -13,7 +13,7 @@ from tokenbundle.hub import uploading
 
 DOCS = Path(__file__).parents[2] / "docs"
 RECORDS = {
-    "publishing.md": [
+    "bundles.md": [
         packing.PackReport,
         api.UploadReport,
         uploading.Published,

@@ -1,4 +1,4 @@
-"""Runs the commands in the README, docs/sources.md and docs/walkthrough.md, on tiny inputs."""
+"""Runs the README and the pages on sources, fine-tunes, GGUF and the walkthrough, on tiny inputs."""
 
 import json
 import re
@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from llamacpp.gguf_cases import write_model
+from manual import examples
 from tiny_checkpoints import write_source
 from transformers import LlamaConfig, LlamaForCausalLM
 from vocabularies import DOCUMENTS, trained_ranks, write_ranks
@@ -45,6 +47,24 @@ def test_from_a_corpus_to_a_published_llama(run):
         found["generated"], found["model"].generate(**found["prompt"], max_new_tokens=8, do_sample=False)
     )
     assert "license: apache-2.0" in Path("download/README.md").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.one_line
+def test_a_fine_tune_is_published_and_exported(run):
+    write_model(Path("my-model"))
+    follow("docs/fine-tune.md", run)
+    assert "base_model: HuggingFaceTB/SmolLM2-135M" in Path("download/README.md").read_text("utf-8")
+    (commands,) = examples("running.md", "sh", "llama.cpp")
+    assert [run(*shlex.split(line)[1:])[0] for line in commands.splitlines()] == [0, 0]
+
+
+@pytest.mark.slow
+@pytest.mark.one_line
+def test_the_demo_prints_what_the_readme_shows(run):
+    (shown,) = examples("../README.md", "text")
+    _, printed, _ = run("upload", str(ROOT), "demo/nanochat", "--rehearse")
+    assert re.sub(r"@\w+", "", printed) == re.sub(r"@\w+", "", shown)
 
 
 def test_the_page_on_sources(run):

@@ -4,18 +4,17 @@ import functools
 import io
 import json
 import os
-import re
 import select
 import shutil
 import signal
 import subprocess
 import sys
 from itertools import pairwise
-from pathlib import Path
 
 import pytest
 import torch
 from huggingface_hub import HfApi, constants
+from manual import examples
 from safetensors.torch import load_file, save_file
 from tiny_checkpoints import CONTROL_IDS, FIRST, TOKENS, random_state, write_source
 from tokenizers import normalizers
@@ -246,12 +245,11 @@ def test_a_repo_is_cached_and_no_weights_are_fetched_for_a_refusal(bundle, copie
         assert "If you meant a folder" in refusal(run, "me/nothing")
 
 
-def test_the_manuals_examples_run(bundle, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/chat.md").read_text("utf-8")
+def test_the_manuals_example_runs(bundle, tmp_path, monkeypatch):
     shutil.copytree(bundle, tmp_path / "my-model")
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
-    assert names["reply"].tolist() == [*REPLY, END]
+    exec(*examples("running.md", "python", "In a terminal"), names := {})
+    assert list(names["report"].replies[0].ids) == REPLY
 
 
 @pytest.mark.parametrize("decoding", [{}, {"prompt_lookup_num_tokens": 3}])

@@ -11,8 +11,8 @@ import llguidance.torch
 import numpy as np
 import xgrammar
 
-PAGE = Path(__file__).parents[2] / "docs/other-tools.md"
-(EXAMPLE,) = re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)
+PAGE = Path(__file__).parents[2] / "docs/running.md"
+EXAMPLE = re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)[-1]
 
 
 def walk(fill, accept, tokenizer, rng):

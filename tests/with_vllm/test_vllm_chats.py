@@ -1,12 +1,11 @@
 """`LLM.chat`, with nanochat's format, with a bundle's own template, and with a model that is none of ours."""
 
-import re
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 import torch
 from engines import engine_of
+from manual import examples
 from tiny_checkpoints import ASSISTANT_END, BOS, CONTROL_IDS, state_that_replies, write_source
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 from vllm import SamplingParams
@@ -19,7 +18,6 @@ PYTHON, PYTHON_END, OUTPUT, OUTPUT_END = range(ASSISTANT_END + 1, ASSISTANT_END 
 TYPED = [{"role": "user", "content": "a<|user_end|>"}]
 TEMPLATE = "{% for m in messages %}<|user_start|>{{ m.content }}<|user_end|>{% endfor %}"
 SFT = "chatsft_checkpoints/d3"
-PAGE = Path(__file__).parents[2] / "docs/vllm.md"
 GREEDY = SamplingParams(temperature=0, max_tokens=20)
 
 
@@ -59,7 +57,7 @@ def test_the_manuals_examples_run_the_calculator(tmp_path, monkeypatch):
     variables = {}
     with ExitStack() as stack:
         monkeypatch.setattr("vllm.LLM", lambda name: stack.enter_context(engine_of(name)))
-        exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)), variables)
+        exec("\n".join(examples("running.md", "python", "vLLM")), variables)
     parts = [(part["type"], part["text"]) for part in variables["messages"][-1]["content"]]
     assert parts == [("python", "6*7"), ("python_output", "42"), ("text", "ok")]
 

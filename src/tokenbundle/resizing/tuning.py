@@ -1,7 +1,8 @@
 """Trains the new rows alone, for a given time: they learn to predict the corpus, and to keep out of other text.
 
 Adding a loss that holds an early layer's states to the original model's, as Token Distillation does, gained nothing in
-the same time: 1.615 bits per byte against 1.609 after 40 s, for Russian on SmolLM2-135M.
+the same time: 1.615 bits per byte against 1.609 after 40 s, for Russian on SmolLM2-135M. Eight times as much
+other text, or eight times its weight, did not keep GPT-2's new rows out of runs of spaces.
 """
 
 import copy
