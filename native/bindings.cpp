@@ -127,7 +127,11 @@ struct BoundRows {
         py::array_t<Out> ids(static_cast<py::ssize_t>(rows.ids.size() + frame * rows.size()));
         py::array_t<int64_t> lengths(static_cast<py::ssize_t>(rows.size()));
         for (size_t row = 0; row < rows.size(); ++row) lengths.mutable_data()[row] = static_cast<int64_t>(rows[row].size() + frame);
-        rows.write_framed(prefix, suffix, ids.mutable_data());
+        {
+            Out* const out = ids.mutable_data();
+            const py::gil_scoped_release released;
+            dispatch([&](auto) { rows.write_framed(prefix, suffix, out); });
+        }
         return py::make_tuple(ids, lengths);
     }
 

@@ -1,5 +1,7 @@
 #include "documents.h"
 
+#include <array>
+
 #include "vectors.h"
 
 namespace tokenbundle {
@@ -8,6 +10,14 @@ namespace {
 constexpr int kMaxDepth = 64;
 constexpr ptrdiff_t kMaxNumberChars = 64;  // Python refuses an int of thousands of digits.
 constexpr uint32_t kNoPoint = 0x110000;
+
+// What each byte stands for behind a backslash, or 0.
+constexpr auto kShortEscapes = [] {
+    constexpr std::string_view kNames = "n\"\\tr/bf", kValues = "\n\"\\\t\r/\b\f";
+    std::array<uint8_t, 256> values{};
+    for (size_t i = 0; i < kNames.size(); ++i) values[static_cast<uint8_t>(kNames[i])] = static_cast<uint8_t>(kValues[i]);
+    return values;
+}();
 
 // Each method takes one part of JSON's grammar, and gives false if that is not what comes next.
 template <class Isa>
@@ -84,14 +94,7 @@ private:
     uint8_t* string() {
         if (!take('"')) return nullptr;
         for (uint8_t* out = out_; out && at_ < end_;) {
-            if (end_ - at_ >= 64) {
-                const uint64_t stops = bytes_equal(at_, '"', Isa{}) | bytes_equal(at_, '\\', Isa{}) | bytes_within(at_, 0, ' ', Isa{});
-                std::memcpy(out, at_, 64);
-                const int plain = std::countr_zero(stops);
-                at_ += plain;
-                out += plain;
-                if (!stops) continue;
-            }
+            out = usual_text(out);
             const uint8_t byte = *at_++;
             if (byte == '"') return out;
             if (byte < ' ') return nullptr;
@@ -100,10 +103,33 @@ private:
         return nullptr;
     }
 
+    // Takes plain bytes and short escapes, and leaves at least one byte. One mask serves all the escapes in 64 bytes.
+    TB_INLINE uint8_t* usual_text(uint8_t* out) {
+        const uint8_t* at = at_;
+        for (const uint8_t* const end = end_; end - at > 128;) {
+            const uint8_t* const block = at;
+            uint64_t stops = bytes_equal(at, '"', Isa{}) | bytes_equal(at, '\\', Isa{}) | bytes_within(at, 0, ' ', Isa{});
+            while (at < block + 64) {
+                const uint8_t* const stop = block + std::countr_zero(stops);
+                std::memcpy(out, at, 64);
+                out += stop - at;
+                at = stop;
+                if (!stops) break;
+                if (*at != '\\' || !kShortEscapes[at[1]]) {
+                    at_ = at;
+                    return out;
+                }
+                *out++ = kShortEscapes[at[1]];
+                stops &= ~(uint64_t{3} << (at - block));
+                at += 2;
+            }
+        }
+        at_ = at;
+        return out;
+    }
+
     uint8_t* escape(uint8_t* out) {
-        constexpr std::string_view kNames = "n\"\\tr/bf", kValues = "\n\"\\\t\r/\b\f";
-        for (size_t i = 0; i < kNames.size(); ++i)
-            if (word(kNames.substr(i, 1))) return std::fill_n(out, 1, kValues[i]);
+        if (at_ < end_ && kShortEscapes[*at_]) return std::fill_n(out, 1, kShortEscapes[*at_++]);
         uint32_t point = word("u") ? hex() : kNoPoint;
         if (point >> 10 == 0xd800 >> 10 && word("\\u")) {
             const uint32_t low = hex();

@@ -22,6 +22,23 @@ TB_INLINE uint8_t* transcode(const Point* __restrict points, size_t length, uint
     return write_points(points, length, out);
 }
 
+// Checks 64 bytes, and reads one more. `owed` marks those that must continue a character, and is left for the next 64.
+template <class Isa>
+TB_INLINE bool continues_utf8(const uint8_t* block, uint64_t& owed, Isa isa) {
+    const uint64_t high = bytes_within(block, 0x80, 128, isa);
+    if (!high) return !owed;
+    const uint64_t four = bytes_within(block, 0xf0, 5, isa);  // These start a character of at least that many bytes.
+    const uint64_t three = four | bytes_within(block, 0xe0, 16, isa);
+    const uint64_t two = three | bytes_within(block, 0xc2, 30, isa);
+    const uint64_t expected = owed | two << 1 | three << 2 | four << 3;
+    owed = two >> 63 | three >> 62 | four >> 61;
+    // The second byte tells an overlong form, a surrogate, and a code point past the last.
+    const uint64_t below_a0 = bytes_within(block + 1, 0x80, 32, isa), below_90 = bytes_within(block + 1, 0x80, 16, isa);
+    const uint64_t out_of_range = (bytes_equal(block, 0xe0, isa) & below_a0) | (bytes_equal(block, 0xed, isa) & ~below_a0) |
+                                  (bytes_equal(block, 0xf0, isa) & below_90) | (bytes_equal(block, 0xf4, isa) & ~below_90);
+    return expected == bytes_within(block, 0x80, 64, isa) && high == (expected | two) && !out_of_range;
+}
+
 }  // namespace
 
 bool is_ascii(const uint8_t* data, size_t size) {
@@ -33,25 +50,16 @@ bool is_ascii(const uint8_t* data, size_t size) {
 }
 
 bool is_utf8(std::string_view bytes) {
-    const auto *at = reinterpret_cast<const uint8_t*>(bytes.data()), *const end = at + bytes.size();
-    while (at < end) {
-        if (end - at >= 16 && !((load64(at) | load64(at + 8)) & 0x8080808080808080)) {
-            at += 16;
-            continue;
-        }
-        for (const uint8_t* const stop = at + std::min<ptrdiff_t>(16, end - at); at < stop;) {
-            const int size = std::countl_one(*at);
-            uint32_t point = *at++ & 0x7fu >> size;
-            if (!size) continue;
-            if (size == 1 || size > 4 || end - at < size - 1) return false;
-            for (int i = 1; i < size; ++i) {
-                if ((*at & 0xc0) != 0x80) return false;
-                point = point << 6 | (*at++ & 63u);
-            }
-            if (point < (size == 2 ? 0x80u : size == 3 ? 0x800u : 0x10000u) || point > 0x10ffff || is_surrogate(point)) return false;
-        }
-    }
-    return true;
+    return dispatch([&](auto isa) {
+        const auto* at = reinterpret_cast<const uint8_t*>(bytes.data());
+        size_t left = bytes.size();
+        uint64_t owed = 0;
+        for (; left > 64; at += 64, left -= 64)
+            if (!continues_utf8(at, owed, isa)) return false;
+        uint8_t last[65] = {};
+        std::copy_n(at, left, last);
+        return continues_utf8(last, owed, isa) && !owed;
+    });
 }
 
 size_t unescape_spaces(uint8_t* data, size_t size) {

@@ -1,3 +1,4 @@
+import itertools
 import json
 import random
 import unicodedata
@@ -88,6 +89,20 @@ def test_text_is_read_as_python_reads_it():
         documents, right = Documents.of_text(text.encode()), text.replace("\r\n", "\n")
         assert (list(documents), bytes(documents), documents.line_count) == ([right], right.encode(), text.count("\n"))
     assert Documents.of_text(b"a\xe9\n") is None
+
+
+def test_utf_8_is_judged_as_python_judges_it_wherever_a_block_ends():
+    edges = b"\x00\x7f\x80\x8f\x90\x9f\xa0\xbf\xc1\xc2\xdf\xe0\xec\xed\xef\xf0\xf3\xf4\xf5"
+    tails = (b"", b"a", b"\x80", b"\x80a", b"\xbf\x80", b"\x80\xc2", b"\x80\x80\x80")
+    for start, first, second, tail, rest in itertools.product((0, 60, 61, 62, 63, 64), edges, edges, tails, (0, 70)):
+        data = b"a" * start + bytes([first, second]) + tail + b"a" * rest
+        assert (Documents.of_text(data) is not None) == (data.decode(errors="ignore").encode() == data), data
+
+
+def test_escapes_at_every_place_of_a_block():
+    for start, run in itertools.product(range(70), ("\n", "\\", '\\"', "\\" * 40, "\n\0é")):
+        text = "a" * start + run * 3 + "b" * 200 + run
+        assert read(json.dumps({"text": text}).encode()) == [(0, text)]
 
 
 def test_a_column():
