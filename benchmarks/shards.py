@@ -137,10 +137,14 @@ def measure(command: list[Any], log: Path) -> tuple[float, float, float]:
 def one_word(pythons: dict[str, str], bundle: Path, scratch: Path, rounds: int) -> Iterator[list[Any]]:
     (word := scratch / "word.txt").write_text("hello")
     commands = {"encode": [word, "--out", scratch / "word"], "show": ["--text", "hello"]}
+    bundles = {name: bundle if python == sys.executable else scratch / name for name, python in pythons.items()}
+    for name, own in bundles.items():
+        if own != bundle:  # An earlier release may not read this one's bundle.
+            measure([pythons[name], "-m", "tokenbundle", "pack", bundle / "tokenizer.json", own], scratch / "log")
     for (command, arguments), (name, python) in itertools.product(commands.items(), pythons.items()):
         runs = []
         for _ in range(rounds + 1):  # The first run may have to compile the modules.
-            runs.append(measure([python, "-m", "tokenbundle", command, bundle, *arguments], scratch / "log"))
+            runs.append(measure([python, "-m", "tokenbundle", command, bundles[name], *arguments], scratch / "log"))
             shutil.rmtree(scratch / "word", ignore_errors=True)
         yield [f"`{command}`, {name}", *np.median(runs[1:], axis=0).tolist()]
 

@@ -1,8 +1,11 @@
 """Restates a vocabulary of ranks as a `tokenizer.json` that gives the same ids."""
 
+import functools
 import heapq
+import itertools
 import json
-from collections.abc import Mapping
+from array import array
+from collections.abc import Mapping, Sequence
 
 from .basics import MAX_IDS, Added, spell
 from .patterns import BYTES_ONLY, library_pattern, pre_tokenizer_of
@@ -57,6 +60,19 @@ def _last_merge_of_long(token: bytes, ranks: Mapping[bytes, int]) -> tuple[bytes
     return (token[: end_of[0]], token[end_of[0] :]) if len(end_of) == 2 else None
 
 
+@functools.lru_cache(maxsize=1)
+def _cuts(joined: bytes, sizes: bytes) -> Sequence[int]:
+    """For tokens in the order of their ranks: the size of each last merge's left part, or 0.
+
+    `verify` reads the source that `pack` has just read, and this is half of that work. The arguments are packed so that
+    the cache holds a megabyte or two.
+    """
+    bounds = itertools.pairwise(itertools.accumulate(array("I", sizes), initial=0))
+    ranks = {joined[start:end]: rank for rank, (start, end) in enumerate(bounds)}
+    pairs = (last_merge(token, ranks) for token in ranks)
+    return array("I", (len(pair[0]) if pair else 0 for pair in pairs))
+
+
 def tokenizer_json_of(
     vocabulary: RankVocabulary, normal_form: str | None = None, tokens: Mapping[int, Added] | None = None
 ) -> str | None:
@@ -65,9 +81,9 @@ def tokenizer_json_of(
     if (restated := library_pattern(pattern)) is None:
         return None
     by_rank = sorted(ranks, key=ranks.__getitem__)
-    pairs = filter(None, (last_merge(token, ranks) for token in by_rank))
-    merges = [(spell(left), spell(right)) for left, right in pairs]
-    vocab = {spell(token): ranks[token] for token in by_rank}
+    vocab = {spell(token): ranks[token] for token in by_rank}  # A spelling has one character for each byte.
+    cuts = _cuts(b"".join(by_rank), array("I", map(len, by_rank)).tobytes())
+    merges = [(name[:cut], name[cut:]) for name, cut in zip(vocab, cuts, strict=True) if cut]
     # tiktoken gives a piece that is a token as that token, even if no merge reaches it.
     has_unreached_tokens = 256 + len(merges) + ("" in vocab) < len(vocab)
     added = {i: (tokens or {}).get(i, Added(name)) for name, i in control_ids.items()}
