@@ -57,7 +57,7 @@ def sampled(checks: Sequence[Check]) -> tuple[str, ...]:
     searches = [check for check in tried if ", against " in check.name]
     lines = [f"the {check.name}, on {_amounts([check])}." for check in searches if not check.findings]
     lines += [f"{c.count:,} {c.name}, against the source's files." for c in tried if c.name.startswith("calls of ")]
-    held = {check.name: check for check in tried if check.name.startswith("ids of ")}
+    held = {check.name: check for check in tried if check.name.startswith("ids of ") and check not in searches}
     lines += [f"the {name}, on {check.count:,} texts." for name, check in held.items()]
     others = [check for check in tried if check not in searches and check.name not in held]
     readers = {
