@@ -102,12 +102,14 @@ def test_the_base_and_the_licence(tmp_path):
 @pytest.mark.one_line
 def test_an_upload_runs_the_example_and_prints_a_few_lines(run, tmp_path):
     source = write_files(chat_model(tmp_path / "source"), {"notes.txt": b"", "trainer_state.json": b"{}"})
+    for name in ("config.json", "generation_config.json"):
+        edit_json(source / name, eos_token_id=3)
     status, printed, _ = run("upload", source, "me/chat", "--rehearse")
     assert status == 0 and len(printed.splitlines()) == 4 and max(map(len, printed.splitlines())) < 100
     assert printed.startswith("Packed a tokenizer of 600 ids and its model.") and "notes.txt" not in printed
 
     short = transformers.GPT2Config(vocab_size=600, n_positions=32, n_embd=8, n_layer=1, n_head=1)
-    short.bos_token_id = short.eos_token_id = None
+    short.bos_token_id, short.eos_token_id = None, 3
     transformers.GPT2LMHeadModel(short).save_pretrained(source)  # Its context is too short for the example.
     report = upload(source, "me/chat", rehearse=True)
     assert report.ok and any("example in the model card fails" in each.problem for each in report.before.findings)

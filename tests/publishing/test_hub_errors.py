@@ -226,7 +226,7 @@ def test_a_cards_examples_load_the_branch_that_it_is_on(hub, model, tmp_path):
     upload("character", "me/repo")
     upload(tmp_path / "bundle", "me/repo", revision="v2")
     text = hub.files(ref="v2")["README.md"].decode()
-    assert text.count("from_pretrained(") == text.count('from_pretrained(repo, revision="v2", ') == 4
+    assert text.count("from_pretrained(") == text.count('from_pretrained(repo, revision="v2", ') == 2
     assert list(map(len, examples_in(text))) == [0, 1]
     upload("hf://me/repo@v2", "me/copy")
     text = hub.files("me/copy")["README.md"].decode()

@@ -43,7 +43,8 @@ def test_one_upload_sends_it_all_and_says_what_stayed(llama, run, tmp_path):
         "upload", llama, "me/llama", "--rehearse", "--verbose", "--keep-download", tmp_path / "kept"
     )
     assert status == 0 and printed.splitlines()[-1].startswith("Verified me/llama@")
-    assert "files: config.json, model-00001-of-00002.safetensors" in printed
+    (listed,) = (line for line in printed.splitlines() if line.startswith("The model's files: "))
+    assert all(name in listed for name in model_in(llama))
     assert "Left behind: optimizer.pt, runs/." in printed
     assert model_in(tmp_path / "kept") == model_in(llama) and (tmp_path / "kept/.gitattributes").is_file()
     assert not [path for path in (tmp_path / "kept").rglob("*") if path.is_symlink() or path.name == ".cache"]

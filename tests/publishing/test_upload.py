@@ -129,7 +129,7 @@ def test_of_a_flat_repo_only_the_chosen_checkpoint_is_downloaded(hub, tmp_path):
     back = torch.load(tmp_path / "back/base_checkpoints/d3/model_000007.pt")
     torch.testing.assert_close(back, torch.load(source / "model_000007.pt"), atol=0, rtol=0)
     assert upload("hf://me/repo", "me/copy").ok
-    assert hub.files("me/copy")["README.md"].count(b'repo = "me/copy"') == 3
+    assert hub.files("me/copy")["README.md"].count(b'repo = "me/copy"') == 1
     assert hub.files("me/copy")["model.safetensors"] == hub.files()["model.safetensors"]
 
 

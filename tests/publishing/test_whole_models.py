@@ -56,9 +56,8 @@ def test_a_file_that_a_loader_may_read_needs_a_decision(name, llama, run, tmp_pa
     status, _, error = run("pack", llama, tmp_path / "out")
     assert status == 2 and name in error and "--include" in error and not (tmp_path / "out").exists()
     glob = f"*.{name.rpartition('.')[2]}"
-    assert (
-        f"Left behind: {name.replace('head.pt', '')}." in run("pack", llama, tmp_path / "without", "--exclude", glob)[1]
-    )
+    _, printed, _ = run("pack", llama, tmp_path / "without", "--exclude", glob, "--verbose")
+    assert f"Left behind: {name.replace('head.pt', '')}." in printed
     assert name in pack(llama, tmp_path / "with", include=glob).files
     pack(tmp_path / "with", tmp_path / "again")
     assert contents(tmp_path / "again") == contents(tmp_path / "with")
