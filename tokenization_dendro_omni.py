@@ -47,6 +47,7 @@ _ORDINARY_DATA = [b""] * BYTE_OFFSET + _DATA[BYTE_OFFSET:]
 _TO_IDS = bytes((byte + BYTE_OFFSET) % 256 for byte in range(256))
 _TO_BYTES = bytes((i - BYTE_OFFSET) % 256 for i in range(256))
 _CONTROL_SPELLINGS = [name.encode().translate(_TO_IDS) for name in _CONTROLS]
+_ANY_CONTROL = re.compile(b"|".join(map(re.escape, _CONTROL_SPELLINGS)))
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _AUTO_NAME = "tokenization_dendro_omni.DendroByteTokenizer"
 _TEMPLATE_CODE = "bundle_template.apply_guarded_template"
@@ -153,9 +154,7 @@ def _is_pair(text: object, text_pair: object) -> bool:
 
 def _with_control_ids(ids: bytes) -> bytes:
     """The ids that spell a control token become that token's id."""
-    for control_id, spelling in enumerate(_CONTROL_SPELLINGS):
-        ids = ids.replace(spelling, bytes([control_id]))
-    return ids
+    return _ANY_CONTROL.sub(lambda found: bytes([_CONTROL_SPELLINGS.index(found[0])]), ids)
 
 
 def _truncated(sides: list[bytes], room: int, strategy: object, left: bool) -> list[bytes]:
