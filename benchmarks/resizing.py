@@ -3,8 +3,8 @@
     python benchmarks/resizing.py HuggingFaceTB/SmolLM2-135M-Instruct ru-RU --minutes 10
 
 The language is a folder of Debian's `debian-handbook`. Its pages are shuffled, and 15 are kept apart for the figures.
-English is Python's and Linux's documentation, of which another 100 kB are
-`english.txt`. The figures come from transformers and `tokenizers` alone, reading each bundle.
+English is Python's and Linux's documentation. `english.txt` is another 100 kB of it.
+The figures come from transformers and `tokenizers` alone, reading each bundle.
 """
 
 import argparse

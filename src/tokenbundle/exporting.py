@@ -70,6 +70,10 @@ def gguf_writer(source: AnySource, options: GgufOptions) -> GgufWriter:
     return write
 
 
+def _no_model_in(folder: Path) -> BundleError:
+    return BundleError("no model is saved here", "give --model a folder that save_pretrained wrote.", place=folder)
+
+
 def _model_to_export(place: Place, choice: ModelChoice) -> SavedModel | None:
     if choice.folder and choice.tokenizer_only:
         raise BundleError("--model and --tokenizer-only contradict each other", "leave one out.")
@@ -79,7 +83,7 @@ def _model_to_export(place: Place, choice: ModelChoice) -> SavedModel | None:
         return saved
     refuse_missing_weights(folder)
     if choice.folder:
-        raise BundleError("no model is saved here", "give --model a folder that save_pretrained wrote.", place=folder)
+        raise _no_model_in(folder)
     if find_checkpoint(folder, ModelOptions()):
         raise BundleError(
             "llama.cpp does not have nanochat's network", "run it with transformers or vLLM.", place=folder
@@ -126,10 +130,9 @@ def verify_gguf_file(
         raise BundleError("no such file", "check the path. A file on the Hub must be downloaded first.", place=path)
     with local_source(against, dataclasses.replace(reading, is_verified_later=False), None, token) as origin:
         folder = model or local_folder(origin.place)
-        if not (saved := find_saved_model(folder) if folder else None) and model:
-            raise BundleError(
-                "no model is saved here", "give --model a folder that save_pretrained wrote.", place=model
-            )
+        saved = find_saved_model(folder) if folder else None
+        if model and not saved:
+            raise _no_model_in(model)
         original = Original(read_source(origin.place, reading.tokenizer), saved, name_of(against))
         report = verify_gguf(path, original, GgufOptions(corpus=reading.corpus, field=reading.field), strict=strict)
     return dataclasses.replace(report, notes=notes_on(origin.calls))

@@ -73,6 +73,12 @@ def _cuts(joined: bytes, sizes: bytes) -> Sequence[int]:
     return array("I", (len(pair[0]) if pair else 0 for pair in pairs))
 
 
+def merges_of(spellings: Mapping[bytes, str]) -> list[tuple[str, str]]:
+    """The merges that build tokens which are given in the order of their ranks, each with one character for a byte."""
+    cuts = _cuts(b"".join(spellings), array("I", map(len, spellings)).tobytes())
+    return [(name[:cut], name[cut:]) for name, cut in zip(spellings.values(), cuts, strict=True) if cut]
+
+
 def tokenizer_json_of(
     vocabulary: RankVocabulary, normal_form: str | None = None, tokens: Mapping[int, Added] | None = None
 ) -> str | None:
@@ -80,10 +86,8 @@ def tokenizer_json_of(
     ranks, pattern, control_ids = vocabulary
     if (restated := library_pattern(pattern)) is None:
         return None
-    by_rank = sorted(ranks, key=ranks.__getitem__)
-    vocab = {spell(token): ranks[token] for token in by_rank}  # A spelling has one character for each byte.
-    cuts = _cuts(b"".join(by_rank), array("I", map(len, by_rank)).tobytes())
-    merges = [(name[:cut], name[cut:]) for name, cut in zip(vocab, cuts, strict=True) if cut]
+    spellings = {token: spell(token) for token in sorted(ranks, key=ranks.__getitem__)}
+    vocab, merges = {name: ranks[token] for token, name in spellings.items()}, merges_of(spellings)
     # tiktoken gives a piece that is a token as that token, even if no merge reaches it.
     has_unreached_tokens = 256 + len(merges) + ("" in vocab) < len(vocab)
     added = {i: (tokens or {}).get(i, Added(name)) for name, i in control_ids.items()}

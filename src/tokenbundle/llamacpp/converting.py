@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from .. import probes
 from ..families.chats.template_tags import without_added_tags
 from ..formats.basics import spell
-from ..formats.rank_conversion import last_merge
+from ..formats.rank_conversion import merges_of
 from ..verification.parts import PIECES, Parts, of_library
 from .chat_checks import check_chats
 from .names import STOP_NAMES
@@ -68,9 +68,8 @@ def _byte_level(original: Original) -> Vocabulary:
         names = {i: name for i, name in parts.model.own_names.items() if i not in hidden}
         merges = [f"{names[left]} {names[right]}" for left, right, _ in parts.model.merges.tolist()]
     else:
-        names, ranks = {i: spell(token) for i, token in data.items()}, {data[i]: i for i in sorted(data)}
-        pairs = filter(None, (last_merge(token, ranks) for token in ranks))
-        merges = [f"{spell(left)} {spell(right)}" for left, right in pairs]
+        names = {i: spell(token) for i, token in data.items()}
+        merges = [f"{left} {right}" for left, right in merges_of({data[i]: names[i] for i in sorted(data)})]
     # The list may not be empty. No piece holds a character outside the bytes' alphabet, so this merge is never made.
     merges = merges or ["▁ ▁"]
     return Vocabulary(BYTE_LEVEL, *_with_added(original, names, {}), merges=merges, pre=_nearest_split(parts).names[0])

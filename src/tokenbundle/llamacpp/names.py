@@ -6,5 +6,6 @@ STOP_NAMES = {
     *("<|return|>", "<|call|>", "<|calls|>", "<|flush|>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]", "<eos>", "<turn|>"),
     *("<|tool_response>", "<end_of_utterance>", "<｜end▁of▁sentence｜>"),
 }
-# It also makes control tokens of those, and of the markers for filling in code. These are such as a corpus may have.
+# It also treats those names as control tokens, and its markers for filling in code. Only markers that a vocabulary
+# could learn from a corpus are listed.
 CONTROL_NAMES = STOP_NAMES | {"<PRE>", "▁<PRE>", "<SUF>", "▁<SUF>", "<MID>", "▁<MID>", "<PAD>", "[PAD]", "<REPO>"}

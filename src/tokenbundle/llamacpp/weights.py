@@ -22,9 +22,8 @@ from .network import EMBEDDINGS, OUTPUT, Network, Slot, network_of
 
 KINDS = {"float32": Kind.F32, "float16": Kind.F16, "bfloat16": Kind.BF16, "q8_0": Kind.Q8_0}
 _BLOCK_VALUES = 1 << 22
-_BUFFERS = re.compile(
-    r".*\.(attn\.(masked_)?bias|rotary_emb\.inv_freq)"
-)  # Older saves have these, and nothing reads them.
+# Older saves have these tensors, and nothing reads them.
+_BUFFERS = re.compile(r".*\.(attn\.(masked_)?bias|rotary_emb\.inv_freq)")
 _AGAIN = "write the file again from this model"
 
 

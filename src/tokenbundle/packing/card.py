@@ -64,7 +64,7 @@ class CardOptions:
 
 
 @dataclass(frozen=True)
-class Published:
+class CardSubject:
     """What a card is about."""
 
     source: Source
@@ -93,7 +93,7 @@ class Published:
         return of_model if of_model is not None else bool(self.source.family.auto_name) or None
 
 
-def _metadata(about: Published) -> str:
+def _metadata(about: CardSubject) -> str:
     model, family = about.model, about.source.family
     library = "peft" if model and model.is_adapter else "transformers"
     tags = ["tokenbundle", *["gguf"] * (GGUF in about.manifest.files)] if model else ["tokenizer", "tokenbundle"]
@@ -107,7 +107,7 @@ def _metadata(about: Published) -> str:
     return f"---\n{yaml.safe_dump({key: value for key, value in entries.items() if value})}---"
 
 
-def _introduction(about: Published) -> Iterator[str]:
+def _introduction(about: CardSubject) -> Iterator[str]:
     source, model, size = about.source, about.model, len(about.source.tokenizer)
     title = model.task.noun.capitalize() if model else source.title
     yield f"# {code_span(about.address.repo_id) if about.address else title}"
@@ -125,7 +125,7 @@ def _introduction(about: Published) -> Iterator[str]:
         yield text + " When it was made, the model needed more training." * bool(record.get("needs_training"))
 
 
-def _example(about: Published, task: Task) -> str:
+def _example(about: CardSubject, task: Task) -> str:
     model, address, reference = about.model, about.address, about.source.reference
     text = text_in(task) or ""
     code = example(
@@ -141,7 +141,7 @@ def _example(about: Published, task: Task) -> str:
     return f'```python\nrepo = "{repo}"\n\n{REVISION.sub(lambda _: revision, code)}```'
 
 
-def _needs(about: Published) -> str:
+def _needs(about: CardSubject) -> str:
     version = "5" if about.manifest.model and about.manifest.model.get("stock") else "4.57"
     packages = (*about.source.family.packages, *(about.model.packages if about.model else ()))
     text = f"It needs transformers {version} or later" + "".join(f" and `{package}`" for package in packages) + "."
@@ -179,7 +179,7 @@ def _about_chats(source: Source) -> str:
     )
 
 
-def _usage(about: Published) -> Iterator[str]:
+def _usage(about: CardSubject) -> Iterator[str]:
     source, task = about.source, about.model.task if about.model else ENCODING
     yield from ("## Usage", _example(about, task), _needs(about))
     if task in (ENCODING, COMPLETION, CHAT):
@@ -192,7 +192,7 @@ def _usage(about: Published) -> Iterator[str]:
             yield _example(about, MASKING)
 
 
-def gguf_section(about: Published) -> str:
+def gguf_section(about: CardSubject) -> str:
     """It is empty if the bundle has no such file."""
     if GGUF not in about.manifest.files or not (address := about.address):
         return ""
@@ -212,7 +212,7 @@ def gguf_section(about: Published) -> str:
     return f"{text}\n\nThe file's tokenizer was compared with this repo's, and gives the same ids{but}."
 
 
-def _tokenizer_section(about: Published) -> Iterator[str]:
+def _tokenizer_section(about: CardSubject) -> Iterator[str]:
     source, training = about.source, about.manifest.training
     control_ids = {token.content: i for i, token in sorted(source.reference.all_added().items()) if token.special}
     yield "## Tokenizer"
@@ -223,7 +223,7 @@ def _tokenizer_section(about: Published) -> Iterator[str]:
         yield f"Trained on: {code_span(str(training['description']))}"
 
 
-def _checks_section(about: Published) -> Iterator[str]:
+def _checks_section(about: CardSubject) -> Iterator[str]:
     """A card is written before its bundle is checked, so it names only what every upload must pass."""
     reference, model = about.source.reference, about.model
     passed = [
@@ -245,7 +245,7 @@ def _checks_section(about: Published) -> Iterator[str]:
     )
 
 
-def model_card(about: Published) -> str:
+def model_card(about: CardSubject) -> str:
     details = ["## Model", about.model.details] if about.model and about.model.details else []
     paragraphs = [_metadata(about), *_introduction(about), *_usage(about), gguf_section(about), *details]
     paragraphs += [*_tokenizer_section(about), *_checks_section(about)]

@@ -52,11 +52,8 @@ _EARLIER_ROW = re.compile(
     r"|Heads \| \d+ for queries, \d+ for keys and values|Windows \| \w+, where S is [\d,]+ tokens) \|"
 )
 
-_LOOP_STATE = (
-    "`min_val_bpb`",
-    "`smooth_train_loss`",
-    "`total_training_time`",
-)  # Earlier cards listed these as they were.
+# Earlier cards have table rows with these raw keys of nanochat's training loop. An update takes those rows out.
+_LOOP_STATE = ("`min_val_bpb`", "`smooth_train_loss`", "`total_training_time`")
 
 
 @dataclass(frozen=True)

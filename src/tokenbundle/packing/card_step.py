@@ -60,7 +60,7 @@ def of_source(generated: bytes, folder: Folder | None, given: CardOptions, earli
     if not own or own.is_unchanged or _is_blank_form(own.parts):
         return Card(generated, generated)
     if own.has_our_text:
-        data = _with_licence(merged(own.data, own.ours, own.written, generated), given)
+        data = _with_given_metadata(merged(own.data, own.ours, own.written, generated), given)
         return Card(data, generated, data)
     if not (_has_metadata(own.data) or (folder.manifest and folder.manifest.card)):
         return Card(generated, generated)  # That README is about something else, such as a project's code.
@@ -79,7 +79,7 @@ def over_existing(card: Card, place: Destination, given: CardOptions, *, is_uplo
         return card
     if not current.has_our_text:
         return dataclasses.replace(card, replaces_users=is_from_source)
-    data = _with_licence(merged(current.data, current.ours, current.written, card.data), given)
+    data = _with_given_metadata(merged(current.data, current.ours, current.written, card.data), given)
     return dataclasses.replace(card, data=data, replaces_users=True)
 
 
@@ -91,6 +91,6 @@ def with_section(card: Card, section: str) -> Card:
     return dataclasses.replace(card, data=data, from_source=data)
 
 
-def _with_licence(card: bytes, given: CardOptions) -> bytes:
+def _with_given_metadata(card: bytes, given: CardOptions) -> bytes:
     """`--license` and `--base-model` win over what the user has written into the card."""
     return with_card_options(card, dataclasses.replace(given, description=None))

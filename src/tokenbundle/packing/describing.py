@@ -14,7 +14,7 @@ from ..files import file_names, read_bounded, read_json, sha256
 from ..formats.failures import attempt
 from ..models.wrapped.naming import is_wrapped
 from . import card_step
-from .card import CardOptions, Published, gguf_section, model_card
+from .card import CardOptions, CardSubject, gguf_section, model_card
 from .card_models import ModelSection, checkpoint_section, saved_model_section
 from .card_ownership import existing_card
 from .card_step import Card
@@ -30,7 +30,7 @@ def described(draft: Draft, options: PackOptions, destination: Destination) -> t
     """The card is also written into the staging folder."""
     manifest = _manifest(draft, options, destination)
     model, checks = _model_section(draft, destination), draft.gguf.verified if draft.gguf else None
-    about = Published(draft.source, manifest, options.address, model, _licence_text(draft, destination), checks)
+    about = CardSubject(draft.source, manifest, options.address, model, _licence_text(draft, destination), checks)
     generated = model_card(about)
     folder = draft.bundle or (Folder(draft.model_folder) if draft.model_folder else None)
     earlier = CardOptions() if destination is draft.bundle else CardOptions.of_manifest(destination.manifest)

@@ -24,8 +24,6 @@ _CHECKPOINT = re.compile(r"model_\d+\.pt")
 class KeptModel:
     files: frozenset[str]  # They all stay as they are.
     code: frozenset[str]  # the remote code of ours that the model needs
-    config: dict[str, Any]
-    adapter: dict[str, Any] | None
     listed: dict[str, str] = field(default_factory=dict)  # the hashes of the files that stay in the manifest
     record: dict[str, Any] | None = None  # the manifest's record of a nanochat model, if it still holds
     notes: tuple[str, ...] = ()
@@ -36,7 +34,7 @@ def kept_model(place: Destination, source: Source, *, replace: bool) -> KeptMode
     checkpoints = sorted(filter(_CHECKPOINT.fullmatch, place.names))
     if not (weights or checkpoints):
         return None
-    config, adapter = json_in(place, CONFIG) or {}, json_in(place, ADAPTER_CONFIG)
+    config = json_in(place, CONFIG) or {}
     name = place.place_of([*weights, *checkpoints][0])
     if (misfit := _misfit(place, source, config if weights else {})) and not replace:
         raise BundleError(
@@ -47,7 +45,7 @@ def kept_model(place: Destination, source: Source, *, replace: bool) -> KeptMode
         )
     notes = (f"Warning: {name} was kept, but {misfit}.",) if misfit else ()
     if not weights:
-        return KeptModel(frozenset(), frozenset(), {}, None, notes=notes)
+        return KeptModel(frozenset(), frozenset(), notes=notes)
 
     earlier = place.manifest
     listed = _listed_model(earlier) if earlier else {}
@@ -55,8 +53,8 @@ def kept_model(place: Destination, source: Source, *, replace: bool) -> KeptMode
     code = frozenset(filter(is_released_name, code_of_config(place)))
     is_as_packed = set(weights) <= listed.keys() and all(place.sha256(name) == listed[name] for name in listed)
     if misfit or not (earlier and is_as_packed):
-        return KeptModel(files, code, config, adapter, notes=notes)
-    return KeptModel(files, code, config, adapter, listed, earlier.model)
+        return KeptModel(files, code, notes=notes)
+    return KeptModel(files, code, listed, earlier.model)
 
 
 def json_in(place: Destination, name: str) -> dict[str, Any] | None:
